@@ -1,0 +1,54 @@
+"""Working memory for LangChain and LangGraph agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from langchain_scratchpad._agent.middleware import ScratchpadMiddleware
+    from langchain_scratchpad._agent.state import ScratchpadAgentState
+    from langchain_scratchpad._core.errors import ScratchpadError
+    from langchain_scratchpad._core.merge import ScratchpadValue, merge_scratchpad
+    from langchain_scratchpad._core.pad import Scratchpad
+    from langchain_scratchpad._state import DeltaScratchpadState, ScratchpadState, delta_scratchpad
+    from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
+
+__all__ = [
+    "DeltaScratchpadState",
+    "ReadFromScratchPad",
+    "Scratchpad",
+    "ScratchpadAgentState",
+    "ScratchpadError",
+    "ScratchpadMiddleware",
+    "ScratchpadState",
+    "ScratchpadValue",
+    "WriteToScratchPad",
+    "delta_scratchpad",
+    "merge_scratchpad",
+]
+
+# Names load on first use, so that a program that needs only `Scratchpad` loads no LangChain.
+_MODULES = {
+    "DeltaScratchpadState": "_state",
+    "ReadFromScratchPad": "_tools.notes",
+    "Scratchpad": "_core.pad",
+    "ScratchpadAgentState": "_agent.state",
+    "ScratchpadError": "_core.errors",
+    "ScratchpadMiddleware": "_agent.middleware",
+    "ScratchpadState": "_state",
+    "ScratchpadValue": "_core.merge",
+    "WriteToScratchPad": "_tools.notes",
+    "delta_scratchpad": "_state",
+    "merge_scratchpad": "_core.merge",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

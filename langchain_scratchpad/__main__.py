@@ -1,0 +1,5 @@
+"""`python -m langchain_scratchpad`."""
+
+from langchain_scratchpad._cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,115 @@
+"""A research agent with a short memory, run without and then with a scratchpad."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    ModelCallLimitMiddleware,
+    ModelRequest,
+    ModelResponse,
+    wrap_model_call,
+)
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
+from langchain_core.tools import tool
+
+from langchain_scratchpad._agent.middleware import ScratchpadMiddleware
+from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.pad import Scratchpad
+from langchain_scratchpad.testing import ScriptedChatModel, call
+
+_DIAMETERS_KM = {"Io": 3643, "Europa": 3122, "Ganymede": 5268, "Callisto": 4821}
+_QUESTION = f"Which of these moons is the widest: {', '.join(_DIAMETERS_KM)}?"
+_STEPS_KEPT = 2
+_MAX_STEPS = 12
+
+
+@tool
+def search(moon: str) -> str:
+    """Look up the diameter of one moon."""
+    for name, diameter in _DIAMETERS_KM.items():
+        if name.lower() in moon.lower():
+            return f"{name} is {diameter} km wide."
+    return "Nothing found. Search for one moon by name."
+
+
+@wrap_model_call
+def _trim(
+    request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+) -> ModelResponse[Any]:
+    """Keep the question and the last few steps, as a full context window would."""
+    messages = request.messages
+    steps = [at for at, message in enumerate(messages) if isinstance(message, AIMessage)]
+    if len(steps) > _STEPS_KEPT:
+        messages = [messages[0], *messages[steps[-_STEPS_KEPT] :]]
+    return handler(request.override(messages=messages))
+
+
+def _researcher(prompt: list[BaseMessage]) -> str | ToolCall:
+    """Decide the scripted model's next step, from the prompt alone."""
+    text = "\n".join(message.text for message in prompt)
+    known = {name: int(km) for name, km in re.findall(r"(\w+) is (\d+) km", text)}
+    if prompt[-1].name == "search" and "write_to_scratchpad" in text:
+        return call("write_to_scratchpad", notes=prompt[-1].text)
+    asked = re.findall(r"widest: (.*)\?", text)[0].split(", ")
+    if unknown := [moon for moon in asked if moon not in known]:
+        return call("search", moon=unknown[0])
+    widest = max(known, key=known.__getitem__)
+    return f"{widest}, at {known[widest]} km."
+
+
+def run_demo(model_name: str | None, say: Callable[[str], None]) -> None:
+    """Run the agent both ways, passing each line of the report to `say`."""
+    if model_name is None:
+        model: BaseChatModel = ScriptedChatModel(script=_researcher)
+        say("Model: scripted. It decides only from the prompt that it is handed, so it shows the")
+        say("plumbing, not a real model's skill. For a real one, pass --model provider:name.")
+    else:
+        try:
+            model = init_chat_model(model_name)
+        except Exception as error:  # Each provider raises its own kind for a missing key.
+            raise ScratchpadError(f"Cannot load the model {model_name!r}: {error}") from error
+        say(f"Model: {model_name}")
+    say(f"Task: {_QUESTION}")
+    say(f"History is trimmed to the last {_STEPS_KEPT} steps; a run stops after {_MAX_STEPS}.")
+
+    without = _run("Without a scratchpad", model, [], say)
+    with_pad = _run("With a scratchpad", model, [ScratchpadMiddleware()], say)
+    say("")
+    say(f"Repeated searches: {without} without the scratchpad, {with_pad} with it.")
+
+
+def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str], None]) -> int:
+    """Report one run, and return how many searches it repeated."""
+    middleware: list[Any] = [ModelCallLimitMiddleware(run_limit=_MAX_STEPS), _trim, *extra]
+    agent = create_agent(
+        model,
+        [search],
+        system_prompt="You are a researcher. Look up one moon at a time, then answer.",
+        middleware=middleware,
+    )
+    say(f"\n{title}")
+    try:
+        state = agent.invoke({"messages": [{"role": "user", "content": _QUESTION}]})
+    except Exception as error:  # As above, for a bad key or no network.
+        raise ScratchpadError(f"The run failed: {type(error).__name__}: {error}") from error
+
+    searched: list[str] = []
+    steps = [message for message in state["messages"] if isinstance(message, AIMessage)]
+    for number, step in enumerate(steps[:_MAX_STEPS], 1):
+        for each in step.tool_calls:
+            argument = ", ".join(map(str, each["args"].values()))
+            repeat = each["name"] == "search" and argument.lower() in searched
+            if each["name"] == "search":
+                searched.append(argument.lower())
+            say(f"  {number:>2}. {each['name']}({argument}){'  <- repeat' if repeat else ''}")
+        if not step.tool_calls:
+            say(f"  {number:>2}. answer: {step.text}")
+    if len(steps) > _MAX_STEPS:
+        say("      stopped with no answer")
+    if extra:
+        say("\n" + (Scratchpad.from_state(state).to_text("Final pad") or "The pad is empty."))
+    return len(searched) - len(set(searched))

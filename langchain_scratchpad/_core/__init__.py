@@ -1,0 +1,1 @@
+"""The pad and its files. Standard library only."""

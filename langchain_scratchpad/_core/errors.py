@@ -1,0 +1,25 @@
+"""The errors that this package raises."""
+
+import reprlib
+
+_REPR = reprlib.Repr()
+_REPR.maxstring = _REPR.maxother = 60
+_REPR.maxlevel = 2
+
+
+class ScratchpadError(Exception):
+    """The base of every error that this package raises."""
+
+
+def quote(value: object) -> str:
+    """Return a repr that is short enough for an error message, whatever the value."""
+    try:
+        return _REPR.repr(value)
+    except ValueError:  # Python will not print an integer of thousands of digits.
+        return f"<a very large {type(value).__name__}>"
+
+
+def require_count(name: str, value: object) -> None:
+    """Refuse an option that is not a whole number of at least 1."""
+    if type(value) is not int or value < 1:
+        raise ScratchpadError(f"{name} must be a whole number of at least 1, not {quote(value)}.")

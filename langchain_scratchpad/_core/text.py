@@ -1,0 +1,45 @@
+"""A pad as text, laid out so that no key or value can pass for another entry."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# Every character that `str.splitlines` breaks at.
+_LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_MISLEADING_KEY = re.compile(r"""^$|^[\s\-"\[]|^\d+\.(\s|$)|: |\s$""")
+
+
+def indent(value: object) -> str:
+    """Return `value` as text, its further lines indented deeper than any entry or list item."""
+    text = str(value)
+    return text if text.isprintable() else _LINE_BREAK.sub("\n    ", text)
+
+
+def key_label(key: str) -> str:
+    """Return `key`, in quotes if it could be read as a note, a list item or two entries."""
+    if not key.isprintable():
+        return json.dumps(key)
+    return json.dumps(key, ensure_ascii=False) if _MISLEADING_KEY.search(key) else key
+
+
+def key_entry(key: str, value: Any) -> str:
+    """Return the lines of one keyed value."""
+    if isinstance(value, list):
+        return "\n".join([f"{key_label(key)}:", *(f"  - {indent(item)}" for item in value)])
+    return f"{key_label(key)}: {indent(value)}"
+
+
+def note_entry(number: int, text: str) -> str:
+    """Return the lines of one note."""
+    return f"{number}. {indent(text)}"
+
+
+def key_entries(values: Mapping[str, Any]) -> list[str]:
+    """Return one entry for each key, sorted."""
+    return [key_entry(key, values[key]) for key in sorted(values)]
+
+
+def note_entries(notes: Sequence[str]) -> list[str]:
+    """Return one numbered entry for each note."""
+    return [note_entry(number, text) for number, text in enumerate(notes, 1)]
