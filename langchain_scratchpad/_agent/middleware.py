@@ -1,48 +1,241 @@
 """`ScratchpadMiddleware`."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, NotRequired
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Annotated, Any, Literal, NotRequired
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import SystemMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.types import Command
+from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from langchain_scratchpad._core.merge import DEFAULT_KEY, ScratchpadValue
+from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
+from langchain_scratchpad._agent.placement import Placed, pin
+from langchain_scratchpad._agent.prompt import MAX_TOKENS, join, render_guidance, render_pad
+from langchain_scratchpad._agent.seed import is_seeded, make_seed
+from langchain_scratchpad._core.errors import ScratchpadError, quote, require_count
+from langchain_scratchpad._core.ids import at_call_position
+from langchain_scratchpad._core.merge import (
+    DEFAULT_KEY,
+    ScratchpadValue,
+    check_value,
+    merge_scratchpad,
+)
 from langchain_scratchpad._core.pad import Scratchpad
-from langchain_scratchpad._state import delta_scratchpad, plain_scratchpad
+from langchain_scratchpad._state import SNAPSHOT_EVERY, delta_scratchpad, plain_scratchpad
+from langchain_scratchpad._tools.base import MAX_NOTE_CHARS, MAX_NOTES, PadTool
+from langchain_scratchpad._tools.edit import EditScratchPad
 from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
+from langchain_scratchpad._tools.rules import describe_keys, read_only_keys
+from langchain_scratchpad._tools.search import SearchScratchPad
+from langchain_scratchpad._tools.toolkit import for_state_key, pad_label
+from langchain_scratchpad._tools.turn import Turn, find_turn
+
+_logger = logging.getLogger("langchain_scratchpad")
+
+_ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
 class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Gives an agent a scratchpad: the state key, the tools, and the pad in every prompt."""
+    """Gives an agent a scratchpad: the state key, the tools, and the pad in every model call.
 
-    def __init__(self, *, delta: bool = False, state_key: str = DEFAULT_KEY) -> None:
+    The pad is added to requests only, never to stored messages, and is carried through handoffs.
+    """
+
+    def __init__(
+        self,
+        *,
+        placement: Literal["system", "tail"] = "system",
+        max_tokens: int | None = MAX_TOKENS,
+        token_counter: Callable[[str], int] | None = None,
+        guidance: str | None = None,
+        tools: Sequence[BaseTool] | None = None,
+        initial: Scratchpad | Mapping[str, Any] | None = None,
+        read_only: Collection[str] = (),
+        schema: type[BaseModel] | None = None,
+        max_note_chars: int = MAX_NOTE_CHARS,
+        max_notes: int = MAX_NOTES,
+        delta: bool = False,
+        snapshot_every: int = SNAPSHOT_EVERY,
+        state_key: str = DEFAULT_KEY,
+    ) -> None:
+        """Configure the pad. The guard rails bind the model, never your own code.
+
+        Args:
+            placement: Where the pad goes: in the system prompt, or in a message after the
+                history, which keeps the history cacheable when the pad changes.
+            max_tokens: How much of the pad to show, or `None` for all. Nothing is deleted.
+            token_counter: Counts the tokens in a string. The default is a quarter of its bytes.
+            guidance: Replaces the instructions on when to write. `""` gives none.
+            tools: The scratchpad tools that the model gets. The default is all four.
+            initial: The pad, or keyed values, that each thread starts from.
+            read_only: Keys that the model may not change.
+            schema: A pydantic model whose fields are the keys that the model may change.
+            max_note_chars: The longest note or value that the model may send.
+            max_notes: The number of notes at which the model's writes are refused.
+            delta: Store only changes in checkpoints, as `DeltaScratchpadState` does.
+            snapshot_every: With `delta`, store the whole pad after this many updates.
+            state_key: The key that holds the pad. The tools are named after it.
+        """
+        if placement not in ("system", "tail"):
+            raise ScratchpadError(f'placement is "system" or "tail", not {quote(placement)}.')
+        if max_tokens is not None:
+            require_count("max_tokens", max_tokens)
+        require_count("max_note_chars", max_note_chars)
+        require_count("max_notes", max_notes)
+        describe_keys(schema, ())  # Refuse a schema that cannot be shown now, not mid-run.
+
         self._key = state_key
-        self.tools = [
-            WriteToScratchPad(state_key=state_key),
-            ReadFromScratchPad(state_key=state_key),
-        ]
-        channel = delta_scratchpad() if delta else plain_scratchpad()
-        field = NotRequired[Annotated[ScratchpadValue, channel]]
+        self._placement = placement
+        self._max_tokens = max_tokens
+        self._token_counter = token_counter
+        self._guidance = guidance
+        self._seed = None if initial is None else make_seed(initial)
+        self._read_only = read_only_keys(read_only)
+        self._rules = {
+            "key_schema": schema,
+            "max_note_chars": max_note_chars,
+            "max_notes": max_notes,
+        }
+
+        if tools is None:
+            tools = [
+                WriteToScratchPad(),
+                ReadFromScratchPad(),
+                EditScratchPad(),
+                SearchScratchPad(),
+            ]
+        self.tools = [self._adopt(tool) for tool in tools]
+        channel = delta_scratchpad(snapshot_every=snapshot_every) if delta else plain_scratchpad()
+        # Only the one key: declaring `messages` too would override how deepagents stores them.
+        field: Any = NotRequired[Annotated[ScratchpadValue, channel]]
         self.state_schema = TypedDict("ScratchpadKey", {state_key: field})  # type: ignore[misc]
+
+    @property
+    def name(self) -> str:
+        """Differs for each state key, as `create_agent` refuses two middlewares of one name."""
+        suffix = "" if self._key == DEFAULT_KEY else f"[{pad_label(self._key)}]"
+        return super().name + suffix
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
+    ) -> _ModelResult:
         """Show the pad to the model."""
-        return handler(self._show(request))
+        return self._save_seed(request, handler(self._show(request)))
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
+    ) -> _ModelResult:
         """Show the pad to the model."""
-        return await handler(self._show(request))
+        return self._save_seed(request, await handler(self._show(request)))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
+    ) -> ToolResult:
+        """Keep a turn's writes in call order, and carry the pad through a handoff."""
+        request, turn = self._prepare(request)
+        with at_call_position(turn.position):
+            return carry_pad(handler(request), request, turn, self._key)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        """Keep a turn's writes in call order, and carry the pad through a handoff."""
+        request, turn = self._prepare(request)
+        with at_call_position(turn.position):
+            return carry_pad(await handler(request), request, turn, self._key)
+
+    def _adopt(self, tool: BaseTool) -> PadTool:
+        if not isinstance(tool, PadTool) or tool.pad is not None:
+            raise ScratchpadError(
+                f"tools= takes instances of the scratchpad tools, without pad=, not {quote(tool)}. "
+                "Write `tools=[WriteToScratchPad()]`, and give other tools to create_agent."
+            )
+        if tool.state_key not in (DEFAULT_KEY, self._key):
+            raise ScratchpadError(
+                f"{tool.name} has state_key={tool.state_key!r}, but its middleware has "
+                f"{self._key!r}. Set it on the middleware alone."
+            )
+        return self._guarded(for_state_key(tool, self._key))
+
+    def _guarded(self, tool: PadTool) -> PadTool:
+        """Apply the guard rails. A tool given to `create_agent` replaces ours, so it needs them."""
+        fields = type(tool).model_fields
+        update: dict[str, Any] = {
+            name: rule
+            for name, rule in self._rules.items()
+            if name in fields and getattr(tool, name) == fields[name].default != rule
+        }
+        if isinstance(tool, EditScratchPad) and not self._read_only.issubset(tool.read_only):
+            update["read_only"] = self._read_only.union(tool.read_only)
+        return tool.model_copy(update=update) if update else tool
+
+    def _serves(self, tool: PadTool) -> bool:
+        return tool.state_key == self._key and tool.pad is None
+
+    def _prepare(self, request: ToolCallRequest) -> tuple[ToolCallRequest, Turn]:
+        tool, call = request.tool, request.tool_call
+        if isinstance(tool, PadTool) and self._serves(tool):
+            guarded = self._guarded(tool)
+            request = request if guarded is tool else request.override(tool=guarded)
+        return request, find_turn(request.state, call["id"], lambda other: other == call)
+
+    def _needs_seed(self, request: ModelRequest[Any]) -> bool:
+        state: Mapping[str, Any] = request.state
+        return self._seed is not None and not is_seeded(state.get(self._key))
+
+    def _save_seed(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> _ModelResult:
+        # Seeding here, and not in `before_agent`, spares every run of every agent a graph step.
+        if self._needs_seed(request):
+            return ExtendedModelResponse(response, Command(update={self._key: self._seed}))
+        return response
 
     def _show(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        pad = Scratchpad.from_state(request.state, state_key=self._key)
-        text = f"Save findings with write_to_scratchpad.\n{pad.to_text('Your notes')}"
-        blocks = request.system_message.content_blocks if request.system_message else []
-        system = SystemMessage(content_blocks=[*blocks, {"type": "text", "text": text}])
-        return request.override(system_message=system)
+        state: Mapping[str, Any] = request.state
+        self._warn_if_lost(state)
+        if self._needs_seed(request):
+            state = {self._key: merge_scratchpad(state.get(self._key), self._seed)}
+        pad = Scratchpad.from_state(state, state_key=self._key)
+
+        def render(current: ModelRequest[Any]) -> Placed:
+            tools = [
+                self._guarded(tool)
+                for tool in current.tools
+                if isinstance(tool, PadTool) and self._serves(tool)
+            ]
+            guidance = render_guidance(tools, self._guidance, self._key)
+            text = render_pad(pad, tools, self._max_tokens, self._token_counter, self._key)
+            return (
+                Placed(guidance, text)
+                if self._placement == "tail"
+                else Placed(join(guidance, text))
+            )
+
+        return pin(request, self._key, render)
+
+    def _warn_if_lost(self, state: Mapping[str, Any]) -> None:
+        """At the start of a turn, notice a history of saved notes beside a pad never written to."""
+        value, messages = check_value(state.get(self._key)), state.get("messages", [])
+        if value["ops"] or value["retired"] or not messages:
+            return
+        names = {tool.name for tool in self.tools}
+        if isinstance(messages[-1], HumanMessage) and any(
+            isinstance(each, ToolMessage) and each.name in names and each.text.startswith("Saved")
+            for each in messages
+        ):
+            _logger.warning(
+                "This conversation saved notes earlier, but its %r state is empty. Unless you "
+                "reset it, the pad was lost between turns: add ScratchpadState to the parent "
+                "graph's state, or keep the thread with a checkpointer.",
+                self._key,
+            )

@@ -131,6 +131,17 @@ def merge_all(left: Value | None, updates: Iterable[Value | None]) -> Value:
     return make_value(ops, retired, detached=detached)
 
 
+def difference(value: Value, known: Value) -> Value:
+    """Return the smallest update that merges into `known` as `value` would."""
+    ops = _past_shared_start(known["ops"], value["ops"])
+    retired = _past_shared_start(known["retired"], value["retired"])
+    return make_value(
+        [op for op in ops if not _holds(known["ops"], op[0])],
+        [each for each in retired if not contains(known["retired"], each)],
+        detached=True,
+    )
+
+
 def _union(ops: list[Op], retired: list[str], rights: list[Value]) -> tuple[list[Op], list[str]]:
     added: dict[str, Op] = {}
     gone: set[str] = set()

@@ -18,9 +18,10 @@ def indent(value: object) -> str:
 
 def key_label(key: str) -> str:
     """Return `key`, in quotes if it could be read as a note, a list item or two entries."""
-    if not key.isprintable():
-        return json.dumps(key)
-    return json.dumps(key, ensure_ascii=False) if _MISLEADING_KEY.search(key) else key
+    if not (_MISLEADING_KEY.search(key) or _LINE_BREAK.search(key)):
+        return key
+    # JSON lets three of the line breaks through unescaped.
+    return _LINE_BREAK.sub(lambda found: ascii(found[0])[1:-1], json.dumps(key, ensure_ascii=False))
 
 
 def key_entry(key: str, value: Any) -> str:

@@ -28,6 +28,7 @@ from langchain_scratchpad._tools.turn import Turn, find_turn, may_update_state
 
 MAX_NOTE_CHARS = 20_000
 MAX_NOTES = 10_000
+NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
 
 # `ToolNode` injects the runtime only if the schema declares it as well as `_run`. Pydantic is
 # told to pass it through: validating it would walk the whole state on every call.
@@ -88,7 +89,7 @@ class PadTool(BaseTool):
                 f"{self.name} was called outside a graph, so it has no scratchpad. Give each tool "
                 f"the same one: `pad = Scratchpad()`, then `{type(self).__name__}(pad=pad)`."
             )
-        _require_reducer(self.name, runtime.state, self.state_key)
+        require_reducer(self.name, runtime.state, self.state_key)
         turn = find_turn(runtime.state, runtime.tool_call_id, lambda c: self._args_of(c) == args)
         with at_call_position(turn.position):
             pad = Scratchpad.from_state(runtime.state, state_key=self.state_key)
@@ -149,7 +150,7 @@ def any_may_write(calls: Sequence[ToolCall], tools: Sequence[BaseTool], state_ke
     return False
 
 
-def _require_reducer(tool_name: str, state: object, key: str) -> None:
+def require_reducer(tool_name: str, state: object, key: str) -> None:
     """Refuse to go on where LangGraph would drop a write, or let it replace the others."""
     if isinstance(state, Mapping):
         # A dict shows no annotations, so go by what only the reducer's channel would hold.

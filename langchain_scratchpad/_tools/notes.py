@@ -10,6 +10,7 @@ from langchain_scratchpad._core.pad import Scratchpad
 from langchain_scratchpad._core.text import key_entries, note_entries
 from langchain_scratchpad._tools.base import (
     MAX_NOTES,
+    NOT_YET_LISTED,
     Call,
     PadTool,
     RuntimeField,
@@ -18,7 +19,6 @@ from langchain_scratchpad._tools.base import (
 )
 
 _EMPTY = "Your scratchpad is empty. Start taking notes on what you find and decide."
-_NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
 
 
 class _WriteArgs(BaseModel):
@@ -99,4 +99,4 @@ class ReadFromScratchPad(PadTool):
 def _listing(pad: Scratchpad, *, pending: bool = False) -> str:
     entries = note_entries(pad.notes) + key_entries(pad.snapshot())
     lines = ["Your scratchpad notes:", *entries] if entries else [_EMPTY]
-    return "\n".join([*lines, _NOT_YET_LISTED] if pending else lines)
+    return "\n".join([*lines, NOT_YET_LISTED] if pending else lines)

@@ -3,7 +3,13 @@
 from langchain_tests.integration_tests import ToolsIntegrationTests
 from langchain_tests.unit_tests import ToolsUnitTests
 
-from langchain_scratchpad import ReadFromScratchPad, Scratchpad, WriteToScratchPad
+from langchain_scratchpad import (
+    EditScratchPad,
+    ReadFromScratchPad,
+    Scratchpad,
+    SearchScratchPad,
+    WriteToScratchPad,
+)
 
 
 def suite_for(tool, **example):
@@ -17,6 +23,8 @@ def suite_for(tool, **example):
 
 Write = suite_for(WriteToScratchPad, notes="a")
 Read = suite_for(ReadFromScratchPad)
+Edit = suite_for(EditScratchPad, action="set", key="k", value="v")
+Search = suite_for(SearchScratchPad, query="a")
 
 
 class TestWriteUnit(Write, ToolsUnitTests): ...
@@ -29,3 +37,15 @@ class TestReadUnit(Read, ToolsUnitTests): ...
 
 
 class TestReadIntegration(Read, ToolsIntegrationTests): ...
+
+
+class TestEditUnit(Edit, ToolsUnitTests): ...
+
+
+class TestEditIntegration(Edit, ToolsIntegrationTests): ...
+
+
+class TestSearchUnit(Search, ToolsUnitTests): ...
+
+
+class TestSearchIntegration(Search, ToolsIntegrationTests): ...

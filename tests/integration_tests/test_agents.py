@@ -1,0 +1,278 @@
+"""Review, caches, handoffs, subagents and users' own tools."""
+
+from dataclasses import dataclass
+
+import pytest
+from deepagents import create_deep_agent
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.tools import ToolRuntime, tool
+from langchain_core.caches import InMemoryCache
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send
+from langgraph_swarm import SwarmState, create_handoff_tool, create_swarm
+
+from langchain_scratchpad import (
+    DeltaScratchpadState,
+    Scratchpad,
+    ScratchpadError,
+    ScratchpadMiddleware,
+    ScratchpadState,
+    WriteToScratchPad,
+    reply_with_pad,
+)
+from langchain_scratchpad.testing import ScriptedChatModel, call
+from tests.helpers import (
+    ASK,
+    READ,
+    THREAD,
+    agent,
+    edit,
+    pad_of,
+    replies,
+    scripted,
+    stages,
+    state_class,
+    stored,
+    text_of,
+    tool_graph,
+    write,
+)
+
+TRANSFER = call("transfer_to_second")
+APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "No."}
+EDIT = {"type": "edit", "edited_action": {"name": "write_to_scratchpad", "args": {"notes": "B"}}}
+
+
+def review(mode="batched"):
+    return HumanInTheLoopMiddleware({"write_to_scratchpad": True}, interrupt_mode=mode)
+
+
+def resume(paused, decisions):
+    """Answer a review, whichever way it was asked. `decisions` is keyed by the note's text."""
+    answers = {}
+    for asked in paused["__interrupt__"]:
+        if requests := asked.value.get("action_requests"):
+            answers[asked.id] = {"decisions": [decisions[r["args"]["notes"]] for r in requests]}
+        else:
+            answers[asked.id] = decisions[asked.value["args"]["notes"]]
+    return Command(resume=answers)
+
+
+def every_stored_pad(saver):
+    return repr(
+        [
+            (saved.checkpoint["channel_values"].get("scratchpad"), pending)
+            for saved in saver.list(None)
+            for pending in [[w for w in saved.pending_writes if w[1] == "scratchpad"]]
+        ]
+    )
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_review_approves_edits_and_rejects(mode, delta, run):
+    model, saver = scripted([write("a"), write("b"), write("secret"), READ], "ok"), InMemorySaver()
+    graph = agent(model, checkpointer=saver, after=[review(mode)], delta=delta)
+    paused = run(graph, ASK, THREAD)
+    result = run(graph, resume(paused, {"a": APPROVE, "b": EDIT, "secret": REJECT}), THREAD)
+    assert pad_of(result).notes == stored(graph).notes == ["a", "B"]
+    assert "secret" not in every_stored_pad(saver) + text_of(model.prompts[-1])
+
+
+def test_a_cached_model_reply_is_still_a_new_write(delta, run):
+    model = ScriptedChatModel(script=[write("same"), "ok"], cache=InMemoryCache())
+    # The script never sees the pad or the replies, so each turn repeats ids and all from the cache.
+    blind = RunnableLambda(lambda messages: f"{len(messages)} messages") | model
+    graph = tool_graph(state_class(delta), blind, [WriteToScratchPad()])
+    state = {}
+    for _ in range(3):
+        state = run(graph, {**state, **ASK})
+    assert len(model.prompts) == 2
+    assert pad_of(state).notes == ["same"] * 3
+
+
+def swarm(first, second, delta, saver, after=()):
+    class Shared(SwarmState, DeltaScratchpadState if delta else ScratchpadState):
+        pass
+
+    def to(*names):
+        return [create_handoff_tool(agent_name=name) for name in names]
+
+    agents = [
+        agent(first, to("second", "third"), name="first", after=after, delta=delta),
+        agent(second, to("first"), name="second", delta=delta),
+        agent(scripted("ok"), name="third", delta=delta),
+    ]
+    return create_swarm(agents, default_active_agent="first", state_schema=Shared).compile(saver)
+
+
+def test_a_swarm_carries_the_pad_there_and_back(delta, run):
+    first = scripted(write("a"), edit("increment", "n"), TRANSFER, write("c"), "ok", "ok")
+    second = scripted(edit("revise_note", "1", "A"), write("b"), call("transfer_to_first"))
+    graph = swarm(first, second, delta, InMemorySaver())
+    run(graph, ASK, THREAD)
+    expected = Scratchpad().set("n", 1).add_note("A").add_note("b").add_note("c")
+    assert pad_of(run(graph, ASK, THREAD)) == stored(graph) == expected
+    assert "n: 1\n1. a" in second.prompts[0][0].text
+
+
+@pytest.mark.parametrize("turn", [[write("a"), TRANSFER], [TRANSFER, write("a")]])
+def test_a_handoff_waits_for_a_write_of_its_turn(turn, delta, run):
+    second = scripted("ok")
+    graph = swarm(scripted(turn, TRANSFER), second, delta, InMemorySaver())
+    assert any("Call it again" in reply for reply in replies(run(graph, ASK, THREAD)))
+    assert stored(graph).notes == ["a"]
+    assert "1. a" in second.prompts[0][0].text
+
+
+def test_two_handoffs_in_one_turn_do_not_wait_for_each_other_for_ever():
+    both = [TRANSFER, call("transfer_to_third")]
+    graph = swarm(scripted(write("a"), both, both), scripted("ok"), False, InMemorySaver())
+    assert graph.invoke(ASK, THREAD)["active_agent"] in ("second", "third")
+    assert stored(graph).notes == ["a"]
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+@pytest.mark.parametrize(("decision", "kept"), [(APPROVE, ["secret"]), (EDIT, ["B"]), (REJECT, [])])
+def test_a_handoff_takes_only_what_review_lets_through(decision, kept, mode, delta, run):
+    first, second = scripted([write("secret"), TRANSFER], TRANSFER), scripted("ok")
+    graph = swarm(first, second, delta, saver := InMemorySaver(), after=[review(mode)])
+    run(graph, resume(run(graph, ASK, THREAD), {"secret": decision}), THREAD)
+    assert stored(graph).notes == kept
+    seen = every_stored_pad(saver) + second.prompts[0][0].text
+    assert ("secret" in seen) == (decision is APPROVE)
+
+
+@dataclass
+class Update:
+    messages: list
+
+
+def up(**fields):
+    return Command(graph=Command.PARENT, **fields)
+
+
+HANDOFFS = {
+    "no update": lambda reply: up(goto="second"),
+    "pairs": lambda reply: up(goto="second", update=(("messages", [reply]),)),
+    "dataclass": lambda reply: up(goto=["second"], update=Update([reply])),
+    "one Send": lambda reply: up(goto=Send("second", ASK)),
+    "list of Send": lambda reply: up(goto=[Send("second", ASK)]),
+    "list of results": lambda reply: [reply, up(goto="second")],
+}
+
+
+@pytest.mark.parametrize("handoff", HANDOFFS.values(), ids=HANDOFFS)
+def test_any_form_of_handoff_carries_the_pad(handoff, delta, run):
+    @tool
+    def leave(runtime: ToolRuntime):
+        """Hand over."""
+        return handoff(ToolMessage("left", tool_call_id=runtime.tool_call_id))
+
+    second = scripted(write("b"), "ok")
+    builder = StateGraph(state_class(delta)).add_edge(START, "first")
+    builder.add_node("first", agent(scripted(write("a"), call("leave")), [leave], delta=delta))
+    graph = builder.add_node("second", agent(second, delta=delta)).compile(InMemorySaver())
+    assert pad_of(run(graph, ASK, THREAD)).notes == stored(graph).notes == ["a", "b"]
+    assert "1. a" in second.prompts[0][0].text
+
+
+def test_a_handoff_that_writes_keeps_both():
+    @tool
+    def leave(runtime: ToolRuntime):
+        """Hand over."""
+        return up(goto="second", update=pad_of(runtime.state).add_note("b").to_update())
+
+    builder = StateGraph(state_class(False)).add_edge(START, "first")
+    builder.add_node("first", agent(scripted(write("a"), call("leave")), [leave]))
+    graph = builder.add_node("second", lambda state: {}).compile()
+    assert pad_of(graph.invoke(ASK)).notes == ["a", "b"]
+
+
+def test_a_parent_without_the_key_is_reported(caplog):
+    graph = stages(
+        MessagesState, agent(scripted(write("a"), "ok", "ok")), checkpointer=InMemorySaver()
+    )
+    graph.invoke(ASK, THREAD)
+    assert caplog.messages == []
+    graph.invoke(ASK, THREAD)
+    (warning,) = caplog.messages
+    assert "add ScratchpadState to the parent" in warning
+
+
+def test_deepagents_parallel_subagents_share_the_pad(delta, run):
+    def helper(prompt):
+        task = next(message.text for message in prompt if isinstance(message, HumanMessage))
+        if isinstance(prompt[-1], ToolMessage):
+            return "done"
+        assert "2. two" in prompt[0].text
+        return [write(f"by {task}"), edit("revise_note", task, task), edit("increment", "n")]
+
+    tasks = [call("task", description=n, subagent_type="helper") for n in "12"]
+    spec = {"name": "helper", "description": "Helps.", "system_prompt": "Help."}
+    spec |= {
+        "model": ScriptedChatModel(script=helper),
+        "middleware": [ScratchpadMiddleware(delta=delta)],
+    }
+    graph = create_deep_agent(
+        scripted([write("one"), write("two")], tasks, "ok"),
+        middleware=[ScratchpadMiddleware(delta=delta)],
+        subagents=[spec],
+        checkpointer=InMemorySaver(),
+    )
+    pad = pad_of(run(graph, ASK, THREAD))
+    assert pad == stored(graph)
+    assert (pad.notes[:2], sorted(pad.notes[2:]), pad.get("n")) == (["1", "2"], ["by 1", "by 2"], 2)
+    assert isinstance(graph.channels["messages"], DeltaChannel)
+
+
+@tool
+def look_up(query: str, runtime: ToolRuntime) -> Command:
+    """Search, and record it."""
+    pad = pad_of(runtime.state).add_note(query).add_note(f"{query} again").increment("searches")
+    return reply_with_pad(runtime, "found", pad)
+
+
+def test_a_users_own_tools_keep_call_order_too(delta, run):
+    turn = [call("look_up", query="a"), write("b"), call("look_up", query="c"), write("d")]
+    graph = agent(scripted(turn, "ok"), [look_up], checkpointer=InMemorySaver(), delta=delta)
+    run(graph, ASK, THREAD)
+    assert stored(graph).notes == ["a", "a again", "b", "c", "c again", "d"]
+    assert stored(graph).get("searches") == 2
+
+
+def test_a_users_own_tool_is_refused_where_its_write_would_be_dropped():
+    with pytest.raises(ScratchpadError, match="ScratchpadMiddleware"):
+        create_agent(scripted(call("look_up", query="a")), [look_up]).invoke(ASK)
+
+
+def test_an_agent_called_from_a_tool(delta, run):
+    helper = agent(scripted(edit("delete_note", "1"), write("inner"), "done"), delta=delta)
+
+    @tool
+    def delegate(runtime: ToolRuntime) -> Command:
+        """Ask the helper."""
+        result = helper.invoke({**ASK, **pad_of(runtime.state).to_input()})
+        return reply_with_pad(runtime, result["messages"][-1].text, pad_of(result))
+
+    model = scripted([write("stale"), write("kept")], call("delegate"), "ok")
+    graph = agent(model, [delegate], checkpointer=InMemorySaver(), delta=delta)
+    assert replies(run(graph, ASK, THREAD))[-1] == "done"
+    assert stored(graph).notes == ["kept", "inner"]
+
+
+def test_a_private_pad_beside_a_shared_one(delta, run):
+    first = scripted([write("ours"), call("write_to_private", notes="mine")], "ok")
+    second = scripted("ok")
+    private = ScratchpadMiddleware(state_key="private", delta=delta)
+    members = agent(first, after=[private], delta=delta), agent(second, after=[private])
+    result = run(stages(state_class(delta), *members), ASK)
+    assert replies(result) == ["Saved. You now have 1 note(s)."] * 2
+    assert '<scratchpad name="private">\n1. mine' in first.prompts[1][0].text
+    assert "1. ours" in second.prompts[0][0].text
+    assert "mine" not in second.prompts[0][0].text
+    assert (pad_of(result).notes, "private" in result) == (["ours"], False)

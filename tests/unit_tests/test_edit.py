@@ -1,0 +1,212 @@
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from langchain_scratchpad import EditScratchPad, Scratchpad, ScratchpadError, ScratchpadToolkit
+from langchain_scratchpad.testing import call
+from tests.helpers import ASK, agent, edit, pad_of, scripted, tool_messages, write
+
+VALUES = {"list": ["a", 1, "2"], "n": 5, "text": "t"}
+
+
+def start():
+    return Scratchpad().update(VALUES).add_note("one").add_note("two")
+
+
+def in_one_turn(*calls, pad=None, tools=(), **options):
+    pad = start() if pad is None else pad
+    result = agent(scripted(list(calls), "ok"), tools, **options).invoke({**ASK, **pad.to_input()})
+    return pad_of(result), tool_messages(result)
+
+
+@pytest.mark.parametrize(
+    ("action", "key", "value", "expected"),
+    [
+        ("set", "k", "plain text", "plain text"),
+        ("set", "k", "42", 42),
+        ("set", "k", 42, 42),
+        ("set", "k", '"42"', "42"),
+        ("set", "k", "1.10", "1.10"),
+        ("set", "k", "007", "007"),
+        ("set", "k", "NaN", "NaN"),
+        ("set", "k", "1" * 30, "1" * 30),
+        ("set", "k", "[" * 5000, "[" * 5000),
+        ("set", "k", '{"a": [true]}', {"a": [True]}),
+        (" SET ", "k", ["x"], ["x"]),
+        ("append", "list", "b", ["a", 1, "2", "b"]),
+        ("prepend", "list", "0", [0, "a", 1, "2"]),
+        ("remove", "list", "1", ["a", "2"]),
+        ("remove", "list", "2", ["a", 1]),
+        ("increment", "n", "", 6),
+        ("increment", "n", "+2", 7),
+        ("increment", "n", "-0.50", 4.5),
+        ("delete", "n", None, None),
+    ],
+    ids=lambda each: str(each)[:12],
+)
+def test_keyed_edits(action, key, value, expected):
+    pad, (reply,) = in_one_turn(edit(action, key, value))
+    assert (reply.status, pad.get(key)) == ("success", expected)
+
+
+def test_note_numbers_mean_what_the_model_saw():
+    pad, _ = in_one_turn(edit("delete_note", 1), edit("revise_note", "#2", "TWO"), write("three"))
+    assert pad.notes == ["TWO", "three"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (call("edit_scratchpad"), "one of set, append"),
+        (edit("shout", "k"), "one of set, append"),
+        (edit("set", "", "v"), "`key`"),
+        (edit("set", "k" * 201, "v"), "`key`"),
+        (edit("set", "$scratchpad", "v"), "reserved"),
+        (edit("set", "k"), "needs a `value`"),
+        (edit("set", "k", "x" * 20_001), "Shorten"),
+        (edit("append", "text", "v"), "not a list"),
+        (edit("increment", "text"), "not a number"),
+        (edit("increment", "n", "many"), "by a number"),
+        (edit("remove", "list", "z"), "no such item"),
+        (edit("delete", "k"), "no key"),
+        (edit("revise_note", "3", "v"), "1 to 2"),
+        (edit("delete_note", "one"), "note's number"),
+    ],
+)
+def test_a_mistake_is_a_short_error_that_changes_nothing(mistake, advice):
+    pad, (reply,) = in_one_turn(mistake)
+    assert (reply.status, pad) == ("error", start())
+    assert advice in reply.text
+    assert len(reply.text) < 200
+
+
+@pytest.mark.parametrize(
+    ("calls", "expected"),
+    [
+        ([("append", "x"), ("append", "y"), ("prepend", "w")], ["w", "x", "y"]),
+        ([("increment", "0.1"), ("increment", "0.2")], 0.1 + 0.2),
+        ([("set", "1"), ("set", "2"), ("increment", "3")], 5),
+        ([("set", "[1]"), ("append", "2")], [1, 2]),
+    ],
+)
+def test_edits_of_one_key_in_one_turn_apply_in_order(calls, expected):
+    pad, sent = in_one_turn(*(edit(action, "k", value) for action, value in calls))
+    assert ({reply.status for reply in sent}, pad.get("k")) == ({"success"}, expected)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (edit("set", "k", "secret"), edit("append", "k", "x")),
+        (edit("append", "list", "secret"), edit("set", "list", "text")),
+        (edit("increment", "n"), edit("delete", "n")),
+        (edit("set", "list", '["a"]'), edit("remove", "list", "a")),
+        (edit("revise_note", "1", "secret"), edit("delete_note", "1")),
+    ],
+)
+def test_an_edit_that_an_earlier_one_would_defeat_is_refused(first, second):
+    pad, (_, refusal) = in_one_turn(first, second)
+    assert pad == in_one_turn(first)[0]
+    assert refusal.status == "error"
+    assert "Send this edit again" in refusal.text
+    assert "secret" not in refusal.text
+
+
+class Source(BaseModel):
+    title: str
+
+
+class Plan(BaseModel):
+    goal: str
+    stage: Literal["draft", "final"] = "draft"
+    zip_code: str = Field("", alias="zipCode", description="Where to ship.")
+    budget: float = Field(0, le=10)
+    pages: list[int] = Field([], max_length=2)
+    sources: list[Source] = []
+
+    @field_validator("goal")
+    @classmethod
+    def short(cls, goal):
+        if len(goal) > 9:
+            raise ValueError("too wordy")
+        return goal
+
+    @model_validator(mode="after")
+    def final_needs_pages(self):
+        if self.stage == "final" and not self.pages:
+            raise ValueError("a final plan needs pages")
+        return self
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (edit("set", "zip_code", "12345"), "12345"),
+        (edit("set", "budget", "2.50"), 2.5),
+        (edit("append", "pages", '"3"'), [3]),
+        (edit("append", "sources", '{"title": "T"}'), [{"title": "T"}]),
+    ],
+)
+def test_a_schema_gives_values_their_types_on_a_partly_filled_pad(change, expected):
+    pad, _ = in_one_turn(change, schema=Plan)
+    assert pad.get(change["args"]["key"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (edit("set", "other", "1"), "The keys are: budget, goal"),
+        (edit("set", "stage", "done"), "'draft' or 'final'"),
+        (edit("set", "stage", "final"), "needs pages"),
+        (edit("set", "goal", "far too many words"), "too wordy"),
+        (edit("increment", "budget", "11"), "less than or equal to 10"),
+        (edit("append", "pages", "x"), "valid integer"),
+        (edit("delete", "goal"), "required"),
+    ],
+)
+def test_a_schema_refuses_what_does_not_fit(change, cause):
+    before = Scratchpad().set("goal", "g")
+    pad, (reply,) = in_one_turn(change, pad=before, schema=Plan)
+    assert (reply.status, pad) == ("error", before)
+    assert cause in reply.text
+
+
+def test_parallel_edits_cannot_get_around_a_schema():
+    pad, sent = in_one_turn(*(edit("append", "pages", n) for n in "123"), schema=Plan)
+    assert (pad.get("pages"), sent[2].status) == ([1, 2], "error")
+
+
+@pytest.mark.parametrize("tools", [[], ScratchpadToolkit().get_tools()], ids=["own", "passed too"])
+def test_the_guard_rails_hold_for_any_instance_of_the_tools(tools):
+    calls = [
+        *(edit(action, "list", "a") for action in ("set", "append", "remove", "delete")),
+        edit("set", " n ", "1"),
+        edit("set", "unknown", "1"),
+        write("x" * 6),
+        edit("revise_note", "1", "x" * 6),
+    ]
+    rails = {"read_only": ["list", "n"], "schema": Plan, "max_note_chars": 5}
+    pad, sent = in_one_turn(*calls, tools=tools, **rails)
+    assert (pad, {reply.status for reply in sent}) == (start(), {"error"})
+    assert all("read-only" in reply.text for reply in sent[:5])
+
+    pad, sent = in_one_turn(*map(write, "abc"), tools=tools, max_notes=4)
+    assert (pad.notes, sent[2].status) == (["one", "two", "a", "b"], "error")
+
+
+def test_the_toolkit_shares_one_pad_and_tells_the_model_its_keys():
+    pad = Scratchpad()
+    tools = ScratchpadToolkit(pad=pad, schema=Plan, read_only=["goal"]).get_tools()
+    add, read, change, search = tools
+    add.invoke("a note")
+    change.invoke({"action": "set", "key": "budget", "value": "3"})
+    assert "read-only" in change.invoke({"action": "set", "key": "goal", "value": "g"})
+    assert read.invoke({}) == "Your scratchpad notes:\n1. a note\nbudget: 3.0"
+    assert search.invoke("note") == "Matches, best first:\n1. a note"
+    assert "Where to ship." in change.description
+
+
+def test_read_only_given_as_one_string_is_refused():
+    with pytest.raises(ScratchpadError, match=r"read_only=\['goal'\]"):
+        EditScratchPad(read_only="goal")

@@ -1,0 +1,68 @@
+import pytest
+
+from langchain_scratchpad import Scratchpad, SearchScratchPad
+
+NOTES = [
+    "The Café in Łódź opens at nine",
+    "STRASSE closed",
+    "東京の人口は約1400万人です",
+    "กรุงเทพเป็นเมืองหลวง",
+    "Ёлка στην Αθήνα",
+    "the cat sat",
+    "concatenate the files in C++",
+    "भारत की राजधानी दिल्ली है",
+]
+
+
+def search(query, pad=None):
+    if pad is None:
+        pad = Scratchpad().set("papers", ["Shor 1994", "Grover 1996"]).set("due_date", "Friday")
+        for note in NOTES:
+            pad.add_note(note)
+    return SearchScratchPad(pad=pad).invoke({"query": query}).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("query", "number"),
+    [
+        ("CAFE", 1),
+        ("cafe\u0301", 1),
+        ("lodz", 1),
+        ("when does the cafe open?", 1),
+        ("straße", 2),
+        ("東京人口", 3),
+        ("京", 3),
+        ("１４００万", 3),
+        ("เมืองหลวง", 4),
+        ("елка", 5),
+        ("ΑΘΗΝΑ", 5),
+        ("cat", 6),
+        ("c++", 7),
+        ("दिल्ली", 8),
+        ("note 2", 2),
+        (6, 6),
+    ],
+)
+def test_the_best_match_comes_first_under_its_number(query, number):
+    assert search(query)[1] == f"{number}. {NOTES[number - 1]}"
+
+
+def test_keys_and_list_items_are_found():
+    assert search("grover")[1:] == ["papers:", "  - Grover 1996"]
+    assert search("Papers")[1:] == ["papers:", "  - Shor 1994", "  - Grover 1996"]
+    assert search("date")[1:] == ["due_date: Friday"]
+
+
+def test_no_match_and_no_query():
+    assert search("(.*") == ["Nothing on your scratchpad matches. Try other words."]
+    assert "`query`" in search(" ")[0]
+
+
+def test_replies_stay_small_and_a_number_gets_the_whole_note():
+    pad = Scratchpad()
+    for _ in range(30):
+        pad.add_note("é " * 5000 + "needle" + " b" * 4000)
+    header, *found = search("needle", pad)
+    assert header == "The best 10 of 30 matches:"
+    assert [("needle" in line, len(line) < 1100) for line in found] == [(True, True)] * 10
+    assert search("7", pad)[1] == f"7. {pad.notes[6]}"
