@@ -7,9 +7,12 @@ if TYPE_CHECKING:
     from langchain_scratchpad._agent.middleware import ScratchpadMiddleware
     from langchain_scratchpad._agent.prompt import render_scratchpad
     from langchain_scratchpad._agent.state import ScratchpadAgentState
+    from langchain_scratchpad._core.change import ScratchpadChange
     from langchain_scratchpad._core.errors import ScratchpadError
+    from langchain_scratchpad._core.history import ScratchpadHistory
     from langchain_scratchpad._core.merge import ScratchpadValue, merge_scratchpad
     from langchain_scratchpad._core.pad import Scratchpad
+    from langchain_scratchpad._saver.saver import ScratchpadSaver
     from langchain_scratchpad._state import DeltaScratchpadState, ScratchpadState, delta_scratchpad
     from langchain_scratchpad._tools.edit import EditScratchPad
     from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
@@ -23,8 +26,11 @@ __all__ = [
     "ReadFromScratchPad",
     "Scratchpad",
     "ScratchpadAgentState",
+    "ScratchpadChange",
     "ScratchpadError",
+    "ScratchpadHistory",
     "ScratchpadMiddleware",
+    "ScratchpadSaver",
     "ScratchpadState",
     "ScratchpadToolkit",
     "ScratchpadValue",
@@ -43,8 +49,11 @@ _MODULES = {
     "ReadFromScratchPad": "_tools.notes",
     "Scratchpad": "_core.pad",
     "ScratchpadAgentState": "_agent.state",
+    "ScratchpadChange": "_core.change",
     "ScratchpadError": "_core.errors",
+    "ScratchpadHistory": "_core.history",
     "ScratchpadMiddleware": "_agent.middleware",
+    "ScratchpadSaver": "_saver.saver",
     "ScratchpadState": "_state",
     "ScratchpadToolkit": "_tools.toolkit",
     "ScratchpadValue": "_core.merge",

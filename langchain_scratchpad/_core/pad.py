@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import copy
+import os
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
+from langchain_scratchpad._core.change import ScratchpadChange, as_time
 from langchain_scratchpad._core.errors import ScratchpadError, quote
+from langchain_scratchpad._core.files import (
+    MissingFileError,
+    PathLike,
+    as_path,
+    read_file,
+    write_atomically,
+)
 from langchain_scratchpad._core.ledger import Ledger, Write
+from langchain_scratchpad._core.log import Log, apply
 from langchain_scratchpad._core.merge import DEFAULT_KEY, check_value, looks_like_pad
+from langchain_scratchpad._core.snapshot import from_snapshot, to_snapshot
 from langchain_scratchpad._core.text import indent, key_entries, note_entries
 from langchain_scratchpad._core.values import (
     MAX_VALUE_BYTES,
@@ -29,9 +43,14 @@ class Scratchpad:
     raises `ScratchpadError` and changes nothing. A pad is safe to share between threads.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, path: PathLike | None = None) -> None:
+        """Start an empty pad or, given `path`, one that logs each change and resumes its log."""
         self._lock = threading.RLock()
         self._ledger = Ledger()
+        self._log = Log(as_path(path)) if path else None
+        if self._log:
+            with suppress(MissingFileError):
+                self._log.read(partial(apply, self._ledger))
         self._state_key: str | None = None  # Set when the pad came from graph state.
         self._has_deleted = False
 
@@ -202,6 +221,74 @@ class Scratchpad:
                 for _, kind, key, payload in entry.conflicts
             ]
 
+    # Files
+
+    def to_json(self) -> str:
+        """Return the pad's snapshot: a JSON object of the keyed values, and any notes."""
+        return to_snapshot(*self._contents())
+
+    @classmethod
+    def from_json(cls, text: str | bytes, path: PathLike | None = None) -> Self:
+        """Build a pad from a snapshot's text. Given `path`, it logs there, from this content on."""
+        writes = from_snapshot(text, "The JSON text")
+        pad = cls(path)
+        pad._write(*([Write("clear")] if len(pad) else []), *writes)
+        pad._has_deleted = False
+        return pad
+
+    def save(self, path: PathLike) -> None:
+        """Write the pad's snapshot. The file is replaced whole or not at all."""
+        target = as_path(path)
+        if self._log and os.path.realpath(target) == os.path.realpath(self._log.path):
+            raise ScratchpadError(f"{target} is this pad's log. Save the snapshot to another file.")
+        with self._lock:  # Or an older snapshot could replace a newer one.
+            write_atomically(target, self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a snapshot. The new pad has no log, and never changes the file."""
+        source = as_path(path)
+        return cls()._write(*from_snapshot(read_file(source), source))
+
+    @classmethod
+    def replay(
+        cls, path: PathLike, *, step: int | None = None, until: datetime | float | None = None
+    ) -> Self:
+        """Rebuild a pad from a log. The new pad has no log, and never changes the file.
+
+        Args:
+            path: The log. `ScratchpadHistory.load(path)` lists its changes.
+            step: Stop after this step: the number of changes or, in a log exported from a
+                thread, the graph's step.
+            until: Stop after this time, as a datetime or in seconds since 1970.
+        """
+        if step is not None and type(step) is not int:
+            raise ScratchpadError(f"step must be a whole number, not {quote(step)}.")
+        end = None if until is None else as_time(until, "until")
+        pad, stopped = cls(), False
+
+        def take(change: ScratchpadChange) -> None:
+            nonlocal stopped
+            stopped |= step is not None and change.step > step
+            stopped |= end is not None and change.time > end
+            if not stopped:
+                apply(pad._ledger, change)
+
+        Log(as_path(path)).read(take)
+        return pad
+
+    def _repr_html_(self) -> str:
+        from langchain_scratchpad._core.html import table
+
+        values, notes = self._contents()
+        rows: list[tuple[str, object]] = [
+            (key, "\n".join(f"• {item}" for item in value) if isinstance(value, list) else value)
+            for key, value in sorted(values.items())
+        ]
+        rows += [(f"{number}.", text) for number, text in enumerate(notes, 1)]
+        caption = f"Scratchpad: {len(values):,} key(s), {len(notes):,} note(s)"
+        return table(caption, ("entry", "content"), rows)
+
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self.has(key)
 
@@ -235,8 +322,11 @@ class Scratchpad:
 
     def _write(self, *writes: Write) -> Self:
         with self._lock:
-            for write in writes:
-                self._ledger.check(write)
+            if self._log:
+                self._log.append(self._ledger, writes)
+            else:
+                for write in writes:
+                    self._ledger.check(write)
             for write in writes:
                 self._ledger.apply(write)
                 self._has_deleted |= write.op in ("delete", "clear")

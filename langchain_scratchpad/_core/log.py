@@ -1,0 +1,192 @@
+"""The log: one JSON line for each change, safe against crashes and other processes."""
+
+import json
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from langchain_scratchpad._core.change import (
+    ScratchpadChange,
+    from_record,
+    looks_like_record,
+    make_record,
+    to_line,
+    write_of,
+)
+from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.files import (
+    FileError,
+    FormatError,
+    check_size,
+    decode,
+    detect_encoding,
+    os_errors,
+    parse_json,
+    read_file,
+    read_rest,
+)
+from langchain_scratchpad._core.ledger import Ledger, Write
+from langchain_scratchpad._core.values import RESERVED_KEY
+
+if sys.platform != "win32":
+    import fcntl
+
+# Not `splitlines`, which also breaks at characters that JSON allows in a string, such as U+2028.
+_LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|\Z)")
+_PADDING = "\ufeff \t"
+_LINE_START = '{"ts"'
+
+
+class Log:
+    """A log file, and how far into it a pad has read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._offset = 0  # In bytes. A torn last line starts here.
+        self._line = 1
+        self._step = 0
+        self._encoding = "utf-8"
+        self._needs_newline = False
+        self._inode: int | None = None
+        self._torn_at: int | None = None
+        self._damage: str | None = None
+
+    def read(self, take: Callable[[ScratchpadChange], object]) -> None:
+        """Pass each change in the file to `take`. The file is not changed."""
+        with os_errors("read", self.path), self.path.open("rb") as file:
+            _lock(file, exclusive=False)
+            self._read_new(file, take)
+
+    def append(self, ledger: Ledger, writes: Sequence[Write]) -> None:
+        """Check `writes` and log them, all or none. The caller then applies them.
+
+        `ledger` first takes in what other writers have logged, so each line fits those before it.
+        """
+        if self._damage:
+            raise FormatError(self._damage)
+        with os_errors("write", self.path):
+            if self._inode is None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b", buffering=0) as file:
+                _lock(file, exclusive=True)
+                self._read_new(file, lambda change: apply(ledger, change))
+                for write in writes:
+                    ledger.check(write)
+                now = time.time()
+                text = "".join(to_line(make_record(now, write)) for write in writes)
+                self._write(file, "\n" + text if self._needs_newline else text)
+
+    def _write(self, file: IO[bytes], text: str) -> None:
+        data = text.encode(self._encoding)
+        check_size(self._offset + len(data), self.path)
+        try:
+            if self._torn_at is not None:
+                file.truncate(self._offset)
+            done = 0
+            while done < len(data):
+                done += file.write(data[done:])
+        except BaseException:
+            with suppress(OSError):
+                file.truncate(self._offset)
+            raise
+        self._offset += len(data)
+        self._line += text.count("\n")
+        self._needs_newline, self._torn_at = False, None
+
+    def _read_new(self, file: IO[bytes], take: Callable[[ScratchpadChange], object]) -> None:
+        status = os.fstat(file.fileno())
+        if self._offset:
+            if status.st_ino != self._inode or status.st_size < self._offset:
+                raise FileError(
+                    f"{self.path} was deleted, replaced or cut short while a pad was using it. "
+                    "Open it again with Scratchpad(path)."
+                )
+            file.seek(self._offset)
+        elif file.seekable():
+            file.seek(0)
+        self._inode = status.st_ino
+        if status.st_size == self._offset and file.seekable():
+            self._torn_at = None
+            return
+
+        data = read_rest(file, self.path)
+        if not self._offset:
+            self._encoding = detect_encoding(data)
+        try:
+            torn_bytes = self._parse(data, take)
+        except FormatError as error:  # `take` has had some of these lines; never give them twice.
+            self._damage = str(error)
+            raise
+        self._offset += len(data) - torn_bytes
+        if torn_bytes and self._torn_at != self._offset:
+            warnings.warn(
+                f"{self.path}, line {self._line}: ignored an unfinished last line, as a crash "
+                "leaves. The next write replaces it.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        self._torn_at = self._offset if torn_bytes else None
+
+    def _parse(self, data: bytes, take: Callable[[ScratchpadChange], object]) -> int:
+        """Pass on each change in `data`, and return the size of a torn last line."""
+        text, unfinished = decode(data, self._encoding, self.path, self._line)
+        for line, ending in _lines(text):
+            try:
+                if content := line.strip(_PADDING):
+                    change = from_record(parse_json(content), self._step + 1)
+                    take(change)
+                    self._step = change.step
+            except json.JSONDecodeError as error:
+                if not ending and _could_be_torn(content):
+                    return len(line.removeprefix("\ufeff").encode(self._encoding)) + unfinished
+                raise FormatError(
+                    f"{self.path}, line {self._line}: not JSON ({error.msg}, column "
+                    f"{error.colno}). A log holds one operation on each line; for a snapshot, use "
+                    "Scratchpad.load()."
+                ) from None
+            except ScratchpadError as error:
+                raise FormatError(f"{self.path}, line {self._line}: {error}") from None
+            self._line += bool(ending)
+            self._needs_newline = not ending and bool(content)
+        return unfinished
+
+
+def apply(ledger: Ledger, change: ScratchpadChange) -> None:
+    """Make a logged change."""
+    write = write_of(change)
+    ledger.check(write)
+    ledger.apply(write)
+
+
+def is_log(path: Path) -> bool:
+    """Tell a log from a snapshot by its first line. An empty or torn file is a log."""
+    data = read_file(path)
+    text, _ = decode(data, detect_encoding(data), path)
+    first = next(filter(None, (line.strip(_PADDING) for line, _ in _lines(text))), "")
+    try:
+        record = parse_json(first)
+    except ValueError:
+        return not first or first.startswith(_LINE_START)
+    return looks_like_record(record) and RESERVED_KEY not in record
+
+
+def _lines(text: str) -> Iterator[tuple[str, str]]:
+    return ((found[1], found[2]) for found in _LINE.finditer(text) if found[0])
+
+
+def _could_be_torn(content: str) -> bool:
+    """Tell an unfinished line from someone's other file, which a write would then destroy."""
+    start = content.rstrip("\0")[: len(_LINE_START)]  # A power cut can leave zeros.
+    return _LINE_START.startswith(start)
+
+
+def _lock(file: IO[bytes], *, exclusive: bool) -> None:
+    """Hold the file until it is closed."""
+    if sys.platform != "win32":
+        fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)

@@ -1,0 +1,74 @@
+"""A throwaway PostgreSQL server on loopback, for the tests and the benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+
+def find_binaries():
+    """Return the folder of PostgreSQL's server programs, or None."""
+    if initdb := shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    return max(
+        (each.parent for each in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None
+    )
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    def __init__(self, folder):
+        self.data, self.port = Path(folder) / "data", free_port()
+        self.user = "postgres" if os.geteuid() == 0 else None  # It will not run as root.
+        if self.user:
+            shutil.chown(folder, self.user)
+        self._run(
+            "initdb",
+            "--auth=trust",
+            "--username=postgres",
+            "--no-sync",
+            "--encoding=UTF8",
+            "--no-locale",
+        )
+
+    def _run(self, program, *args):
+        command = [find_binaries() / program, "-D", self.data, *args]
+        subprocess.run(
+            command, user=self.user, cwd=self.data.parent, check=True, stdout=subprocess.DEVNULL
+        )
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories=''"
+        self._run("pg_ctl", "start", "--wait", "-l", self.data / "log", "-o", options)
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def new_database(self):
+        """Create an empty database and return its URL."""
+        base, name = f"postgresql://postgres@127.0.0.1:{self.port}", f"db_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{base}/{name}"
+
+
+@contextmanager
+def running_server():
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.crash()
