@@ -1,24 +1,93 @@
-"""`langchain-scratchpad`."""
+"""`langchain-scratchpad`: arguments, and safe output."""
 
 import argparse
+import os
+import re
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import TextIO
 
+from langchain_scratchpad._cli.commands import run_command
 from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.merge import DEFAULT_KEY
+
+# What could drive a terminal, or reorder the text that it shows.
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    parser = argparse.ArgumentParser(prog="langchain-scratchpad")
-    commands = parser.add_subparsers(required=True)
+    args = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", RuntimeWarning)
+            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            if args.command == "demo":
+                from langchain_scratchpad._cli.demo import run_demo
+
+                run_demo(args.model, _say)
+            else:
+                run_command(args, _say)
+    except ScratchpadError as error:
+        _complain(f"error: {error}")
+        return 1
+    except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="langchain-scratchpad", description="Try a scratchpad, or read a stored one."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="run a research agent with and without a scratchpad")
     demo.add_argument("--model", metavar="PROVIDER:NAME", help="default: a scripted model")
-    args = parser.parse_args(argv)
-    from langchain_scratchpad._cli.demo import run_demo
 
-    try:
-        run_demo(args.model, print)
-    except ScratchpadError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0
+    for name, summary in (
+        ("show", "print a pad"),
+        ("history", "print each change to a pad"),
+        ("export", "write a pad's snapshot or log"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("source", help="a SQLite file, postgresql:// URL, snapshot or log")
+        command.add_argument("thread", nargs="?", help="a thread id; leave it out to list them")
+        command.add_argument(
+            "--scope",
+            action="append",
+            default=[],
+            type=_pair,
+            metavar="KEY=ID",
+            help="whose thread it is; repeat for each key",
+        )
+        command.add_argument("--state-key", default=DEFAULT_KEY, help="default: %(default)s")
+        if name == "export":
+            command.add_argument(
+                "-o",
+                "--output",
+                required=True,
+                help="NAME.json for a snapshot, NAME.jsonl for a log",
+            )
+            command.add_argument("--force", action="store_true", help="replace an existing file")
+        else:
+            command.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not key or not value:
+        raise argparse.ArgumentTypeError(f"expected KEY=ID, such as user_id=42, not {text!r}")
+    return key, value
+
+
+def _say(text: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    harmless = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    print(harmless.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def _complain(text: str) -> None:
+    _say(" ".join(text.split("\n")), sys.stderr)

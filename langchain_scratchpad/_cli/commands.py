@@ -1,0 +1,129 @@
+"""`show`, `history` and `export`."""
+
+import argparse
+import json
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from langchain_scratchpad._cli.sources import (
+    Database,
+    is_sqlite,
+    is_url,
+    open_postgres,
+    open_sqlite,
+)
+from langchain_scratchpad._core.change import to_record
+from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.files import as_path
+from langchain_scratchpad._core.history import COLUMNS, ScratchpadHistory, cells
+from langchain_scratchpad._core.log import is_log
+from langchain_scratchpad._core.pad import Scratchpad
+from langchain_scratchpad._core.text import indent
+
+Say = Callable[[str], None]
+
+
+def run_command(args: argparse.Namespace, say: Say) -> None:
+    """Run one of the three commands."""
+    wants_history = args.command == "history"
+    if args.command == "export":
+        output = as_path(args.output)
+        wants_history = _export_format(output) == "log"
+        if output.exists() and not args.force:
+            raise ScratchpadError(f"{output} exists. Pass --force to replace it.")
+        if output.exists() and is_sqlite(output):
+            raise ScratchpadError(f"{output} is a database. Export to another file.")
+
+    if not is_url(args.source) and not is_sqlite(as_path(args.source)):
+        found = _from_file(as_path(args.source), args, wants_history)
+    else:
+        url = is_url(args.source)
+        with open_postgres(args.source) if url else open_sqlite(as_path(args.source)) as database:
+            if args.thread is None and args.command != "export":
+                _list_threads(database, args, say)
+                return
+            found = _from_database(database, args, wants_history)
+
+    if args.command == "export":
+        found.save(output)
+        say(f"Wrote the {_export_format(output)} {args.output}")
+    elif isinstance(found, Scratchpad):
+        shown = {"values": found.snapshot(), "notes": found.notes, "conflicts": found.conflicts}
+        say(json.dumps(shown, indent=2) if args.json else found.to_text() or "The pad is empty.")
+    elif args.json:
+        say(json.dumps([to_record(change) for change in found], indent=2))
+    else:
+        say(_table([COLUMNS, *map(cells, found)]) if found else "No changes.")
+
+
+def _export_format(output: Path) -> str:
+    formats = {".json": "snapshot", ".jsonl": "log"}
+    if output.suffix.lower() not in formats:
+        raise ScratchpadError("Name the output NAME.json for a snapshot, or NAME.jsonl for a log.")
+    return formats[output.suffix.lower()]
+
+
+def _from_file(
+    path: Path, args: argparse.Namespace, wants_history: bool
+) -> Scratchpad | ScratchpadHistory:
+    if args.thread is not None or args.scope:
+        raise ScratchpadError(
+            f"{path} is not a database, so it has no threads. Give only the file."
+        )
+    if is_log(path):
+        return ScratchpadHistory.load(path) if wants_history else Scratchpad.replay(path)
+    pad = Scratchpad.load(path)
+    if wants_history:
+        raise ScratchpadError(f"{path} is a snapshot, which has no history. Use `show`.")
+    return pad
+
+
+def _threads(database: Database) -> list[tuple[dict[str, str], str]]:
+    from langchain_scratchpad._saver.scope import split_id
+
+    return [split_id(stored) for stored in database.thread_ids]
+
+
+def _flags(scope: dict[str, str]) -> list[str]:
+    return [part for name, value in scope.items() for part in ("--scope", f"{name}={value}")]
+
+
+def _list_threads(database: Database, args: argparse.Namespace, say: Say) -> None:
+    wanted = dict(args.scope).items()
+    threads = [(scope, thread) for scope, thread in _threads(database) if wanted <= scope.items()]
+    if args.json:
+        say(json.dumps([{"thread_id": each, "scope": scope} for scope, each in threads], indent=2))
+    else:
+        lines = (indent(shlex.join([thread, *_flags(scope)])) for scope, thread in threads)
+        say("\n".join(lines) or "No threads.")
+
+
+def _from_database(
+    database: Database, args: argparse.Namespace, wants_history: bool
+) -> Scratchpad | ScratchpadHistory:
+    from langchain_scratchpad._saver.saver import ScratchpadSaver
+
+    scope, threads = dict(args.scope), _threads(database)
+    if args.thread is None:
+        raise ScratchpadError("Name the thread to export. `show` without a thread lists them.")
+    if (scope, args.thread) not in threads:
+        owners = [other for other, thread in threads if thread == args.thread]
+        fix = "Leave the thread out to list them."
+        if owners:
+            flags = shlex.join(_flags(dict.fromkeys(owners[0], "ID")))
+            fix = f"It is in another scope: pass {flags or 'no --scope'}."
+        raise ScratchpadError(f"There is no thread {args.thread!r} here. {fix}")
+
+    saver = ScratchpadSaver(database.saver, scope=tuple(scope), state_key=args.state_key)
+    config: Any = {"configurable": {**scope, "thread_id": args.thread}}
+    return saver.history(config) if wants_history else saver.get_pad(config)
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    rows = [tuple(map(indent, row)) for row in rows]
+    widths = [max(len(row[at]) for row in rows) for at in range(len(COLUMNS) - 1)]
+    return "\n".join(
+        "  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip() for row in rows
+    )

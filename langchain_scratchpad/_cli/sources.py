@@ -1,0 +1,115 @@
+"""Opens what the command line is pointed at, without ever changing it."""
+
+import logging
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.files import os_errors
+
+# Savers can list threads only by loading every checkpoint.
+_THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
+_NO_CHECKPOINTS = "holds no LangGraph checkpoints. Give the database that your checkpointer uses."
+
+
+class Database(NamedTuple):
+    """A read-only saver, and the ids of its threads as stored."""
+
+    saver: Any
+    thread_ids: list[str]
+
+
+def is_url(source: str) -> bool:
+    """Tell a URL from a path."""
+    return re.match(r"[A-Za-z][\w+.-]+://", source) is not None
+
+
+def is_sqlite(path: Path) -> bool:
+    """Tell a SQLite database from a snapshot or log."""
+    if not path.exists():
+        raise ScratchpadError(
+            f"{path} does not exist. Give a SQLite file, a postgresql:// URL, a snapshot or a log."
+        )
+    with os_errors("read", path), path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+@contextmanager
+def open_sqlite(path: Path) -> Iterator[Database]:
+    """Open a SQLite checkpoint file."""
+    with _extra("sqlite"):
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+    # Even a read-only connection creates side files, unless told that nobody is writing.
+    path = path.resolve()
+    in_use = any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
+    uri = f"{path.as_uri()}?mode=ro" + ("" if in_use else "&immutable=1")
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as connection:
+            if not connection.execute("PRAGMA table_info(checkpoints)").fetchall():
+                raise ScratchpadError(f"{path} {_NO_CHECKPOINTS}")
+            saver = SqliteSaver(connection, serde=_serializer())
+            try:
+                saver.setup()  # Cannot write here, but finds out which columns there are.
+            except sqlite3.OperationalError:
+                saver.is_setup = True
+            yield Database(saver, [row[0] for row in connection.execute(_THREADS)])
+    except sqlite3.Error as error:
+        raise ScratchpadError(f"Cannot read {path}: {error}.") from error
+
+
+@contextmanager
+def open_postgres(url: str) -> Iterator[Database]:
+    """Connect to a PostgreSQL checkpoint database."""
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise ScratchpadError(f"{url.split('://')[0]}:// is not supported. Use postgresql://.")
+    with _extra("postgres"):
+        import psycopg
+        from langgraph.checkpoint.postgres import PostgresSaver
+        from psycopg.rows import dict_row
+
+    try:
+        with psycopg.connect(
+            url, autocommit=True, row_factory=dict_row, connect_timeout=10
+        ) as link:
+            link.execute("SET default_transaction_read_only = on")
+            thread_ids = [row["thread_id"] for row in link.execute(_THREADS)]
+            yield Database(PostgresSaver(link, serde=_serializer()), thread_ids)
+    except psycopg.errors.UndefinedTable as error:
+        raise ScratchpadError(f"That database {_NO_CHECKPOINTS}") from error
+    except psycopg.ProgrammingError as error:
+        if error.sqlstate is None:  # The message about a malformed URL would quote its password.
+            raise ScratchpadError(
+                "The URL is malformed. Use postgresql://user@host/name."
+            ) from None
+        raise ScratchpadError(f"Cannot read the database: {_first_line(error)}.") from error
+    except psycopg.Error as error:
+        raise ScratchpadError(
+            f"Cannot read the database: {_first_line(error)}. Check the URL and the server."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+@contextmanager
+def _extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ScratchpadError(
+            f"This needs the {name} extra. In the project's folder, run: pip install '.[{name}]'"
+        ) from error
+
+
+def _serializer() -> Any:
+    """Return a serializer that imports nothing that a database names. A pad is plain data."""
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+    logging.getLogger("langgraph.checkpoint.serde").setLevel(logging.ERROR)  # It reports each one.
+    return JsonPlusSerializer(allowed_msgpack_modules=None)
