@@ -71,12 +71,8 @@ def render_guidance(tools: Sequence[PadTool], guidance: str | None, state_key: s
         name = "scratchpad" if state_key == DEFAULT_KEY else f"{pad_label(state_key)} scratchpad"
         guidance = f"Older messages may be dropped, but your {name} is always shown to you."
         if saver := write or edit:
-            guidance += (
-                f" As soon as you learn a fact or make a decision, save it with {saver.name}."
-            )
-        if write and edit:
-            guidance += f" Correct outdated entries with {edit.name}."
-        guidance += " Check it before you repeat any work."
+            guidance += f" Write down each new fact or decision, as a sentence, with {saver.name}."
+        guidance += " Answer from it when you can, and do not repeat work."
     if edit and (edit.key_schema or edit.read_only):
         keys = _describe_keys(edit.key_schema, frozenset(edit.read_only))
         if keys not in edit.description:

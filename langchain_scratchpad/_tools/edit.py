@@ -51,10 +51,7 @@ class EditScratchPad(WritingTool):
     """
 
     name: str = "edit_scratchpad"
-    description: str = (
-        "Change one entry on your scratchpad: set or delete a key; append, prepend or remove a "
-        "list item; increment a number; revise or delete a numbered note."
-    )
+    description: str = "Fix or delete a note, or update a list, counter or key on your scratchpad."
     args_schema: ArgsSchema | None = _EditArgs
     handle_validation_error: Any = (
         f"Not changed: send `action` (one of {', '.join(get_args(_Action))}), `key` and `value`."

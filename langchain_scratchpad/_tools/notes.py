@@ -22,7 +22,7 @@ _EMPTY = "Your scratchpad is empty. Start taking notes on what you find and deci
 
 
 class _WriteArgs(BaseModel):
-    notes: str = Field(description="One self-contained note, with exact names and figures.")
+    notes: str = Field(description="The text to remember, in full sentences.")
     runtime: RuntimeField
 
     @model_validator(mode="before")
@@ -40,7 +40,10 @@ class WriteToScratchPad(WritingTool):
     """
 
     name: str = "write_to_scratchpad"
-    description: str = "Save a fact, finding or plan to your scratchpad so that you keep it."
+    description: str = (
+        "Write down a sentence on your scratchpad, to remember later. Say what it is about, with "
+        "exact names and figures."
+    )
     args_schema: ArgsSchema | None = _WriteArgs
 
     return_history: bool = False

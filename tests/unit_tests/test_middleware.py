@@ -118,11 +118,11 @@ def test_the_tail_keeps_nine_tenths_of_a_long_run_cacheable(placement, cacheable
 def test_a_tool_that_other_middleware_withholds_is_not_named(side):
     @wrap_model_call
     def withhold(request, handler):
-        return handler(request.override(tools=request.tools[:1]))
+        return handler(request.override(tools=request.tools[1:]))
 
     agent(model := scripted("ok"), **{side: [withhold]}).invoke(ASK)
-    assert "write_to_scratchpad" in model.prompts[0][0].text
-    assert "edit_scratchpad" not in model.prompts[0][0].text
+    assert "edit_scratchpad" in model.prompts[0][0].text
+    assert "write_to_scratchpad" not in model.prompts[0][0].text
 
 
 def test_tools_and_guidance_can_be_chosen():
