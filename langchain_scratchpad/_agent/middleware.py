@@ -215,11 +215,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             ]
             guidance = render_guidance(tools, self._guidance, self._key)
             text = render_pad(pad, tools, self._max_tokens, self._token_counter, self._key)
-            return (
-                Placed(guidance, text)
-                if self._placement == "tail"
-                else Placed(join(guidance, text))
-            )
+            return Placed(guidance, text, in_tail=self._placement == "tail")
 
         return pin(request, self._key, render)
 

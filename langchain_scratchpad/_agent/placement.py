@@ -8,13 +8,25 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import HumanMessage, SystemMessage
 
 from langchain_scratchpad._agent.caching import move_breakpoint
+from langchain_scratchpad._agent.prompt import join
 
 
 class Placed(NamedTuple):
-    """One pad's text for the system prompt, and for a trailing message."""
+    """One pad's guidance, its framed text, and where that goes."""
 
-    system: str = ""
-    tail: str = ""
+    guidance: str
+    pad: str
+    in_tail: bool
+
+    @property
+    def system(self) -> str:
+        return self.guidance if self.in_tail else join(self.guidance, self.pad)
+
+    def is_edited_in(self, system: SystemMessage | None) -> bool:
+        """Tell whether the frame is still there, around text that was changed, as by redaction."""
+        opening = "\n".join(self.pad.split("\n", 2)[:2])
+        text = system.text if system else ""
+        return bool(opening) and opening in text and self.system not in text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,11 +71,13 @@ def _apply(
     fields, current, tails = _fields(request), [], []
     for each in pins:
         placed = each.render(request) if render else each.placed
-        fields["system_message"] = _place(
-            fields["system_message"], each.placed.system, placed.system
-        )
-        if placed.tail:
-            tails.append(HumanMessage(placed.tail, id=f"scratchpad:{each.key}"))
+        if not each.placed.is_edited_in(system := fields["system_message"]):
+            fields["system_message"] = _place(system, each.placed.system, placed.system)
+        if placed.in_tail and placed.pad:
+            tail_id = f"scratchpad:{each.key}"
+            kept = next((m for m in request.messages if m.id == tail_id), None)
+            is_edited = kept is not None and kept.content != each.placed.pad
+            tails.append(kept if kept and is_edited else HumanMessage(placed.pad, id=tail_id))
         current.append(_Pin(each.key, each.render, placed))
     if tails:
         ids = {tail.id for tail in tails}

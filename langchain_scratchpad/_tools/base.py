@@ -2,7 +2,8 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, get_type_hints
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel, Field, GetPydanticSchema, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.files import FileError, FormatError
 from langchain_scratchpad._core.ids import at_call_position
 from langchain_scratchpad._core.merge import (
     DEFAULT_KEY,
@@ -46,6 +48,17 @@ def as_text(sent: object) -> str:
     if sent is None or isinstance(sent, str):
         return sent or ""
     return json.dumps(sent, ensure_ascii=False, default=str)
+
+
+@contextmanager
+def blaming_the_model(outcome: str) -> Iterator[None]:
+    """Turn the pad's refusal of a value into a tool error. A failing log file still raises."""
+    try:
+        yield
+    except (FileError, FormatError):
+        raise
+    except ScratchpadError as error:
+        raise ToolException(f"{outcome}: {error}") from error
 
 
 @dataclass(frozen=True)

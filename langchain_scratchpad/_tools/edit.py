@@ -13,7 +13,7 @@ from langchain_scratchpad._core.merge import DEFAULT_KEY, merge_all
 from langchain_scratchpad._core.pad import Scratchpad
 from langchain_scratchpad._core.values import clean, is_number
 from langchain_scratchpad._tools import rules
-from langchain_scratchpad._tools.base import Call, RuntimeField, WritingTool, as_text
+from langchain_scratchpad._tools.base import Call, RuntimeField, WritingTool, as_text, blaming_the_model
 
 _Action = Literal[
     "set", "append", "prepend", "remove", "increment", "delete", "revise_note", "delete_note"
@@ -116,13 +116,11 @@ class EditScratchPad(WritingTool):
         self._check_length(args.value, "value")
         if not args.value.strip() and args.action not in ("increment", "delete", "delete_note"):
             raise ToolException(f"Not changed: {args.action} needs a `value`.")
-        try:
+        with blaming_the_model("Not changed"):
             if args.action.endswith("_note"):
                 return _edit_note(pad, args)
             rules.check_key(args.key, self.key_schema, self.read_only)
             return self._edit_key(pad, args)
-        except ScratchpadError as error:
-            raise ToolException(f"Not changed: {error}") from error
 
     def _edit_key(self, pad: Scratchpad, args: _EditArgs) -> str:
         action, key = args.action, args.key

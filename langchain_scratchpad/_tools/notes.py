@@ -16,6 +16,7 @@ from langchain_scratchpad._tools.base import (
     RuntimeField,
     WritingTool,
     as_text,
+    blaming_the_model,
 )
 
 _EMPTY = "Your scratchpad is empty. Start taking notes on what you find and decide."
@@ -66,10 +67,8 @@ class WriteToScratchPad(WritingTool):
         # Beside other writes, neither the count nor this note's number is known yet.
         crowded = self._beside_writes(call)
         before = _listing(call.pad, pending=True) if crowded and self.return_history else ""
-        try:
+        with blaming_the_model("Not saved"):
             call.pad.add_note(args.notes)
-        except ScratchpadError as error:
-            raise ToolException(f"Not saved: {error}") from error
         if crowded:
             return f"Saved.\n{before}".rstrip("\n")
         reply = f"Saved. You now have {len(call.pad.notes)} note(s)."

@@ -92,6 +92,22 @@ def test_the_pad_is_always_in_view_once_and_never_stored(forgetter, side, placem
     assert "scratchpad>" not in repr(result["messages"])
 
 
+@pytest.mark.parametrize("placement", ["system", "tail"])
+def test_a_later_middlewares_redaction_of_the_pad_stands(placement):
+    @wrap_model_call
+    def redact(request, handler):
+        system, *messages = (
+            each.model_copy(update={"content": each.text.replace("4242", "****")})
+            for each in [request.system_message, *request.messages]
+        )
+        return handler(request.override(system_message=system, messages=messages))
+
+    model = scripted("ok")
+    agent(model, initial={"card": "4242"}, placement=placement, after=[redact]).invoke(ASK)
+    assert text_of(model.prompts[0]).count("card: ****") == 1
+    assert "4242" not in text_of(model.prompts[0])
+
+
 def test_the_system_prompt_changes_only_with_the_pad():
     model = scripted(write("a"), READ, call("fetch", page="p"), "ok")
     result = agent(model, [fetch]).invoke(ASK)

@@ -296,3 +296,10 @@ def test_the_classic_agent_executor(build, run):
 def test_a_graph_with_a_pad_has_json_schemas():
     graph = stages(ScratchpadState, noting("a"))
     assert graph.get_input_jsonschema()["properties"]["scratchpad"]["type"] == "object"
+
+
+def test_a_log_that_fails_is_not_blamed_on_the_model(tmp_path):
+    pad = Scratchpad(tmp_path / "log")
+    (tmp_path / "log").mkdir()
+    with pytest.raises(ScratchpadError, match="Cannot write"):
+        WriteToScratchPad(pad=pad).invoke("a")

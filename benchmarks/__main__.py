@@ -1,0 +1,135 @@
+"""`make bench`: runs the cost and survival benchmarks and prints Markdown tables."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+
+from tqdm import tqdm
+
+from benchmarks import overhead, storage, survival
+from tests.postgres import find_binaries, running_server
+
+Costs = dict[tuple[str, int], dict[str, storage.Cost]]
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def _storage(sizes: list[int], plot: str | None) -> None:
+    if find_binaries() is None:
+        print("PostgreSQL's server is not installed, so only SQLite is measured.")
+    with running_server() if find_binaries() else nullcontext() as postgres:
+        costs = storage.measure(sizes, postgres)
+
+    for database in dict.fromkeys(database for database, _ in costs):
+        rows = []
+        for name in storage.VARIANTS:
+            cells = []
+            for size in sizes:
+                cost, floor = costs[database, size].get(name), costs[database, size]["floor"]
+                if cost is None:
+                    cells.append("skipped: quadratic")
+                else:
+                    time = f"{cost.step_ms:.2f} ms ({cost.step_ms / floor.step_ms:.2f}x)"
+                    cells.append(f"{time}, {cost.megabytes:.1f} MB, load {cost.load_ms:.1f} ms")
+            rows.append([name, *cells])
+        _table(database, ["", *(f"{size:,} notes" for size in sizes)], rows)
+    _table("Targets on SQLite", ["", "target", "measured", ""], _storage_targets(costs))
+    if plot:
+        _plot(costs, plot)
+
+
+def _check(what: str, limit: float, value: float, unit: str = "") -> list[str]:
+    return [what, f"{limit:g}{unit}", f"{value:.3g}{unit}", "met" if value <= limit else "MISSED"]
+
+
+def _storage_targets(costs: Costs) -> Iterable[list[str]]:
+    if at := costs.get(("SQLite", 1000)):
+        floor, listed, default, delta = (at[n] for n in ("floor", "list", "default", "delta"))
+        adapter = at["delta, scoped adapter"]
+        yield _check("delta, time against the floor", 1.2, delta.step_ms / floor.step_ms)
+        yield _check("delta, time against the list", 1.0, delta.step_ms / listed.step_ms)
+        yield _check("delta, bytes against the list", 1 / 40, delta.megabytes / listed.megabytes)
+        yield _check("default, time against the list", 1.3, default.step_ms / listed.step_ms)
+        yield _check("default, bytes against the list", 1.3, default.megabytes / listed.megabytes)
+        yield _check("adapter, time against its inner saver", 1.05, adapter.step_ms / delta.step_ms)
+    if at := costs.get(("SQLite", 10_000)):
+        ratio = at["delta"].step_ms / at["floor"].step_ms
+        yield _check("delta at 10,000, time against the floor", 2, ratio)
+        yield _check("delta at 10,000, size", 40, at["delta"].megabytes, " MB")
+
+
+def _plot(costs: Costs, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    sqlite = {size: found for (database, size), found in costs.items() if database == "SQLite"}
+    panels = (("step_ms", "ms a step", "linear"), ("megabytes", "MB stored", "log"))
+    for axes, (field, label, scale) in zip(figure.subplots(1, 2), panels, strict=True):
+        for name in ("floor", "list", "deepagents files", "default", "delta"):
+            points = {size: getattr(at[name], field) for size, at in sqlite.items() if name in at}
+            style = "o-" if name in ("default", "delta") else ".--"
+            axes.plot(list(points), list(points.values()), style, label=name)
+        axes.set(xscale="log", yscale=scale, xlabel="notes, on SQLite", ylabel=label)
+        axes.set_ylim(bottom=0 if scale == "linear" else None)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def _overhead() -> None:
+    rows = []
+    with tqdm(total=4, desc="overhead", leave=False) as bar:
+        for stored in (True, False):
+            times = overhead.turn_ms(stored=stored)
+            for name in ("default", "delta") if stored else ("default",):
+                where = f"SQLite, {name}" if stored else "no checkpointer"
+                what = f"a turn against an idle tool's ({where}; +{times[name] - times['idle']:.1f} ms)"
+                rows.append(_check(what, 1.15, times[name] / times["idle"]))
+            bar.update()
+        (short, small), (long, large) = map(overhead.lone_pad, (100_000, 1_000_000))
+        bar.update()
+        rows += [
+            _check("state after 1,000 rewrites of 2 kB", 25, overhead.rewrites_kb(), " kB"),
+            _check("importing Scratchpad", 50, overhead.import_ms(), " ms"),
+        ]
+        shares = [
+            [size, *(f"{overhead.repeated_prefix(at, size):.1%}" for at in ("tail", "system"))]
+            for size in (40, 80, 200)
+        ]
+    _table("Overhead", ["", "target", "measured", ""], rows)
+    print(
+        f"\nA lone pad: 100,000 operations take {short:.2f} s and peak at {small:.0f} kB; "
+        f"1,000,000 take {long:.2f} s and peak at {large:.0f} kB."
+    )
+    _table("Repeated prefix", ["characters a note", "tail", "system"], shares)
+
+
+def _survival() -> None:
+    rows = [
+        [name, *(survival.outcome(scenario, keeper) for scenario in survival.SCENARIOS)]
+        for name, keeper in tqdm(survival.KEEPERS.items(), desc="survival", leave=False)
+    ]
+    _table("Survival", ["", *(scenario.__name__ for scenario in survival.SCENARIOS)], rows)
+
+
+def main() -> None:
+    """Run the chosen benchmarks."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("storage", "overhead", "survival"))
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 10_000])
+    parser.add_argument("--plot", metavar="PNG", help="also plot cost against notes")
+    args = parser.parse_args()
+    parts = {
+        "storage": lambda: _storage(args.sizes, args.plot),
+        "overhead": _overhead,
+        "survival": _survival,
+    }
+    for name, part in parts.items():
+        if args.only in (None, name):
+            part()
+
+
+main()

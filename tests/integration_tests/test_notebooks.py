@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.postgres import find_binaries
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+# For each notebook, lines of output that its text relies on.
+CLAIMS = {
+    "1_give_an_agent_a_scratchpad": ["call limits exceeded", "Newhaven is cheapest", "4. Newhaven"],
+    "2_your_own_graph": ["Scratchpad(keys=['guests', 'large_enough', 'lookups'], notes=3)"],
+    "3_keep_it": ["['Where is order 7080?']", "3. The refund has not come.", "still has: ['case']"],
+    "4_long_and_multi_agent_runs": ["30 notes kept", "is read-only", "1. Server 27 comes first."],
+}
+
+
+def printed(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert [output for output in outputs if output.get("name") == "stderr"] == []
+    return "".join(output.get("text") or output.data["text/plain"] for output in outputs)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_saved_with_output_and_runs(path, request, monkeypatch, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    saved = printed(notebook)
+    monkeypatch.delenv("DATABASE_URL", raising=False)
+    if "DATABASE_URL" in saved and find_binaries():
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres").new_database())
+    NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
+    for text in (saved, printed(notebook)):
+        assert [claim for claim in CLAIMS[path.stem] if claim not in text] == []
