@@ -1,7 +1,7 @@
 """What a scratchpad buys with a real model: `python -m benchmarks.benefit --model ...`.
 
-Each seeded task brings four facts over four turns, two told by the user and two that the model is
-asked to look up, and then asks for one of each. Only the current turn is kept in the prompt. The
+Each seeded task brings three facts over three turns, two told by the user and one that the model
+is asked to look up, and then asks for one of each. Only the current turn is kept in the prompt. The
 model decides what to write.
 """
 
@@ -31,7 +31,7 @@ from langchain_scratchpad import (
 )
 
 PLACES = ("garage", "library", "harbour", "attic", "bakery", "clinic", "studio", "cellar", "gym")
-CALLS_PER_TURN = 4
+CALLS_PER_TURN = 3
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Task:
 def make_task(seed: int) -> Task:
     """Generate the task for `seed`."""
     rng = random.Random(seed)
-    places = rng.sample(PLACES, 4)
-    codes = dict(zip(places, map(str, rng.sample(range(1000, 10000), 4)), strict=True))
+    places = rng.sample(PLACES, 3)
+    codes = dict(zip(places, map(str, rng.sample(range(1000, 10000), 3)), strict=True))
     turns = [f"The door code of the {place} is {codes[place]}." for place in places[:2]]
     turns += [f"Search for the door code of the {place}." for place in places[2:]]
     rng.shuffle(turns)
@@ -128,10 +128,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, metavar="PROVIDER:NAME")
     parser.add_argument("--base-url")
-    parser.add_argument("--first-seed", type=int, default=1000, help="tune on seeds below 1000")
+    parser.add_argument("--first-seed", type=int, default=2000, help="tune on seeds below 2000")
     parser.add_argument("--tasks", type=int, default=10)
     parser.add_argument("--minutes", type=float, default=30, help="start no task after this long")
-    parser.add_argument("--max-tokens", type=int, default=96, help="for each reply")
+    parser.add_argument("--max-tokens", type=int, default=64, help="for each reply")
     parser.add_argument("--only", action="append", choices=CONDITIONS)
     parser.add_argument("--verbose", action="store_true", help="print each conversation")
     args = parser.parse_args()

@@ -39,7 +39,9 @@ def turn_ms(*, stored: bool, turns: int = 200) -> dict[str, float]:
         pad.add_note(f"{number} ".ljust(200, "x"))
     with tempfile.TemporaryDirectory() as folder:
         with open_saver(f"{folder}/db") if stored else nullcontext() as saver:
-            agents: dict[str, Any] = {"idle": create_agent(_calling("idle"), [idle], checkpointer=saver)}
+            agents: dict[str, Any] = {
+                "idle": create_agent(_calling("idle"), [idle], checkpointer=saver)
+            }
             for name, delta in (("default", False), ("delta", True)):
                 middleware = [ScratchpadMiddleware(delta=delta)]
                 model = _calling("write_to_scratchpad")
@@ -103,7 +105,10 @@ def import_ms() -> float:
 def repeated_prefix(placement: Any, note_chars: int) -> float:
     """Return the share of prompt characters, over 60 steps, that repeat the previous request."""
     steps = [
-        [call("write_to_scratchpad", notes=f"{n} ".ljust(note_chars, "x")), call("idle", notes="p" * 1000)]
+        [
+            call("write_to_scratchpad", notes=f"{n} ".ljust(note_chars, "x")),
+            call("idle", notes="p" * 1000),
+        ]
         for n in range(60)
     ]
     model = ScriptedChatModel(script=[*steps, "ok"])

@@ -76,7 +76,9 @@ KEEPERS = {
     "deepagents, one file": Keeper(
         FilesystemMiddleware,
         "files",
-        lambda text: call("edit_file", file_path="/notes", old_string="END", new_string=f"{text} END"),
+        lambda text: call(
+            "edit_file", file_path="/notes", old_string="END", new_string=f"{text} END"
+        ),
     ),
 }
 # Graphs without a `files` key ignore it.
@@ -93,7 +95,9 @@ def _verdict(keeper: Keeper, state: dict[str, Any], *notes: str) -> str:
 def parallel(keeper: Keeper) -> str:
     """Three writes in one model turn."""
     notes = ("ALPHA", "BRAVO", "CHARLIE")
-    return _verdict(keeper, keeper.agent(list(map(keeper.write, notes)), "ok").invoke(INPUT), *notes)
+    return _verdict(
+        keeper, keeper.agent(list(map(keeper.write, notes)), "ok").invoke(INPUT), *notes
+    )
 
 
 def subgraphs(keeper: Keeper) -> str:
@@ -109,7 +113,9 @@ def subagents(keeper: Keeper) -> str:
     def helper(prompt: list[Any]) -> Any:
         return "done" if isinstance(prompt[-1], ToolMessage) else keeper.write(prompt[-1].text)
 
-    tasks = [call("task", description=note, subagent_type="helper") for note in ("BRAVO", "CHARLIE")]
+    tasks = [
+        call("task", description=note, subagent_type="helper") for note in ("BRAVO", "CHARLIE")
+    ]
     agent = create_deep_agent(
         ScriptedChatModel(script=[keeper.write("ALPHA"), tasks, "ok"]),
         middleware=[keeper.middleware()],

@@ -19,7 +19,12 @@ from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
 from langchain_scratchpad._agent.placement import Placed, pin
-from langchain_scratchpad._agent.prompt import MAX_TOKENS, join, render_guidance, render_pad
+from langchain_scratchpad._agent.prompt import (
+    MAX_TOKENS,
+    TAIL_FOOTER,
+    render_guidance,
+    render_pad,
+)
 from langchain_scratchpad._agent.seed import is_seeded, make_seed
 from langchain_scratchpad._core.errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._core.ids import at_call_position
@@ -94,7 +99,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         describe_keys(schema, ())  # Refuse a schema that cannot be shown now, not mid-run.
 
         self._key = state_key
-        self._placement = placement
+        self._in_tail = placement == "tail"
         self._max_tokens = max_tokens
         self._token_counter = token_counter
         self._guidance = guidance
@@ -214,8 +219,9 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
                 if isinstance(tool, PadTool) and self._serves(tool)
             ]
             guidance = render_guidance(tools, self._guidance, self._key)
-            text = render_pad(pad, tools, self._max_tokens, self._token_counter, self._key)
-            return Placed(guidance, text, in_tail=self._placement == "tail")
+            footer = TAIL_FOOTER if self._in_tail else ""
+            text = render_pad(pad, tools, self._max_tokens, self._token_counter, self._key, footer)
+            return Placed(guidance, text, self._in_tail)
 
         return pin(request, self._key, render)
 

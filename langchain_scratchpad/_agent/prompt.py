@@ -18,6 +18,8 @@ from langchain_scratchpad._tools.search import SearchScratchPad
 from langchain_scratchpad._tools.toolkit import pad_label
 
 MAX_TOKENS = 2000
+# The tail arrives in the user's role, and a small model took it for a new request.
+TAIL_FOOTER = "(This reminder is automatic. Do not reply to it: carry on from the message before.)"
 
 _T = TypeVar("_T", bound=PadTool)
 _INVISIBLE = "[\xad\u200b-\u200f\u2060-\u2064\ufeff]*"
@@ -89,6 +91,7 @@ def render_pad(
     max_tokens: int | None,
     token_counter: Callable[[str], int] | None,
     state_key: str,
+    footer: str = "",
 ) -> str:
     """Return the framed pad within its budget, or `""` for an empty pad."""
     values, notes = pad.snapshot(), pad.notes
@@ -104,6 +107,7 @@ def render_pad(
             _escape("\n".join(selection.entries)),
             "</scratchpad>",
             _left_out(selection, tools),
+            footer,
         ]
         return "\n".join(filter(None, lines))
 

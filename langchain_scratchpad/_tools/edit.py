@@ -13,7 +13,13 @@ from langchain_scratchpad._core.merge import DEFAULT_KEY, merge_all
 from langchain_scratchpad._core.pad import Scratchpad
 from langchain_scratchpad._core.values import clean, is_number
 from langchain_scratchpad._tools import rules
-from langchain_scratchpad._tools.base import Call, RuntimeField, WritingTool, as_text, blaming_the_model
+from langchain_scratchpad._tools.base import (
+    Call,
+    RuntimeField,
+    WritingTool,
+    as_text,
+    blaming_the_model,
+)
 
 _Action = Literal[
     "set", "append", "prepend", "remove", "increment", "delete", "revise_note", "delete_note"

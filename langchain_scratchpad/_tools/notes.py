@@ -5,7 +5,6 @@ from typing import Any
 from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, model_validator
 
-from langchain_scratchpad._core.errors import ScratchpadError
 from langchain_scratchpad._core.pad import Scratchpad
 from langchain_scratchpad._core.text import key_entries, note_entries
 from langchain_scratchpad._tools.base import (

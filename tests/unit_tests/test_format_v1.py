@@ -15,7 +15,12 @@ NOTES = ["seeded, edited", "nul \0 and 😀\nsecond line", "from the tool"]
 
 
 @pytest.mark.parametrize(
-    ("read", "name"), [(Scratchpad.load, "snapshot.json"), (Scratchpad.replay, "log.jsonl"), (Scratchpad.replay, "exported.jsonl")]
+    ("read", "name"),
+    [
+        (Scratchpad.load, "snapshot.json"),
+        (Scratchpad.replay, "log.jsonl"),
+        (Scratchpad.replay, "exported.jsonl"),
+    ],
 )
 def test_files(read, name):
     pad = read(FIXTURES / name)
