@@ -86,7 +86,8 @@ def _overhead() -> None:
             times = overhead.turn_ms(stored=stored)
             for name in ("default", "delta") if stored else ("default",):
                 where = f"SQLite, {name}" if stored else "no checkpointer"
-                what = f"a turn against an idle tool's ({where}; +{times[name] - times['idle']:.1f} ms)"
+                extra = times[name] - times["idle"]
+                what = f"a turn against an idle tool's ({where}; +{extra:.1f} ms)"
                 rows.append(_check(what, 1.15, times[name] / times["idle"]))
             bar.update()
         (short, small), (long, large) = map(overhead.lone_pad, (100_000, 1_000_000))

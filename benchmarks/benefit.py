@@ -96,12 +96,21 @@ def run_task(model: BaseChatModel, condition: str, task: Task, *, verbose: bool)
                 return f"The door code of the {place} is {code}."
         return "No record found."
 
+    @wrap_model_call
+    def survive(request: Any, handler: Any) -> Any:
+        try:
+            return handler(request)
+        except Exception as error:  # A server may answer a malformed tool call with an error.
+            counts["failed calls"] += 1
+            tqdm.write(f"A model call failed, which ends its turn: {error}"[:200])
+            return AIMessage("Sorry.")
+
     tools, middleware = CONDITIONS[condition]()
     agent = create_agent(
         model,
         [search, *tools],
         system_prompt="You are an assistant. Keep your answers short.",
-        middleware=[ModelCallLimitMiddleware(run_limit=CALLS_PER_TURN), *middleware],
+        middleware=[ModelCallLimitMiddleware(run_limit=CALLS_PER_TURN), survive, *middleware],
         state_schema=ScratchpadAgentState,
     )
     state: dict[str, Any] = {"messages": []}
@@ -136,7 +145,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="print each conversation")
     args = parser.parse_args()
 
-    where = {"base_url": args.base_url} if args.base_url else {}
+    where = {"base_url": args.base_url, "max_retries": 0} if args.base_url else {}
     model = init_chat_model(args.model, temperature=0, max_tokens=args.max_tokens, **where)
     totals: dict[str, Counter[str]] = {name: Counter() for name in args.only or CONDITIONS}
     deadline, done = time.monotonic() + args.minutes * 60, 0
@@ -150,8 +159,8 @@ def main() -> None:
     print(
         f"{args.model}: {done} tasks from seed {args.first_seed}, {2 * done} questions each way\n"
     )
-    columns = ("correct", "asked facts on the pad", "repeated searches", "tokens")
-    print("| condition | " + " | ".join(columns) + " |\n" + "|---" * 5 + "|")
+    columns = ("correct", "asked facts on the pad", "repeated searches", "tokens", "failed calls")
+    print("| condition | " + " | ".join(columns) + " |\n" + "|---" * (len(columns) + 1) + "|")
     for name, total in totals.items():
         print(f"| {name} | " + " | ".join(f"{total[column]:,}" for column in columns) + " |")
 

@@ -37,27 +37,29 @@ def turn_ms(*, stored: bool, turns: int = 200) -> dict[str, float]:
     pad = Scratchpad()
     for number in range(100):
         pad.add_note(f"{number} ".ljust(200, "x"))
-    with tempfile.TemporaryDirectory() as folder:
-        with open_saver(f"{folder}/db") if stored else nullcontext() as saver:
-            agents: dict[str, Any] = {
-                "idle": create_agent(_calling("idle"), [idle], checkpointer=saver)
-            }
-            for name, delta in (("default", False), ("delta", True)):
-                middleware = [ScratchpadMiddleware(delta=delta)]
-                model = _calling("write_to_scratchpad")
-                agents[name] = create_agent(model, middleware=middleware, checkpointer=saver)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_saver(f"{folder}/db") if stored else nullcontext() as saver,
+    ):
+        agents: dict[str, Any] = {
+            "idle": create_agent(_calling("idle"), [idle], checkpointer=saver)
+        }
+        for name, delta in (("default", False), ("delta", True)):
+            middleware = [ScratchpadMiddleware(delta=delta)]
+            model = _calling("write_to_scratchpad")
+            agents[name] = create_agent(model, middleware=middleware, checkpointer=saver)
 
-            times: dict[str, list[float]] = {name: [] for name in agents}
-            for turn in range(turns):
-                for name, agent in agents.items():
-                    config = {"configurable": {"thread_id": f"{name} {turn}"}}
-                    state = agent.invoke({"messages": "first", **pad.to_input()}, config)
-                    given = {"messages": "next"}
-                    if not stored:
-                        given = {**state, "messages": [*state["messages"], "next"]}
-                    start = time.perf_counter()
-                    agent.invoke(given, config)
-                    times[name].append(time.perf_counter() - start)
+        times: dict[str, list[float]] = {name: [] for name in agents}
+        for turn in range(turns):
+            for name, agent in agents.items():
+                config = {"configurable": {"thread_id": f"{name} {turn}"}}
+                state = agent.invoke({"messages": "first", **pad.to_input()}, config)
+                given = {"messages": "next"}
+                if not stored:
+                    given = {**state, "messages": [*state["messages"], "next"]}
+                start = time.perf_counter()
+                agent.invoke(given, config)
+                times[name].append(time.perf_counter() - start)
     return {name: statistics.median(each) * 1000 for name, each in times.items()}
 
 

@@ -43,8 +43,11 @@ class _List(TypedDict):
     notes: Annotated[list[str], operator.add]
 
 
+_FilesField = FilesystemState.__annotations__["files"]
+
+
 class _Files(TypedDict):
-    files: FilesystemState.__annotations__["files"]
+    files: _FilesField
 
 
 class _Often(TypedDict):

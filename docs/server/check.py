@@ -10,7 +10,9 @@ client = get_sync_client(url=sys.argv[1], api_key=None)
 for graph in ("agent", "delta_agent"):
     thread = client.threads.create()["thread_id"]
     first = client.runs.wait(thread, graph, input={"messages": "one"})
-    client.threads.update_state(thread, Scratchpad.from_state(first).edit_note(1, "ONE").to_update())
+    client.threads.update_state(
+        thread, Scratchpad.from_state(first).edit_note(1, "ONE").to_update()
+    )
     # Hand back the stale pad, as a front end might.
     turn = {"messages": "two", "scratchpad": first["scratchpad"]}
     *_, last = client.runs.stream(thread, graph, input=turn, stream_mode="values")
