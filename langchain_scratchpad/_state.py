@@ -12,6 +12,7 @@ from langchain_scratchpad._core.merge import (
     ScratchpadValue,
     Value,
     check_value,
+    looks_like_pad,
     make_value,
     merge_all,
     merge_scratchpad,
@@ -26,13 +27,15 @@ class _Attached(BaseChannel[Any, Any, Any]):
     __slots__ = ()
 
     def get(self) -> Value:
-        value = check_value(super().get())  # type: ignore[safe-super]
-        return merge_scratchpad(make_value([], []), value) if DETACHED in value else value
+        value: Value = super().get()  # type: ignore[safe-super]
+        if looks_like_pad(value) and DETACHED not in value:
+            return value
+        return merge_scratchpad(make_value([], []), value)
 
     def update(self, values: Sequence[Any]) -> bool:
         changed = super().update(values)  # type: ignore[safe-super]
         if changed:
-            self.value = self.get()  # type: ignore[misc]
+            self.value = check_value(self.get())  # type: ignore[misc]
         return changed
 
 

@@ -26,26 +26,29 @@ def select(
     values: Mapping[str, Any], notes: Sequence[str], room: int, cost: Callable[[str], int]
 ) -> Selection:
     """Pick keyed values and the newest notes whose costs add up to at most `room`."""
-    # No entry may take more than half of the room, or a quarter if others would not fit then.
-    for cap in (room // 2, room // 4):
-        keys = {key: _fit_key(key, value, cap, cost) for key, value in values.items()}
-        newest = (_fit_note(n, notes[n - 1], cap, cost) for n in range(len(notes), 0, -1))
-        recent = _take(newest, room)
-        # Keys may have all that the notes do not need, and half in any case. Small ones go first.
-        key_room = max(room // 2, room - _total(recent))
-        by_size = sorted(keys, key=lambda key: (keys[key].cost, key))
-        kept = by_size[: len(_take((keys[key] for key in by_size), key_room))]
-        shown = [keys[key] for key in sorted(kept)]
-        recent = _take(recent, room - _total(shown))
-        shown += reversed(recent)
-        shortened = sum(entry.shortened for entry in shown)
-        if len(shown) == len(values) + len(notes):
-            break
+    # An entry may take a quarter of the room, or half if everything else still fits.
+    modest = _select(values, notes, room, room // 4, cost)
+    if modest.keys_left_out or modest.notes_left_out:
+        return modest
+    roomy = _select(values, notes, room, room // 2, cost)
+    return modest if roomy.keys_left_out or roomy.notes_left_out else roomy
+
+
+def _select(
+    values: Mapping[str, Any], notes: Sequence[str], room: int, cap: int, cost: Callable[[str], int]
+) -> Selection:
+    keys = {key: _fit_key(key, value, cap, cost) for key, value in values.items()}
+    recent = _take((_fit_note(n, notes[n - 1], cap, cost) for n in range(len(notes), 0, -1)), room)
+    # Keys may have all that the notes do not need, and half in any case. Small ones go first.
+    by_size = sorted(keys, key=lambda key: (keys[key].cost, key))
+    small = _take((keys[key] for key in by_size), max(room // 2, room - _total(recent)))
+    recent = _take(recent, room - _total(small))
+    shown = [keys[key] for key in sorted(by_size[: len(small)])] + recent[::-1]
     return Selection(
         [entry.text for entry in shown],
-        len(values) - len(kept),
+        len(values) - len(small),
         len(notes) - len(recent),
-        shortened,
+        sum(entry.shortened for entry in shown),
     )
 
 
@@ -63,6 +66,9 @@ def _take(entries: Iterable[_Fitted], room: int) -> list[_Fitted]:
 
 
 def _fit_note(number: int, text: str, cap: int, cost: Callable[[str], int]) -> _Fitted:
+    whole = note_entry(number, text)
+    if (size := cost(whole)) <= cap:  # Nearly always, and on every model call.
+        return _Fitted(whole, size, False)
     return _fit(lambda size: note_entry(number, _cut(text, size)), len(text), cap, cost)
 
 

@@ -118,7 +118,9 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
                 EditScratchPad(),
                 SearchScratchPad(),
             ]
-        self.tools = [self._adopt(tool) for tool in tools]
+        self._own: dict[int, PadTool] = {}
+        self.tools = adopted = [self._adopt(tool) for tool in tools]
+        self._own = {id(tool): tool for tool in adopted}
         channel = delta_scratchpad(snapshot_every=snapshot_every) if delta else plain_scratchpad()
         # Only the one key: declaring `messages` too would override how deepagents stores them.
         field: Any = NotRequired[Annotated[ScratchpadValue, channel]]
@@ -175,6 +177,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _guarded(self, tool: PadTool) -> PadTool:
         """Apply the guard rails. A tool given to `create_agent` replaces ours, so it needs them."""
+        if id(tool) in self._own:
+            return tool
         fields = type(tool).model_fields
         update: dict[str, Any] = {
             name: rule

@@ -111,8 +111,13 @@ def render_pad(
         ]
         return "\n".join(filter(None, lines))
 
-    text = frame(Selection(key_entries(values) + note_entries(notes)))
-    if max_tokens is None or count(text) <= max_tokens:
+    def whole() -> str:
+        return frame(Selection(key_entries(values) + note_entries(notes)))
+
+    if max_tokens is None:
+        return whole()
+    may_fit = token_counter or sum(map(len, notes)) <= 4 * max_tokens
+    if may_fit and count(text := whole()) <= max_tokens:
         return text
     nothing = frame(Selection([], len(values), len(notes)))
     room = max_tokens - count(nothing)

@@ -8,21 +8,26 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import IO
 
 from langchain_scratchpad._core.change import (
     ScratchpadChange,
+    as_time,
     from_record,
     looks_like_record,
     make_record,
     to_line,
     write_of,
 )
-from langchain_scratchpad._core.errors import ScratchpadError
+from langchain_scratchpad._core.errors import ScratchpadError, quote
 from langchain_scratchpad._core.files import (
     FileError,
     FormatError,
+    MissingFileError,
+    PathLike,
+    as_path,
     check_size,
     decode,
     detect_encoding,
@@ -57,6 +62,10 @@ class Log:
         self._torn_at: int | None = None
         self._damage: str | None = None
 
+    def is_at(self, path: Path) -> bool:
+        """Tell whether `path` leads to this log."""
+        return os.path.realpath(path) == os.path.realpath(self.path)
+
     def read(self, take: Callable[[ScratchpadChange], object]) -> None:
         """Pass each change in the file to `take`. The file is not changed."""
         with os_errors("read", self.path), self.path.open("rb") as file:
@@ -75,7 +84,7 @@ class Log:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a+b", buffering=0) as file:
                 _lock(file, exclusive=True)
-                self._read_new(file, lambda change: apply(ledger, change))
+                self._read_new(file, lambda change: _apply(ledger, change))
                 for write in writes:
                     ledger.check(write)
                 now = time.time()
@@ -157,7 +166,34 @@ class Log:
         return unfinished
 
 
-def apply(ledger: Ledger, change: ScratchpadChange) -> None:
+def resume(path: PathLike, ledger: Ledger) -> Log:
+    """Return the log at `path`, having given `ledger` whatever it already holds."""
+    log = Log(as_path(path))
+    with suppress(MissingFileError):
+        log.read(lambda change: _apply(ledger, change))
+    return log
+
+
+def replay(
+    path: PathLike, ledger: Ledger, step: int | None, until: datetime | float | None
+) -> None:
+    """Give `ledger` a log's changes, up to a step or a time."""
+    if step is not None and type(step) is not int:
+        raise ScratchpadError(f"step must be a whole number, not {quote(step)}.")
+    end = None if until is None else as_time(until, "until")
+    stopped = False
+
+    def take(change: ScratchpadChange) -> None:
+        nonlocal stopped
+        stopped |= step is not None and change.step > step
+        stopped |= end is not None and change.time > end
+        if not stopped:
+            _apply(ledger, change)
+
+    Log(as_path(path)).read(take)
+
+
+def _apply(ledger: Ledger, change: ScratchpadChange) -> None:
     """Make a logged change."""
     write = write_of(change)
     ledger.check(write)

@@ -79,11 +79,11 @@ def check_value(value: Any) -> Value:
         check_version(value.get("v"), "This scratchpad")
         if (
             value.get("v") == VERSION
-            and isinstance(value.get("ops"), list)
-            and isinstance(value.get("retired"), list)
+            and isinstance(ops := value.get("ops"), list)
+            and isinstance(retired := value.get("retired"), list)
             and value.keys() <= _FIELDS
-            and all(_has_op_outline(op) and is_id(op[0]) for op in value["ops"][-1:])
-            and all(map(is_id, value["retired"][-1:]))
+            and (not ops or (_has_op_outline(ops[-1]) and is_id(ops[-1][0])))
+            and (not retired or is_id(retired[-1]))
         ):
             return value
     raise not_a_pad(value)
@@ -183,6 +183,14 @@ def _has_op_outline(op: object) -> bool:
 
 
 def _check_op(op: Op) -> Op:
+    if (
+        op[1] == "note"
+        and op[2] is None
+        and type(op[3]) is str
+        and op[3].isascii()
+        and is_id(op[0])
+    ):
+        return op[:]  # Most operations, and loading delta state checks hundreds.
     match op[1:]:
         case ["note", place, str()]:
             valid = place is None or is_id(place)

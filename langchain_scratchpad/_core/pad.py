@@ -3,28 +3,14 @@
 from __future__ import annotations
 
 import copy
-import os
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from datetime import datetime
-from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from langchain_scratchpad._core.change import ScratchpadChange, as_time
 from langchain_scratchpad._core.errors import ScratchpadError, quote
-from langchain_scratchpad._core.files import (
-    MissingFileError,
-    PathLike,
-    as_path,
-    read_file,
-    write_atomically,
-)
 from langchain_scratchpad._core.ledger import Ledger, Write
-from langchain_scratchpad._core.log import Log, apply
 from langchain_scratchpad._core.merge import DEFAULT_KEY, check_value, looks_like_pad
-from langchain_scratchpad._core.snapshot import from_snapshot, to_snapshot
 from langchain_scratchpad._core.text import indent, key_entries, note_entries
 from langchain_scratchpad._core.values import (
     MAX_VALUE_BYTES,
@@ -34,6 +20,13 @@ from langchain_scratchpad._core.values import (
     copy_json,
     is_number,
 )
+
+# The file modules are most of the import time, so each method that needs one imports it.
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from langchain_scratchpad._core.files import PathLike
+    from langchain_scratchpad._core.log import Log
 
 
 class Scratchpad:
@@ -47,10 +40,11 @@ class Scratchpad:
         """Start an empty pad or, given `path`, one that logs each change and resumes its log."""
         self._lock = threading.RLock()
         self._ledger = Ledger()
-        self._log = Log(as_path(path)) if path else None
-        if self._log:
-            with suppress(MissingFileError):
-                self._log.read(partial(apply, self._ledger))
+        self._log: Log | None = None
+        if path:
+            from langchain_scratchpad._core.log import resume
+
+            self._log = resume(path, self._ledger)
         self._state_key: str | None = None  # Set when the pad came from graph state.
         self._has_deleted = False
 
@@ -225,11 +219,15 @@ class Scratchpad:
 
     def to_json(self) -> str:
         """Return the pad's snapshot: a JSON object of the keyed values, and any notes."""
+        from langchain_scratchpad._core.snapshot import to_snapshot
+
         return to_snapshot(*self._contents())
 
     @classmethod
     def from_json(cls, text: str | bytes, path: PathLike | None = None) -> Self:
         """Build a pad from a snapshot's text. Given `path`, it logs there, from this content on."""
+        from langchain_scratchpad._core.snapshot import from_snapshot
+
         writes = from_snapshot(text, "The JSON text")
         pad = cls(path)
         pad._write(*([Write("clear")] if len(pad) else []), *writes)
@@ -238,8 +236,10 @@ class Scratchpad:
 
     def save(self, path: PathLike) -> None:
         """Write the pad's snapshot. The file is replaced whole or not at all."""
+        from langchain_scratchpad._core.files import as_path, write_atomically
+
         target = as_path(path)
-        if self._log and os.path.realpath(target) == os.path.realpath(self._log.path):
+        if self._log and self._log.is_at(target):
             raise ScratchpadError(f"{target} is this pad's log. Save the snapshot to another file.")
         with self._lock:  # Or an older snapshot could replace a newer one.
             write_atomically(target, self.to_json().encode())
@@ -247,8 +247,9 @@ class Scratchpad:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a snapshot. The new pad has no log, and never changes the file."""
-        source = as_path(path)
-        return cls()._write(*from_snapshot(read_file(source), source))
+        from langchain_scratchpad._core.snapshot import read_snapshot
+
+        return cls()._write(*read_snapshot(path))
 
     @classmethod
     def replay(
@@ -262,19 +263,10 @@ class Scratchpad:
                 thread, the graph's step.
             until: Stop after this time, as a datetime or in seconds since 1970.
         """
-        if step is not None and type(step) is not int:
-            raise ScratchpadError(f"step must be a whole number, not {quote(step)}.")
-        end = None if until is None else as_time(until, "until")
-        pad, stopped = cls(), False
+        from langchain_scratchpad._core.log import replay
 
-        def take(change: ScratchpadChange) -> None:
-            nonlocal stopped
-            stopped |= step is not None and change.step > step
-            stopped |= end is not None and change.time > end
-            if not stopped:
-                apply(pad._ledger, change)
-
-        Log(as_path(path)).read(take)
+        pad = cls()
+        replay(path, pad._ledger, step, until)
         return pad
 
     def _repr_html_(self) -> str:

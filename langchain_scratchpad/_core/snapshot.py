@@ -8,10 +8,13 @@ from langchain_scratchpad._core.change import looks_like_record
 from langchain_scratchpad._core.errors import ScratchpadError, quote
 from langchain_scratchpad._core.files import (
     FormatError,
+    PathLike,
+    as_path,
     check_size,
     decode,
     detect_encoding,
     parse_json,
+    read_file,
 )
 from langchain_scratchpad._core.ledger import Write
 from langchain_scratchpad._core.merge import VERSION, check_version
@@ -25,6 +28,12 @@ def to_snapshot(values: dict[str, Any], notes: list[str]) -> str:
     if notes or looks_like_record(values):  # The mark also tells such keys from a one-line log.
         values = {**values, RESERVED_KEY: {"v": VERSION, "notes": notes}}
     return json.dumps(values, ensure_ascii=False)
+
+
+def read_snapshot(path: PathLike) -> list[Write]:
+    """Return the writes that rebuild the snapshot in a file."""
+    source = as_path(path)
+    return from_snapshot(read_file(source), source)
 
 
 def from_snapshot(source: str | bytes, name: object) -> list[Write]:

@@ -1,5 +1,6 @@
 """Scoped thread ids: `scoped:1:org_id=acme,user_id=7:<thread>`, each part percent-encoded."""
 
+import functools
 import re
 import uuid
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,7 @@ class Scope:
         thread_id = given.get("thread_id")
         # LangGraph drops custom keys from the configs that it derives, as for a subgraph's state,
         # so a scoped id has to be enough by itself.
-        if self.is_scoped(thread_id) and not any(key in given for key in self.keys):
+        if given.keys().isdisjoint(self.keys) and self.is_scoped(thread_id):
             return str(thread_id)
         prefix = self.prefix(config) if self.keys else ""
         if thread_id is None:
@@ -119,6 +120,7 @@ def _as_id(key: str, value: object) -> str:
     return str(value)
 
 
+@functools.lru_cache(maxsize=1024)  # Every step of a run encodes the same few ids.
 def _encode(text: str) -> str:
     return parse.quote(text, safe="", errors="surrogatepass")
 

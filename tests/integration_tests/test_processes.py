@@ -11,7 +11,7 @@ import pytest
 
 from langchain_scratchpad import ScratchpadSaver
 from tests.helpers import THREAD
-from tests.integration_tests.worker import ROUNDS, tenant_config
+from tests.integration_tests.worker import tenant_config
 from tests.savers import open_saver
 
 
@@ -36,10 +36,11 @@ def rounds_kept(location):
 
 
 def finish(location, delta):
-    with worker("count", location, delta) as process:
+    rounds = rounds_kept(location) + 10
+    with worker("count", location, delta, rounds) as process:
         process.communicate()
         assert process.returncode == 0
-    assert rounds_kept(location) == ROUNDS
+    assert rounds_kept(location) == rounds
 
 
 @pytest.mark.parametrize("new_location", ["sqlite", "postgres"], indirect=True)
@@ -49,7 +50,7 @@ def test_sigkill_at_random_moments(new_location, delta):
         with worker("count", location, delta) as process:
             confirmed = [int(process.stdout.readline()) for _ in range(rng.randint(1, 4))][-1]
             time.sleep(rng.uniform(0, 0.02))
-        assert confirmed <= rounds_kept(location) < ROUNDS
+        assert confirmed <= rounds_kept(location)
     finish(location, delta)
 
 
@@ -60,7 +61,7 @@ def test_postgres_restarts_mid_run(postgres, delta):
         postgres.crash()
         postgres.start()
         assert process.wait(60) != 0
-    assert confirmed <= rounds_kept(location) < ROUNDS
+    assert confirmed <= rounds_kept(location)
     finish(location, delta)
 
 

@@ -8,10 +8,8 @@ from langchain_scratchpad import ScratchpadSaver
 from tests.helpers import THREAD, pad_of, stages, state_class
 from tests.savers import open_saver
 
-ROUNDS = 150
 
-
-def counting_graph(saver, delta):
+def counting_graph(saver, delta, rounds):
     """Each round, two parallel nodes write, one of them in a subgraph."""
 
     def side(name):
@@ -25,15 +23,15 @@ def counting_graph(saver, delta):
     builder = StateGraph(state).add_node("join", lambda state: None).add_edge(START, "join")
     builder.add_node("a", side("a")).add_node("b", stages(state, side("b")))
     builder.add_conditional_edges(
-        "join", lambda state: END if pad_of(state).get("a") == ROUNDS else ["a", "b"]
+        "join", lambda state: END if pad_of(state).get("a") == rounds else ["a", "b"]
     )
     return builder.add_edge(["a", "b"], "join").compile(saver)
 
 
-def count(location, delta):
+def count(location, delta, rounds=1000):
     """Start or resume, printing how many rounds are known to be checkpointed."""
     with open_saver(location) as inner:
-        graph = counting_graph(ScratchpadSaver(inner), delta == "True")
+        graph = counting_graph(ScratchpadSaver(inner), delta == "True", int(rounds))
         start = None if inner.get_tuple(THREAD) else {"messages": []}
         for update in graph.stream(start, THREAD, durability="sync", stream_mode="updates"):
             if "join" in update:
