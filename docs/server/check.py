@@ -1,4 +1,4 @@
-"""Talks to the agents through the SDK: `python check.py http://127.0.0.1:2024`."""
+"""Talks to the agents through the SDK: `python check.py <the URL that the server prints>`."""
 
 import sys
 

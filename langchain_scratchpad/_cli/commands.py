@@ -51,7 +51,11 @@ def run_command(args: argparse.Namespace, say: Say) -> None:
         say(f"Wrote the {_export_format(output)} {args.output}")
     elif isinstance(found, Scratchpad):
         shown = {"values": found.snapshot(), "notes": found.notes, "conflicts": found.conflicts}
-        say(json.dumps(shown, indent=2) if args.json else found.to_text() or "The pad is empty.")
+        say(
+            json.dumps(shown, indent=2, sort_keys=True)
+            if args.json
+            else found.to_text() or "The pad is empty."
+        )
     elif args.json:
         say(json.dumps([to_record(change) for change in found], indent=2))
     else:

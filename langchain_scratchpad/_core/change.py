@@ -8,7 +8,14 @@ from typing import Any
 from langchain_scratchpad._core.errors import ScratchpadError, quote
 from langchain_scratchpad._core.ledger import Write
 from langchain_scratchpad._core.merge import check_version
-from langchain_scratchpad._core.values import clean, clean_key, clean_stored, clean_text, is_number
+from langchain_scratchpad._core.values import (
+    RESERVED_KEY,
+    clean,
+    clean_key,
+    clean_stored,
+    clean_text,
+    is_number,
+)
 
 _KEY_OPS = ("set", "append", "prepend", "extend", "remove", "increment", "delete")
 _OPS = (*_KEY_OPS, "clear", "add_note", "edit_note", "delete_note")
@@ -57,9 +64,14 @@ def to_line(record: dict[str, Any]) -> str:
     return json.dumps(record, ensure_ascii=False) + "\n"
 
 
-def looks_like_record(value: object) -> bool:
-    """Tell whether a JSON value reads as a line of a log."""
-    return isinstance(value, dict) and value.keys() >= {"ts", "op", "key"} and value["op"] in _OPS
+def looks_like_record(value: object, *, alone: bool = True) -> bool:
+    """Tell whether a JSON value reads as a line of a log.
+
+    Alone in its file it could be a snapshot with those keys, so its operation must be known too.
+    """
+    if not (isinstance(value, dict) and value.keys() >= {"ts", "op", "key"}):
+        return False
+    return RESERVED_KEY not in value and (not alone or value["op"] in _OPS)
 
 
 def from_record(record: Any, step: int) -> ScratchpadChange:

@@ -37,7 +37,6 @@ from langchain_scratchpad._core.files import (
     read_rest,
 )
 from langchain_scratchpad._core.ledger import Ledger, Write
-from langchain_scratchpad._core.values import RESERVED_KEY
 
 if sys.platform != "win32":
     import fcntl
@@ -204,12 +203,13 @@ def is_log(path: Path) -> bool:
     """Tell a log from a snapshot by its first line. An empty or torn file is a log."""
     data = read_file(path)
     text, _ = decode(data, detect_encoding(data), path)
-    first = next(filter(None, (line.strip(_PADDING) for line, _ in _lines(text))), "")
+    lines = filter(None, (line.strip(_PADDING) for line, _ in _lines(text)))
+    first = next(lines, "")
     try:
         record = parse_json(first)
     except ValueError:
         return not first or first.startswith(_LINE_START)
-    return looks_like_record(record) and RESERVED_KEY not in record
+    return looks_like_record(record, alone=not any(lines))
 
 
 def _lines(text: str) -> Iterator[tuple[str, str]]:

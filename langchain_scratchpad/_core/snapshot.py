@@ -56,7 +56,7 @@ def from_snapshot(source: str | bytes, name: object) -> list[Write]:
 def _writes(values: Any) -> list[Write]:
     if not isinstance(values, dict):
         raise ScratchpadError(f"A snapshot is a JSON object, not {quote(values)}.")
-    if RESERVED_KEY not in values and looks_like_record(values):
+    if looks_like_record(values):
         raise ScratchpadError(_IS_A_LOG)
     extra = values.pop(RESERVED_KEY, {"v": VERSION})
     if isinstance(extra, dict):
@@ -84,7 +84,7 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
         return "It is empty. An empty snapshot is {}."
     if error.msg == "Extra data":
         with suppress(ValueError):
-            if looks_like_record(parse_json(text[: error.pos])):
+            if looks_like_record(parse_json(text[: error.pos]), alone=False):
                 return _IS_A_LOG
         if text.startswith('{"ts"', error.pos):
             return (

@@ -106,6 +106,11 @@ def test_a_torn_log_is_shown_with_a_warning(tmp_path, capsys):
     assert (out, err.startswith("warning: ")) == ("1. a\n", True)
 
 
+def test_a_log_with_a_bad_first_line_is_still_taken_for_a_log(cli, tmp_path):
+    (path := tmp_path / "log").write_text('{"ts": 1, "op": "SET", "key": "k", "value": 1}\n' * 2)
+    assert "line 1: Unknown operation 'SET'" in cli("show", path, status=1)
+
+
 def test_the_demo_runs_without_warnings():
     command = [sys.executable, "-W", "error", "-m", "langchain_scratchpad", "demo"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
