@@ -145,7 +145,7 @@ def test_damage_names_the_file_the_line_and_the_cause(damage, cause, path):
         (b"", Scratchpad.load, "empty"),
         (b"[]", Scratchpad.load, "JSON object"),
         (b'{"a": 1,\n"a": 2}', Scratchpad.load, "Duplicate key"),
-        (b'{"a": 1,\n}', Scratchpad.load, "line 2: not JSON"),
+        (b'{"a": 1,\noops}', Scratchpad.load, "line 2: not JSON"),
         ('{\n"a": "é"}'.encode("cp1252"), Scratchpad.load, "line 2.*another encoding"),
         (b'{"$scratchpad": {"v": 2}}', Scratchpad.load, "Upgrade"),
         (b'{"$scratchpad": 1}', Scratchpad.load, "must be"),
