@@ -49,13 +49,14 @@ def _check(what: str, limit: float, value: float, unit: str = "") -> list[str]:
 def _storage_targets(costs: Costs) -> Iterable[list[str]]:
     if at := costs.get(("SQLite", 1000)):
         floor, listed, default, delta = (at[n] for n in ("floor", "list", "default", "delta"))
-        adapter = at["delta, scoped adapter"]
         yield _check("delta, time against the floor", 1.2, delta.step_ms / floor.step_ms)
         yield _check("delta, time against the list", 1.0, delta.step_ms / listed.step_ms)
         yield _check("delta, bytes against the list", 1 / 40, delta.megabytes / listed.megabytes)
         yield _check("default, time against the list", 1.3, default.step_ms / listed.step_ms)
         yield _check("default, bytes against the list", 1.3, default.megabytes / listed.megabytes)
-        yield _check("adapter, time against its inner saver", 1.05, adapter.step_ms / delta.step_ms)
+        for name in ("adapter", "scoped adapter"):
+            ratio = at[f"delta, {name}"].step_ms / delta.step_ms
+            yield _check(f"{name}, time against its inner saver", 1.05, ratio)
     if at := costs.get(("SQLite", 10_000)):
         ratio = at["delta"].step_ms / at["floor"].step_ms
         yield _check("delta at 10,000, time against the floor", 2, ratio)

@@ -86,6 +86,7 @@ VARIANTS = {
     ),
     "default": _pad(ScratchpadState, quadratic=True),
     "delta": _pad(DeltaScratchpadState),
+    "delta, adapter": _pad(DeltaScratchpadState, wrap=ScratchpadSaver),
     "delta, scoped adapter": _pad(
         DeltaScratchpadState, wrap=partial(ScratchpadSaver, scope=("user_id",))
     ),

@@ -18,7 +18,7 @@ from langchain_scratchpad._core.merge import (
     merge_scratchpad,
 )
 
-SNAPSHOT_EVERY = 500
+SNAPSHOT_EVERY = 1000
 
 
 class _Attached(BaseChannel[Any, Any, Any]):

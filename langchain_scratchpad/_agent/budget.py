@@ -74,14 +74,19 @@ def _fit_note(number: int, text: str, cap: int, cost: Callable[[str], int]) -> _
 
 def _fit_key(key: str, value: Any, cap: int, cost: Callable[[str], int]) -> _Fitted:
     if isinstance(value, list) and value:
+        whole = key_entry(key, value)
+        if (size := cost(whole)) <= cap:
+            return _Fitted(whole, size, False)
+        items = [_cut(str(item), cap // 2) for item in value]  # One item must not hide the rest.
 
         def last_items(count: int) -> str:
-            lines = key_entry(key, value[len(value) - count :])
+            lines = key_entry(key, items[len(items) - count :])
             header = f"{key_label(key)}:"
-            note = f" [{len(value) - count:,} earlier item(s) left out]"
-            return lines if count == len(value) else header + note + lines.removeprefix(header)
+            note = f" [{len(items) - count:,} earlier item(s) left out]"
+            return lines if count == len(items) else header + note + lines.removeprefix(header)
 
-        return _fit(last_items, len(value), cap, cost)
+        fitted = _fit(last_items, len(items), cap, cost)
+        return fitted._replace(shortened=fitted.text != whole)
     text = str(value)
     return _fit(lambda size: key_entry(key, _cut(text, size)), len(text), cap, cost)
 

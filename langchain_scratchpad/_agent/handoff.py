@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
@@ -28,14 +28,10 @@ def carry_pad(result: Any, request: ToolCallRequest, turn: Turn, key: str) -> To
         return cast(ToolResult, result)
 
     # A handoff discards the other results of its turn. Guessing them from their arguments could
-    # hand on text that a reviewer is about to reject, so let them commit first. Tools that were
-    # put off before are handoffs too; waiting for each other, they would never leave.
-    handoffs = {
-        message.name
-        for message in request.state["messages"]
-        if isinstance(message, ToolMessage) and message.content == _CALL_AGAIN
-    }
-    others = [call for call in turn.siblings if call["name"] not in handoffs]
+    # hand on text that a reviewer is about to reject, so let them commit first. Calls that were
+    # just put off are handoffs too; waiting for each other, they would never leave.
+    put_off = _put_off_last_turn(request.state["messages"])
+    others = [call for call in turn.siblings if (call["name"], call["args"]) not in put_off]
     if any_may_write(others, request.runtime.tools, key):
         call = request.tool_call
         return ToolMessage(_CALL_AGAIN, name=call["name"], tool_call_id=call["id"], status="error")
@@ -46,6 +42,16 @@ def carry_pad(result: Any, request: ToolCallRequest, turn: Turn, key: str) -> To
             pad = merge_scratchpad(pad, dict(_pairs(part.update)).get(key))
     carried = [_with_pad(part, key, pad) if _is_handoff(part) else part for part in parts]
     return cast(ToolResult, carried if isinstance(result, list) else carried[0])
+
+
+def _put_off_last_turn(messages: list[AnyMessage]) -> list[tuple[str, dict[str, Any]]]:
+    turns = [at for at, message in enumerate(messages) if isinstance(message, AIMessage)]
+    if len(turns) < 2:
+        return []
+    asked, *replies = messages[turns[-2] : turns[-1]]
+    ids = {r.tool_call_id for r in replies if isinstance(r, ToolMessage) and r.text == _CALL_AGAIN}
+    calls = cast(AIMessage, asked).tool_calls
+    return [(call["name"], call["args"]) for call in calls if call["id"] in ids]
 
 
 def _is_handoff(result: object) -> bool:

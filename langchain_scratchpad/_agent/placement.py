@@ -53,8 +53,10 @@ def pin(
     request: ModelRequest[Any], key: str, render: Callable[[ModelRequest[Any]], Placed]
 ) -> ModelRequest[Any]:
     """Return `request` with the text from `render`, which runs again if the tools change."""
-    pins = (*getattr(request, "pins", ()), _Pin(key, render, render(request)))
-    return _apply(_unpinned(request), pins, render=False)
+    placed, fields = render(request), _fields(request)
+    fields["system_message"] = _place(request.system_message, "", placed.system)
+    pins = (*getattr(request, "pins", ()), _Pin(key, render, placed))
+    return _apply(ModelRequest(**fields), pins, render=False)
 
 
 def _fields(request: ModelRequest[Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _ID = re.compile(r"[-0-9A-U][-0-9A-Z_a-z]{17}")
 
 # The calls of one model turn all see the same clock. Each starts this many ticks after the one
 # before it, so their writes keep call order without seeing each other.
-_TICKS_PER_CALL = 64
+_TICKS_PER_CALL = 1024
 _head_start: ContextVar[int] = ContextVar("scratchpad_head_start", default=0)
 
 

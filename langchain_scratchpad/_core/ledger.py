@@ -101,7 +101,8 @@ class Ledger:
         if self._blind:
             # With no state to take a clock from, counting from 1 would put this write before all
             # of a thread's earlier ones, and a `set` would silently lose to an older value.
-            self._clock = max(self._clock, time.time_ns() // 1000)
+            # Ticks this short keep a turn's head starts from running ahead of the wall clock.
+            self._clock = max(self._clock, time.time_ns() // 250)
         op: Op = [make_id(self._clock), kind, target, payload]
         self._added[op[0]] = op
         return op

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, Literal, get_args
 
 from langchain_core.tools import ArgsSchema, ToolException
@@ -15,8 +16,10 @@ from langchain_scratchpad._core.values import clean, is_number
 from langchain_scratchpad._tools import rules
 from langchain_scratchpad._tools.base import (
     Call,
+    PadTool,
     RuntimeField,
     WritingTool,
+    any_may_write,
     as_text,
     blaming_the_model,
 )
@@ -36,9 +39,12 @@ class _EditArgs(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _accept_what_models_send(cls, sent: dict[str, Any]) -> dict[str, Any]:
+        key = as_text(sent.get("key", sent.get("number"))).strip()
+        with suppress(ValueError):  # A key that could mislead is shown in quotes.
+            key = json.loads(key) if key.startswith('"') else key
         return {
             "action": as_text(sent.get("action")).strip().lower(),
-            "key": as_text(sent.get("key", sent.get("number"))).strip(),
+            "key": key,
             "value": as_text(sent.get("value")),
         }
 
@@ -78,14 +84,24 @@ class EditScratchPad(WritingTool):
             self.description = f"{self.description}\n{keys}"
 
     def _answer(self, call: Call, args: _EditArgs) -> str:
-        earlier = map(self._args_of, call.turn.earlier)
-        rivals = [other for other in earlier if other and other.target == args.target]
+        earlier = filter(None, map(self._args_of, call.turn.earlier))
+        rivals = [other for other in earlier if self._may_clash(other, args)]
         if rivals and not self._works_beside(rivals, args, call.pad):
             raise ToolException(
-                f"Not changed: an earlier call in this turn edits {args.key!r}. "
+                "Not changed: this clashes with an earlier call in this turn. "
                 "Send this edit again if you still want it."
             )
-        return self._edit(call.pad, args)
+        reply = self._edit(call.pad, args)
+        # What someone else's tool writes cannot be rehearsed, and may outlast this edit.
+        ours = {tool.name for tool in call.tools if isinstance(tool, PadTool)}
+        unknown = [other for other in call.turn.earlier if other["name"] not in ours]
+        if any_may_write(unknown, call.tools, self.state_key):
+            reply += " An earlier call in this turn may also have changed it, so check the result."
+        return reply
+
+    def _may_clash(self, other: _EditArgs, args: _EditArgs) -> bool:
+        both_keys = isinstance(other.target, str) and isinstance(args.target, str)
+        return other.target == args.target or (both_keys and self.key_schema is not None)
 
     def _works_beside(self, rivals: list[_EditArgs], args: _EditArgs, pad: Scratchpad) -> bool:
         """Tell whether edits that run in parallel end as they would one after another.
@@ -132,20 +148,19 @@ class EditScratchPad(WritingTool):
         action, key = args.action, args.key
         if action in ("delete", "remove") and key not in pad:
             raise ToolException(f"Not changed: there is no key {key!r}.")
+        readings = _readings(args)
+        if action == "remove" and isinstance(items := pad.get(key), list):
+            readings += [item for item in items if str(item) == args.value][:1]  # As it is shown.
         complaints = []
-        for value in _readings(args):
+        for value in readings:
+            if action in ("set", "append", "prepend"):
+                value = rules.coerce(self.key_schema, key, value, item=action != "set")
             trial = Scratchpad().update({key: pad.get(key)} if key in pad else {})
             _apply(trial, action, key, value)
             if action == "remove" and trial.get(key) == pad.get(key):
                 complaints.append(f"{key!r} has no such item. Send it exactly as listed")
                 continue
             if self.key_schema is not None:
-                if action in ("set", "append", "prepend"):
-                    held = rules.coerce(self.key_schema, key, trial.get(key))
-                    if action == "set":
-                        value = held
-                    elif isinstance(held, list) and len(held) == len(trial.get(key)):
-                        value = held[-1 if action == "append" else 0]
                 others = {name: kept for name, kept in pad.snapshot().items() if name != key}
                 if complaint := rules.problem(self.key_schema, key, others | trial.snapshot()):
                     complaints.append(complaint)
@@ -176,6 +191,8 @@ def _apply(pad: Scratchpad, action: str, key: str, value: Any) -> None:
 def _readings(args: _EditArgs) -> list[Any]:
     """Return what the model may have meant by its value, the likeliest first."""
     text = args.value.strip()
+    if text in ("True", "False"):  # As the pad shows them.
+        text = text.lower()
     if args.action == "increment":
         text = text.removeprefix("+") or "1"
     try:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 from langchain_core.tools import ToolException
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -47,19 +47,22 @@ def check_key(key: str, schema: type[BaseModel] | None, read_only: Collection[st
         raise ToolException(f"Not changed: there is no key {key!r}. The keys are: {allowed}.")
 
 
-def coerce(schema: type[BaseModel] | None, key: str, value: Any) -> Any:
-    """Return `value` as the key's type would hold it, such as 3 for "3", if it can."""
+def coerce(schema: type[BaseModel] | None, key: str, value: Any, *, item: bool) -> Any:
+    """Return a number or boolean that was sent in another form as the key's type, as 3 for "3".
+
+    Anything else stays as it was sent: a validator's output may be sorted, masked or incomplete.
+    """
     field = schema.model_fields.get(key) if schema else None
-    if schema is None or field is None:
+    if field is None or isinstance(value, list | dict):
         return value
-    annotation: Any = Annotated[field.annotation, None, *field.metadata]
-    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    annotation: Any = field.annotation
     try:
-        return adapter.dump_python(
-            adapter.validate_json(json.dumps(value)), mode="json", by_alias=True
-        )
+        typed = TypeAdapter(annotation).validate_json(json.dumps([value] if item else value))
     except ValidationError:
         return value
+    if item and isinstance(typed, list | set | tuple | frozenset):
+        typed = next(iter(typed), value)
+    return typed if type(typed) in (int, float, bool) else value
 
 
 def problem(schema: type[BaseModel] | None, key: str, values: Mapping[str, Any]) -> str | None:

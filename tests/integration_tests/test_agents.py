@@ -193,6 +193,21 @@ def test_a_handoff_that_writes_keeps_both():
     assert pad_of(graph.invoke(ASK)).notes == ["a", "b"]
 
 
+def test_a_tool_that_was_put_off_as_a_handoff_may_still_write():
+    @tool
+    def route(leave: bool, runtime: ToolRuntime):
+        """Hand over, or take a note."""
+        if leave:
+            return up(goto="second")
+        return reply_with_pad(runtime, "Saved.", pad_of(runtime.state).add_note("b"))
+
+    go, stay = call("route", leave=True), call("route", leave=False)
+    builder = StateGraph(state_class(False)).add_edge(START, "first")
+    builder.add_node("first", agent(scripted([write("a"), go], [stay, go], go), [route]))
+    graph = builder.add_node("second", lambda state: {}).compile()
+    assert pad_of(graph.invoke(ASK)).notes == ["a", "b"]
+
+
 def test_a_parent_without_the_key_is_reported(caplog):
     graph = stages(
         MessagesState, agent(scripted(write("a"), "ok", "ok")), checkpointer=InMemorySaver()

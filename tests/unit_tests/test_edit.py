@@ -1,9 +1,16 @@
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel, Field, field_validator, model_validator
+from langchain.tools import ToolRuntime, tool
+from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
-from langchain_scratchpad import EditScratchPad, Scratchpad, ScratchpadError, ScratchpadToolkit
+from langchain_scratchpad import (
+    EditScratchPad,
+    Scratchpad,
+    ScratchpadError,
+    ScratchpadToolkit,
+    reply_with_pad,
+)
 from langchain_scratchpad.testing import call
 from tests.helpers import ASK, agent, edit, pad_of, scripted, tool_messages, write
 
@@ -210,3 +217,50 @@ def test_the_toolkit_shares_one_pad_and_tells_the_model_its_keys():
 def test_read_only_given_as_one_string_is_refused():
     with pytest.raises(ScratchpadError, match=r"read_only=\['goal'\]"):
         EditScratchPad(read_only="goal")
+
+
+class Loose(BaseModel):
+    tags: set[int] = set()
+    source: Source | None = None
+    token: SecretStr | None = None
+    low: int = 0
+    high: int = 10
+
+    @model_validator(mode="after")
+    def in_order(self):
+        if self.low > self.high:
+            raise ValueError("low is above high")
+        return self
+
+
+def test_a_schema_never_alters_what_was_sent():
+    source = {"title": "T", "page": 3}
+    calls = edit("append", "tags", "1"), edit("set", "source", source), edit("set", "token", "abc")
+    pad, _ = in_one_turn(*calls, pad=Scratchpad().set("tags", [5]), schema=Loose)
+    assert pad.snapshot() == {"tags": [5, 1], "source": source, "token": "abc"}
+
+
+def test_parallel_edits_cannot_get_around_a_rule_that_spans_keys():
+    calls = edit("set", "low", "8"), edit("set", "high", "3")
+    pad, sent = in_one_turn(*calls, pad=Scratchpad(), schema=Loose)
+    assert (pad.snapshot(), sent[1].status) == ({"low": 8}, "error")
+
+
+def test_entries_can_be_sent_back_as_they_are_shown():
+    before = Scratchpad().update({"todo": [{"done": False}], "Step 1: plan": True})
+    calls = edit("remove", "todo", "{'done': False}"), edit("set", '"Step 1: plan"', "False")
+    assert in_one_turn(*calls, pad=before)[0].snapshot() == {"todo": [], "Step 1: plan": False}
+
+
+def test_an_edit_after_someone_elses_write_comes_last_and_says_to_check():
+    @tool
+    def busy(runtime: ToolRuntime):
+        """Write a lot."""
+        pad = pad_of(runtime.state)
+        for step in range(500):
+            pad.append("steps", step)
+        return reply_with_pad(runtime, "ok", pad.set("status", "busy"))
+
+    pad, sent = in_one_turn(call("busy"), edit("set", "status", "done"), tools=[busy])
+    assert pad.get("status") == "done"
+    assert sent[1].text.endswith("so check the result.")

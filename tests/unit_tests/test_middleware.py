@@ -237,3 +237,10 @@ def test_the_transcript_that_the_model_sees(placement, snapshot):
     at = 0 if placement == "system" else -1
     assert [prompt[at].text for prompt in model.prompts] == snapshot(name="pad")
     assert [f"{each.type}: {each.text}" for each in model.prompts[-1]] == snapshot(name="last")
+
+
+def test_a_system_prompt_that_quotes_another_pad_does_not_displace_this_one():
+    quoted = render_scratchpad(Scratchpad().add_note("old"), guidance="")
+    model = scripted(write("new"), "ok")
+    create_agent(model, system_prompt=quoted, middleware=[ScratchpadMiddleware()]).invoke(ASK)
+    assert model.prompts[1][0].text.endswith("1. new\n</scratchpad>")

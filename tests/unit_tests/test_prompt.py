@@ -113,3 +113,9 @@ def test_the_budget_holds_for_any_pad_and_counter(note_sizes, key_sizes, budget,
     for size in note_sizes:
         pad.add_note("n\n" * size)
     assert counter(shown(pad, max_tokens=budget, token_counter=counter)) <= budget
+
+
+def test_one_huge_item_does_not_hide_its_list():
+    text = shown(Scratchpad().set("found", ["a", "b", "x" * 9000]))
+    assert inside(text).startswith("found:\n  - a\n  - b\n  - xxx")
+    assert text.endswith("1 entry(s) in part.")
