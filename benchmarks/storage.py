@@ -6,8 +6,8 @@ import statistics
 import string
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -132,12 +132,21 @@ def _load_ms(graph: Any) -> float:
     return statistics.median(times) * 1000
 
 
-def _one_round(size: int, new_location: Callable[[], str], bar: Any) -> dict[str, Cost]:
+@contextmanager
+def _sqlite_file() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield str(Path(folder) / "db")
+
+
+def _one_round(
+    size: int, database: Callable[[], AbstractContextManager[str]], bar: Any
+) -> dict[str, Cost]:
     rng = random.Random(size)
     notes = ["".join(rng.choices(string.ascii_lowercase + " ", k=200)) for _ in range(size)]
     names = [name for name, each in VARIANTS.items() if size < 10_000 or not each.quadratic]
     with ExitStack() as stack:
-        locations = {name: new_location() for name in names}
+        # The quadratic variants fill gigabytes, so no database outlives its round.
+        locations = {name: stack.enter_context(database()) for name in names}
         savers = {name: stack.enter_context(open_saver(locations[name])) for name in names}
         graphs = {name: _graph(VARIANTS[name], notes, savers[name]) for name in names}
         runs = {name: graphs[name].stream({}, CONFIG, durability="sync") for name in names}
@@ -168,22 +177,21 @@ def _one_round(size: int, new_location: Callable[[], str], bar: Any) -> dict[str
 def measure(sizes: list[int], postgres: Any) -> dict[tuple[str, int], dict[str, Cost]]:
     """Return the median cost of each variant, by database and number of notes."""
     results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        databases = {"SQLite": lambda: str(Path(tempfile.mkdtemp(dir=folder)) / "db")}
-        if postgres is not None:
-            databases["PostgreSQL"] = postgres.new_database
-        for database, new_location in databases.items():
-            for size in sizes:
-                repeats = 1 if size >= 10_000 else 3
-                with tqdm(total=size * repeats, desc=f"{database}, {size:,}", leave=False) as bar:
-                    rounds = [_one_round(size, new_location, bar) for _ in range(repeats)]
-                results[database, size] = {
-                    name: Cost(
-                        *(
-                            statistics.median(getattr(each[name], field) for each in rounds)
-                            for field in ("step_ms", "megabytes", "load_ms")
-                        )
+    databases = {"SQLite": _sqlite_file}
+    if postgres is not None:
+        databases["PostgreSQL"] = postgres.temporary_database
+    for kind, database in databases.items():
+        for size in sizes:
+            repeats = 1 if size >= 10_000 else 3
+            with tqdm(total=size * repeats, desc=f"{kind}, {size:,}", leave=False) as bar:
+                rounds = [_one_round(size, database, bar) for _ in range(repeats)]
+            results[kind, size] = {
+                name: Cost(
+                    *(
+                        statistics.median(getattr(each[name], field) for each in rounds)
+                        for field in ("step_ms", "megabytes", "load_ms")
                     )
-                    for name in rounds[0]
-                }
+                )
+                for name in rounds[0]
+            }
     return results

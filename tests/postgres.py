@@ -55,12 +55,27 @@ class Server:
     def crash(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
+    def _url(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def _execute(self, statement):
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
+
     def new_database(self):
         """Create an empty database and return its URL."""
-        base, name = f"postgresql://postgres@127.0.0.1:{self.port}", f"db_{uuid.uuid4().hex}"
-        with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{base}/{name}"
+        name = f"db_{uuid.uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    @contextmanager
+    def temporary_database(self):
+        """Yield the URL of an empty database, and drop it afterwards."""
+        url = self.new_database()
+        try:
+            yield url
+        finally:
+            self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @contextmanager
