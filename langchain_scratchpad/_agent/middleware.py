@@ -38,10 +38,8 @@ from langchain_scratchpad._core.pad import Scratchpad
 from langchain_scratchpad._state import SNAPSHOT_EVERY, delta_scratchpad, plain_scratchpad
 from langchain_scratchpad._tools.base import MAX_NOTE_CHARS, MAX_NOTES, PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
-from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
 from langchain_scratchpad._tools.rules import describe_keys, read_only_keys
-from langchain_scratchpad._tools.search import SearchScratchPad
-from langchain_scratchpad._tools.toolkit import for_state_key, pad_label
+from langchain_scratchpad._tools.toolkit import ScratchpadToolkit, for_state_key, pad_label
 from langchain_scratchpad._tools.turn import Turn, find_turn
 
 _logger = logging.getLogger("langchain_scratchpad")
@@ -112,15 +110,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         }
 
         if tools is None:
-            tools = [
-                WriteToScratchPad(),
-                ReadFromScratchPad(),
-                EditScratchPad(),
-                SearchScratchPad(),
-            ]
-        self._own: dict[int, PadTool] = {}
-        self.tools = adopted = [self._adopt(tool) for tool in tools]
-        self._own = {id(tool): tool for tool in adopted}
+            tools = ScratchpadToolkit().get_tools()
+        self.tools = [self._adopt(tool) for tool in tools]
         channel = delta_scratchpad(snapshot_every=snapshot_every) if delta else plain_scratchpad()
         # Only the one key: declaring `messages` too would override how deepagents stores them.
         field: Any = NotRequired[Annotated[ScratchpadValue, channel]]
@@ -177,8 +168,6 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _guarded(self, tool: PadTool) -> PadTool:
         """Apply the guard rails. A tool given to `create_agent` replaces ours, so it needs them."""
-        if id(tool) in self._own:
-            return tool
         fields = type(tool).model_fields
         update: dict[str, Any] = {
             name: rule
