@@ -52,35 +52,38 @@ class SearchScratchPad(PadTool):
     def _answer(self, call: Call, args: _SearchArgs) -> str:
         if not args.query:
             raise ToolException("The query is empty. Send the words to look for in `query`.")
-        matches = _search(call.pad, args.query)
+        matches, total = _search(call.pad, args.query)
         if not matches:
             lines = ["Nothing on your scratchpad matches. Try other words."]
-        elif len(matches) > _MAX_MATCHES:
-            lines = [f"The best {_MAX_MATCHES} of {len(matches)} matches:", *matches[:_MAX_MATCHES]]
+        elif total > len(matches):
+            lines = [f"The best {len(matches)} of {total} matches:", *matches]
         else:
             lines = ["Matches, best first:", *matches]
         return "\n".join([*lines, NOT_YET_LISTED] if self._beside_writes(call) else lines)
 
 
-def _search(pad: Scratchpad, query: str) -> list[str]:
-    """Return the entry that `query` names, whole, then excerpts of those that share its words."""
+def _search(pad: Scratchpad, query: str) -> tuple[list[str], int]:
+    """Return the best matches, and how many there are in all.
+
+    The entry that `query` names comes first, whole, then excerpts of those that share its words.
+    """
+    phrase, note_number = _fold(query), query.casefold().removeprefix("note").strip("#. ")
     named: list[str] = []
     # The key or number, whether it is a list item, and the text. Newer entries come later.
     candidates: list[tuple[str | int, bool, str]] = []
     for key, value in pad.snapshot().items():
-        if _fold(key) == _fold(query):
+        if _fold(key) == phrase:
             named.append(key_entry(key, value))
         elif isinstance(value, list) and value:
             candidates += [(key, True, str(item)) for item in value]
         else:
             candidates.append((key, False, str(value)))
     for number, text in enumerate(pad.notes, 1):
-        if str(number) == query.casefold().removeprefix("note").strip("#. "):
+        if str(number) == note_number:
             named.append(note_entry(number, text))
         else:
             candidates.append((number, False, text))
 
-    phrase = _fold(query)
     terms = _terms(phrase)
     texts = [_fold(f"{at} {text}" if isinstance(at, str) else text) for at, _, text in candidates]
     hits = [[term for term in terms if term in text] for text in texts]
@@ -95,14 +98,16 @@ def _search(pad: Scratchpad, query: str) -> list[str]:
         )
         return len(terms) > 1 and phrase in texts[index], weight, index
 
-    for index in sorted((at for at, found in enumerate(hits) if found), key=score, reverse=True):
+    ranked = sorted((at for at, found in enumerate(hits) if found), key=score, reverse=True)
+    total = len(named) + len(ranked)
+    for index in ranked[:_MAX_MATCHES]:
         label, is_item, text = candidates[index]
         shown = _excerpt(text, min(hits[index], key=spread.__getitem__))
         if isinstance(label, int):
             named.append(note_entry(label, shown))
         else:
             named.append(key_entry(label, [shown] if is_item else shown))
-    return named
+    return named[:_MAX_MATCHES], total
 
 
 def _fold(text: str) -> str:
