@@ -19,6 +19,8 @@ from langchain_scratchpad._core.values import (
 
 _KEY_OPS = ("set", "append", "prepend", "extend", "remove", "increment", "delete")
 _OPS = (*_KEY_OPS, "clear", "add_note", "edit_note", "delete_note")
+VALUELESS_OPS = ("delete", "clear", "delete_note")
+LINE_START = '{"ts"'  # How `to_line` starts each record from `make_record`.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -88,7 +90,7 @@ def from_record(record: Any, step: int) -> ScratchpadChange:
             "if the file is a snapshot, use Scratchpad.load()."
         )
 
-    if op in ("delete", "clear", "delete_note"):
+    if op in VALUELESS_OPS:
         value = None
     elif "value" not in record:
         raise ScratchpadError(f'{op} needs a "value".')

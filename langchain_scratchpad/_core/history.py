@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from langchain_scratchpad._core.change import ScratchpadChange, to_line, to_record
+from langchain_scratchpad._core.change import VALUELESS_OPS, ScratchpadChange, to_line, to_record
 from langchain_scratchpad._core.files import PathLike, as_path, write_atomically
 from langchain_scratchpad._core.log import Log
 from langchain_scratchpad._core.text import key_label
@@ -40,5 +40,5 @@ def cells(change: ScratchpadChange) -> tuple[str, ...]:
         str(change.step),
         change.tool or change.node or "",
         f"{change.op} {target}".rstrip(),
-        "" if change.op in ("delete", "clear", "delete_note") else str(change.value),
+        "" if change.op in VALUELESS_OPS else str(change.value),
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from langchain_scratchpad._core.change import (
+    LINE_START,
     ScratchpadChange,
     as_time,
     from_record,
@@ -44,7 +45,6 @@ if sys.platform != "win32":
 # Not `splitlines`, which also breaks at characters that JSON allows in a string, such as U+2028.
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|\Z)")
 _PADDING = "\ufeff \t"
-_LINE_START = '{"ts"'
 
 
 class Log:
@@ -208,7 +208,7 @@ def is_log(path: Path) -> bool:
     try:
         record = parse_json(first)
     except ValueError:
-        return not first or first.startswith(_LINE_START)
+        return not first or first.startswith(LINE_START)
     return looks_like_record(record, alone=not any(lines))
 
 
@@ -218,8 +218,8 @@ def _lines(text: str) -> Iterator[tuple[str, str]]:
 
 def _could_be_torn(content: str) -> bool:
     """Tell an unfinished line from someone's other file, which a write would then destroy."""
-    start = content.rstrip("\0")[: len(_LINE_START)]  # A power cut can leave zeros.
-    return _LINE_START.startswith(start)
+    start = content.rstrip("\0")[: len(LINE_START)]  # A power cut can leave zeros.
+    return LINE_START.startswith(start)
 
 
 def _lock(file: IO[bytes], *, exclusive: bool) -> None:

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from langchain_scratchpad._core.change import looks_like_record
+from langchain_scratchpad._core.change import LINE_START, looks_like_record
 from langchain_scratchpad._core.errors import ScratchpadError, quote
 from langchain_scratchpad._core.files import (
     FormatError,
@@ -86,7 +86,7 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
         with suppress(ValueError):
             if looks_like_record(parse_json(text[: error.pos]), alone=False):
                 return _IS_A_LOG
-        if text.startswith('{"ts"', error.pos):
+        if text.startswith(LINE_START, error.pos):
             return (
                 "Log lines follow the snapshot, as agent-scratchpad leaves a file that it loaded "
                 "and then changed. Move them to a file of their own."
