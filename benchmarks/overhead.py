@@ -8,8 +8,6 @@ import tempfile
 import time
 import tracemalloc
 from contextlib import nullcontext
-from itertools import pairwise
-from os.path import commonprefix
 from typing import Any
 
 from langchain.agents import create_agent
@@ -18,6 +16,7 @@ from langchain_core.tools import tool
 
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware, merge_scratchpad
 from langchain_scratchpad.testing import ScriptedChatModel, call
+from tests.helpers import repeated_share
 from tests.savers import open_saver
 
 
@@ -116,9 +115,4 @@ def repeated_prefix(placement: Any, note_chars: int) -> float:
     model = ScriptedChatModel(script=[*steps, "ok"])
     agent = create_agent(model, [idle], middleware=[ScratchpadMiddleware(placement=placement)])
     agent.invoke({"messages": "go"})
-    prompts = [
-        "".join(each.text + json.dumps(getattr(each, "tool_calls", "")) for each in prompt)
-        for prompt in model.prompts
-    ]
-    repeated = sum(len(commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071
-    return repeated / sum(map(len, prompts))
+    return repeated_share(model)

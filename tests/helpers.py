@@ -1,5 +1,9 @@
 """Small builders that the tests share. Every model here is scripted."""
 
+import json
+from itertools import pairwise
+from os.path import commonprefix
+
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
@@ -104,3 +108,13 @@ def replies(state):
 
 def text_of(prompt):
     return "\n".join(message.text for message in prompt)
+
+
+def repeated_share(model):
+    """The share of a model's prompt characters that repeat the previous request's prefix."""
+    prompts = [
+        "".join(each.text + json.dumps(getattr(each, "tool_calls", "")) for each in prompt)
+        for prompt in model.prompts
+    ]
+    repeated = sum(len(commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071
+    return repeated / sum(map(len, prompts))

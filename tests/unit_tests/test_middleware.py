@@ -1,6 +1,4 @@
 import json
-import os
-from itertools import pairwise
 
 import pytest
 from langchain.agents import create_agent
@@ -32,6 +30,7 @@ from tests.helpers import (
     agent,
     edit,
     pad_of,
+    repeated_share,
     scripted,
     stages,
     state_class,
@@ -122,12 +121,7 @@ def test_the_tail_keeps_nine_tenths_of_a_long_run_cacheable(placement, cacheable
     ]
     model = scripted(*steps, "ok")
     agent(model, [fetch], placement=placement).invoke(ASK)
-    prompts = [
-        "".join(each.text + json.dumps(getattr(each, "tool_calls", "")) for each in prompt)
-        for prompt in model.prompts
-    ]
-    repeated = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071
-    assert (repeated / sum(map(len, prompts)) >= 0.9) is cacheable
+    assert (repeated_share(model) >= 0.9) is cacheable
 
 
 @pytest.mark.parametrize("side", ["before", "after"])
