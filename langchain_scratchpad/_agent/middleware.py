@@ -1,7 +1,6 @@
 """`ScratchpadMiddleware`."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypeVar, get_args
@@ -14,7 +13,6 @@ from langchain.agents.middleware import (
     ToolCallRequest,
 )
 from langchain_core.embeddings import Embeddings
-from langchain_core.messages import HumanMessage
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -25,6 +23,8 @@ from langchain_scratchpad._agent.draft import with_metadata
 from langchain_scratchpad._agent.embedding import to_embed
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
 from langchain_scratchpad._agent.inline import has_gone_inline
+from langchain_scratchpad._agent.notices import WarnOnce, warn_if_lost
+from langchain_scratchpad._agent.own_tools import OwnTools
 from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import with_pad, with_records
@@ -46,11 +46,9 @@ from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
-from langchain_scratchpad._tools.tags import confirms_a_write, numbering_tag
-from langchain_scratchpad._tools.toolkit import ScratchpadToolkit, for_state_key
+from langchain_scratchpad._tools.tags import numbering_tag
+from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
 from langchain_scratchpad._tools.turn import Turn, running
-
-_logger = logging.getLogger("langchain_scratchpad")
 
 _FEW_OPERATIONS = 200  # A pad this small is not worth a thread.
 _T = TypeVar("_T")
@@ -138,18 +136,18 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self._meaning = None if embeddings is None else Meaning(embeddings)
         fixed_keys = read_only_keys(read_only)
         self._display = Display(max_tokens, token_counter, redact, fixed_keys)
-        self._warned: set[str] = set()
+        self._warn_once = WarnOnce()
         self._guidance = guidance
         self._seed = None if initial is None else make_seed(initial)
-        self._namespace = check_option(namespace)
-        self._home = InState(state_key) if namespace is None else InStore(self._namespace)
+        self._home = InState(state_key) if namespace is None else InStore(check_option(namespace))
         schemas = () if schema is None else (schema,)
-        self._rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact, self._meaning)
-        self._rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
+        rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact, self._meaning)
+        rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
+        self._own = OwnTools(state_key, self._home, rules)
 
         if tools is None:
             tools = ScratchpadToolkit().get_tools()
-        self.tools = [self._adopt(tool) for tool in tools]
+        self.tools = [self._own.adopt(tool) for tool in tools]
         if namespace is not None:
             if delta:
                 raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
@@ -199,7 +197,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
-        request = self._guarded(request)
+        request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn:
             return self._carry(handler(request), request, turn)
 
@@ -207,42 +205,12 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
-        request = self._guarded(request)
+        request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn:
             return self._carry(await handler(request), request, turn)
 
     def _carry(self, result: ToolResult, request: ToolCallRequest, turn: Turn) -> ToolResult:
         return result if self._home.is_shared else carry_pad(result, request, turn, self._key)
-
-    def _adopt(self, tool: BaseTool) -> PadTool:
-        if not isinstance(tool, PadTool) or not tool._home().is_in_graph:
-            raise ScratchpadError(
-                f"tools= takes instances of the scratchpad tools, without pad=, not {quote(tool)}. "
-                "Write `tools=[WriteToScratchPad()]`, and give other tools to create_agent."
-            )
-        if tool.state_key not in (DEFAULT_KEY, self._key):
-            raise ScratchpadError(
-                f"{tool.name} has state_key={tool.state_key!r}, but its middleware has "
-                f"{self._key!r}. Set it on the middleware alone."
-            )
-        if tool.namespace not in (None, self._namespace):
-            raise ScratchpadError(
-                f"{tool.name} has its own namespace. Set it on the middleware alone."
-            )
-        if self._namespace is not None:
-            tool = tool.model_copy(update={"namespace": self._namespace})
-        return for_state_key(tool, self._key)._under(self._rules)
-
-    def _own_tools(self, tools: Sequence[Any]) -> list[PadTool]:
-        """Return this pad's tools, under our rules. One given to `create_agent` replaces ours."""
-        own = [tool for tool in tools if isinstance(tool, PadTool) and tool._home() == self._home]
-        return [tool._under(self._rules) for tool in own]
-
-    def _guarded(self, request: ToolCallRequest) -> ToolCallRequest:
-        for tool in self._own_tools([request.tool]):
-            if tool is not request.tool:
-                return request.override(tool=tool)
-        return request
 
     def _needs_seed(self, request: ModelRequest[Any]) -> bool:
         state: Mapping[str, Any] = request.state
@@ -257,7 +225,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         if isinstance(self._home, InStore):
             return (yield from self._home.read(request.runtime, self._seed))
         state: Mapping[str, Any] = request.state
-        self._warn_if_lost(state)
+        warn_if_lost(state, self._key, self.tools)
         op_set = check_op_set(state.get(self._key))
         return merge_scratchpad(op_set, self._seed) if self._needs_seed(request) else op_set
 
@@ -280,11 +248,11 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             entries,
             self._display,
             self._guidance,
-            self._own_tools,
+            self._own.among,
             has_window=window is not None,
             lasts=self._home.is_shared,
         )
-        display = with_read_only(self._display, self._own_tools(request.tools))
+        display = with_read_only(self._display, self._own.among(request.tools))
         reminders = Reminders(self._key, value, entries, display, self._meaning)
         return Source(placement, renderer, reminders, self._warn_once, window)
 
@@ -304,28 +272,6 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         if self._needs_seed(request):
             return ExtendedModelResponse(response, Command(update={self._key: self._seed}))
         return response
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _logger.warning(message)
-
-    def _warn_if_lost(self, state: Mapping[str, Any]) -> None:
-        """At the start of a turn, notice a history of writes beside a pad never written to."""
-        value, messages = check_op_set(state.get(self._key)), state.get("messages", [])
-        if value["ops"] or value["retired"] or not messages:
-            return
-        names = {tool.name for tool in self.tools}
-        if not isinstance(messages[-1], HumanMessage):
-            return
-        replies = [message for message in messages if message.type == "tool"]
-        if any(confirms_a_write(reply, self._key, names) for reply in replies):
-            _logger.warning(
-                "This conversation wrote to its pad earlier, but its %r state is empty. Unless you "
-                "reset it, the pad was lost between turns: add ScratchpadState to the parent "
-                "graph's state, or keep the thread with a checkpointer.",
-                self._key,
-            )
 
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:

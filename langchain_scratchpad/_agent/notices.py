@@ -1,0 +1,42 @@
+"""The warnings that the middleware logs for its developer."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import BaseTool
+
+from langchain_scratchpad._crdt.checks import check_op_set
+from langchain_scratchpad._tools.tags import confirms_a_write
+
+_logger = logging.getLogger("langchain_scratchpad")
+
+
+class WarnOnce:
+    """Logs each warning the first time that it is given."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if message not in self._given:
+            self._given.add(message)
+            _logger.warning(message)
+
+
+def warn_if_lost(state: Mapping[str, Any], key: str, tools: Sequence[BaseTool]) -> None:
+    """At the start of a turn, notice a history of writes beside a pad never written to."""
+    value, messages = check_op_set(state.get(key)), state.get("messages", [])
+    starts_a_turn = bool(messages) and isinstance(messages[-1], HumanMessage)
+    if value["ops"] or value["retired"] or not starts_a_turn:
+        return
+    names = {tool.name for tool in tools}
+    replies = [message for message in messages if message.type == "tool"]
+    if any(confirms_a_write(reply, key, names) for reply in replies):
+        _logger.warning(
+            "This conversation wrote to its pad earlier, but its %r state is empty. Unless you "
+            "reset it, the pad was lost between turns: add ScratchpadState to the parent "
+            "graph's state, or keep the thread with a checkpointer.",
+            key,
+        )
