@@ -12,7 +12,8 @@ CLAIMS = {
     "1_give_an_agent_a_scratchpad": ["call limits exceeded", "Newhaven is cheapest", "4. Newhaven"],
     "2_your_own_graph": ["Scratchpad(keys=['guests', 'large_enough', 'lookups'], notes=3)"],
     "3_keep_it": ["['Where is order 7080?']", "2. The refund has not come.", "still has: ['case']"],
-    "4_long_and_multi_agent_runs": ["30 notes kept", "is read-only", "1. Server 27 comes first."],
+    "4_long_runs_and_recall": ["I do not know.\nThe backup failed", "[15] read_log returned"],
+    "5_agents_that_work_together": ["high\n1. Server 8's", "2. Server 27's", "is read-only"],
 }
 
 
