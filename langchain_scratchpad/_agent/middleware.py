@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, NotRequired, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -28,11 +28,13 @@ from langchain_scratchpad._agent.own_tools import OwnTools
 from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import with_pad, with_records
+from langchain_scratchpad._agent.state import pad_field
+from langchain_scratchpad._agent.stream import PadStream, sending_at_the_end
 from langchain_scratchpad._agent.windowed import Windowing
 from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
-from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY, plain_scratchpad
+from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
 from langchain_scratchpad._graph.homes import InState, InStore
 from langchain_scratchpad._graph.seed import is_seeded, make_seed
 from langchain_scratchpad._pad.scratchpad import Scratchpad
@@ -40,7 +42,7 @@ from langchain_scratchpad._prompt.budget import MAX_TOKENS, Display
 from langchain_scratchpad._prompt.frame import pad_label
 from langchain_scratchpad._prompt.reminders import Reminders
 from langchain_scratchpad._recall.meaning import Meaning
-from langchain_scratchpad._reducer import DEFAULT_KEY, ScratchpadValue, merge_scratchpad
+from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
@@ -88,6 +90,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         snapshot_every: int = SNAPSHOT_EVERY,
         state_key: str = DEFAULT_KEY,
         namespace: NamespaceOption | None = None,
+        stream: bool = False,
     ) -> None:
         """Configure the pad. The guard rails bind the model, never your own code.
 
@@ -114,6 +117,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             state_key: The key that holds the pad. The tools are named after it.
             namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a
                 tuple of ids, or a function from the runtime to one.
+            stream: Sends `{state_key: pad.to_dict()}` on LangGraph's custom stream, at the start
+                of each run and whenever the pad has changed.
         """
         if placement not in get_args(Placement):
             raise ScratchpadError(
@@ -148,18 +153,19 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         if tools is None:
             tools = ScratchpadToolkit().get_tools()
         self.tools = [self._own.adopt(tool) for tool in tools]
-        if namespace is not None:
-            if delta:
-                raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
-            return
-        channel = plain_scratchpad()
-        if delta:
-            from langchain_scratchpad._graph.delta import delta_scratchpad
 
-            channel = delta_scratchpad(snapshot_every=snapshot_every)
-        # Only the one key: declaring `messages` too would override how deepagents stores them.
-        field: Any = NotRequired[Annotated[ScratchpadValue, channel]]
-        self.state_schema = TypedDict("ScratchpadKey", {state_key: field})  # type: ignore[misc]
+        # Only our own keys: declaring `messages` too would override how deepagents stores them.
+        fields: dict[str, Any] = {}
+        if namespace is None:
+            fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
+        elif delta:
+            raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
+        self._stream = PadStream(state_key) if stream else None
+        if self._stream:
+            fields |= self._stream.state_fields()
+            self.__class__ = sending_at_the_end(type(self))
+        if fields:
+            self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
 
     @property
     def name(self) -> str:
@@ -171,13 +177,14 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _ModelResult:
         """Show the pad to the model."""
-        source = self._source(
-            request, run_on(getattr(request.runtime, "store", None), self._read(request))
-        )
+        steps = self._read(request.state, request.runtime)
+        op_set = run_on(getattr(request.runtime, "store", None), steps)
+        update = self._begin(request, op_set)
+        source = self._source(request, op_set)
         if self._meaning and (wanted := to_embed(request.messages, source)):
             self._meaning.fetch(*wanted)
         request = with_pad(request, source)
-        return self._finish(request, source, handler(request))
+        return self._finish(request, source, handler(request), update)
 
     async def awrap_model_call(
         self,
@@ -185,13 +192,15 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> _ModelResult:
         """Show the pad to the model."""
-        op_set = await arun_on(getattr(request.runtime, "store", None), self._read(request))
+        steps = self._read(request.state, request.runtime)
+        op_set = await arun_on(getattr(request.runtime, "store", None), steps)
+        update = self._begin(request, op_set)
         run: Any = asyncio.to_thread if self._may_take_long(op_set) else _run_here
         source = await run(self._source, request, op_set)
         if self._meaning and (wanted := await run(to_embed, request.messages, source)):
             await self._meaning.afetch(*wanted)
         request = await run(with_pad, request, source)
-        return self._finish(request, source, await handler(request))
+        return self._finish(request, source, await handler(request), update)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -212,8 +221,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
     def _carry(self, result: ToolResult, request: ToolCallRequest, turn: Turn) -> ToolResult:
         return result if self._home.is_shared else carry_pad(result, request, turn, self._key)
 
-    def _needs_seed(self, request: ModelRequest[Any]) -> bool:
-        state: Mapping[str, Any] = request.state
+    def _needs_seed(self, state: Mapping[str, Any]) -> bool:
         is_due = self._seed is not None and not self._home.is_shared
         return is_due and not is_seeded(state.get(self._key))
 
@@ -221,13 +229,23 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         is_large = len(op_set["ops"]) > _FEW_OPERATIONS
         return is_large or self._window is not None or self._meaning is not None
 
-    def _read(self, request: ModelRequest[Any]) -> Steps[OpSet]:
+    def _read(self, state: Mapping[str, Any], runtime: Any) -> Steps[OpSet]:
         if isinstance(self._home, InStore):
-            return (yield from self._home.read(request.runtime, self._seed))
-        state: Mapping[str, Any] = request.state
-        warn_if_lost(state, self._key, self.tools)
+            return (yield from self._home.read(runtime, self._seed))
         op_set = check_op_set(state.get(self._key))
-        return merge_scratchpad(op_set, self._seed) if self._needs_seed(request) else op_set
+        return merge_scratchpad(op_set, self._seed) if self._needs_seed(state) else op_set
+
+    def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
+        """Start a model call, and return the state update that goes with its reply."""
+        if not self._home.is_shared:
+            warn_if_lost(request.state, self._key, self.tools)
+        update: dict[str, Any] = {}
+        # Seeding here, and not in `before_agent`, spares every run of every agent a graph step.
+        if self._needs_seed(request.state):
+            update[self._key] = self._seed
+        if self._stream:
+            update |= self._stream.send(op_set, request.state, request.runtime)
+        return update
 
     def _source(self, request: ModelRequest[Any], value: OpSet) -> Source:
         state: Mapping[str, Any] = request.state
@@ -257,7 +275,11 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         return Source(placement, renderer, reminders, self._warn_once, window)
 
     def _finish(
-        self, request: ModelRequest[Any], source: Source, response: ModelResponse[Any]
+        self,
+        request: ModelRequest[Any],
+        source: Source,
+        response: ModelResponse[Any],
+        update: dict[str, Any],
     ) -> _ModelResult:
         names = [tool.name for tool in self.tools]
         response = with_records(with_broken_calls_answerable(response, names), request)
@@ -268,10 +290,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
                 for each in response.result
             ]
             response = replace(response, result=result)
-        # Seeding here, and not in `before_agent`, spares every run of every agent a graph step.
-        if self._needs_seed(request):
-            return ExtendedModelResponse(response, Command(update={self._key: self._seed}))
-        return response
+        return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:
