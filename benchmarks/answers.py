@@ -2,40 +2,29 @@
 
 import argparse
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from tqdm import tqdm
 
 from benchmarks import datasets
+from benchmarks.conditions import CONDITIONS, make_agent, show
 from benchmarks.models import add_model_options, load_model
-from benchmarks.replay import sliding_trim
 from benchmarks.tables import print_table, share_with_interval
-from langchain_scratchpad import ScratchpadMiddleware
 
 WINDOW = 1200
 SYSTEM = "You are an assistant. Answer in one short sentence."
-CONDITIONS = ("trim", "window", "evidence")
 
 
-def ask(model: BaseChatModel, case: datasets.ChatCase, condition: str) -> str:
-    """Return the model's answer. It has no tools, so it answers from what it is shown."""
-    history = case.history
-    middleware: list[Any] = []
-    if condition == "trim":
-        middleware = [sliding_trim(WINDOW)]
-    elif condition == "window":
-        middleware = [ScratchpadMiddleware(window=WINDOW, tools=[])]
-    else:
-        history = []
-        for turn in case.evidence:
-            is_users = isinstance(turn, HumanMessage)
-            history += [turn, AIMessage("Noted.")] if is_users else [HumanMessage("Go on."), turn]
-    agent = create_agent(model, system_prompt=SYSTEM, middleware=middleware)
-    return agent.invoke({"messages": [*history, HumanMessage(case.question)]})["messages"][-1].text
+def evidence_alone(case: datasets.ChatCase) -> list[AnyMessage]:
+    """Return the ceiling's history. The whole one would not fit a small model."""
+    history: list[AnyMessage] = []
+    for turn in case.evidence:
+        is_users = isinstance(turn, HumanMessage)
+        history += [turn, AIMessage("Noted.")] if is_users else [HumanMessage("Go on."), turn]
+    return history
 
 
 def is_right(reply: str, answer: str) -> bool:
@@ -46,6 +35,24 @@ def is_right(reply: str, answer: str) -> bool:
         return " ".join(word for word in found if word not in ("a", "an", "the"))
 
     return f" {words(answer)} " in f" {words(reply)} "
+
+
+def measure(
+    model: BaseChatModel, condition: str, cases: list[datasets.ChatCase], *, verbose: bool
+) -> list[str]:
+    """Ask every question under one condition, and return its row."""
+    counts: Counter[str] = Counter()
+    agent = make_agent(model, [], SYSTEM, CONDITIONS[condition](WINDOW), counts)
+    for case in tqdm(cases, desc=condition, leave=False, disable=None):
+        history = evidence_alone(case) if condition == "ceiling" else case.history
+        messages = agent.invoke({"messages": [*history, HumanMessage(case.question)]})["messages"]
+        verdict = is_right(messages[-1].text, case.answer)
+        counts["right"] += verdict
+        if verbose:
+            show(condition, messages[len(history) :])
+            tqdm.write(f"[{condition}] {verdict}: the answer is {case.answer!r}")
+    right = share_with_interval(counts["right"], len(cases))
+    return [condition, right, f"{counts['calls']:,}", f"{counts['tokens']:,}"]
 
 
 def main() -> None:
@@ -59,17 +66,8 @@ def main() -> None:
     model = load_model(args)
     cases = list(datasets.longmemeval(args.folder))[args.first : args.first + args.tasks]
 
-    rows = []
-    for condition in args.only or CONDITIONS:
-        right = 0
-        for case in tqdm(cases, desc=condition, leave=False):
-            reply = ask(model, case, condition)
-            right += is_right(reply, case.answer)
-            if args.verbose:
-                verdict = is_right(reply, case.answer)
-                tqdm.write(f"[{condition}] {verdict} {case.question} ({case.answer}) {reply!r}")
-        rows.append([condition, share_with_interval(right, len(cases))])
-    print_table(args.model, ["", "Right answers"], rows)
+    rows = [measure(model, name, cases, verbose=args.verbose) for name in args.only or CONDITIONS]
+    print_table(args.model, ["", "Right answers", "Model calls", "Tokens"], rows)
 
 
 if __name__ == "__main__":

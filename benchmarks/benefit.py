@@ -1,163 +1,156 @@
-"""What a scratchpad buys with a real model: `python -m benchmarks.benefit --model ...`.
+"""Repeated work with a real model: `python -m benchmarks.benefit --model ...`.
 
-Each seeded task brings three facts over three turns, two told by the user and one that the model
-is asked to look up, and then asks for one of each. Only the current turn is kept in the prompt. The
-model decides what to write.
+In each seeded task the model looks up three orders and is told two door codes. It decides what to
+write down. Scripted lookups of other orders then fill the window. Each of five questions is asked
+from that same point, so that no answer helps the next.
 """
 
 import argparse
+import json
 import random
 import re
-import time
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_call
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.tools import tool
 from tqdm import tqdm
 
+from benchmarks.conditions import CONDITIONS, make_agent, show
 from benchmarks.models import add_model_options, load_model
-from langchain_scratchpad import (
-    ReadFromScratchPad,
-    Scratchpad,
-    ScratchpadAgentState,
-    ScratchpadMiddleware,
-    WriteToScratchPad,
-)
+from benchmarks.tables import print_table, share_with_interval
+from langchain_scratchpad import Scratchpad
 
+WINDOW = 700
+SYSTEM = (
+    "You are a warehouse assistant. If you do not have an order's details, call get_order "
+    "yourself. Answer in one short sentence."
+)
 PLACES = ("garage", "library", "harbour", "attic", "bakery", "clinic", "studio", "cellar", "gym")
-CALLS_PER_TURN = 3
+GOODS = ("desk lamps", "garden hoses", "paint rollers", "office chairs", "rain jackets", "kettles")
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question, and the four digits that answer it."""
+
+    text: str
+    answer: str
+    order: str | None = None
+    """The order whose lookup gave the answer. With none, the user told it."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """The turns that bring facts, the searchable facts, and each question with its answer."""
+    """The model's turns, the scripted ones after them, and the questions."""
 
+    orders: dict[str, str]
     turns: list[str]
-    searchable: dict[str, str]
-    questions: dict[str, str]
+    filler: list[AnyMessage]
+    questions: list[Question]
 
 
 def make_task(seed: int) -> Task:
     """Generate the task for `seed`."""
     rng = random.Random(seed)
-    places = rng.sample(PLACES, 3)
-    codes = dict(zip(places, map(str, rng.sample(range(1000, 10000), 3)), strict=True))
-    turns = [f"The door code of the {place} is {codes[place]}." for place in places[:2]]
-    turns += [f"Search for the door code of the {place}." for place in places[2:]]
+    codes = map(str, rng.sample(range(1000, 10000), 100))
+    names = (f"K{number}" for number in rng.sample(range(100, 1000), 100))
+    orders, turns, questions = {}, [], []
+
+    def new_order() -> tuple[str, str]:
+        name, shelf = next(names), next(codes)
+        record = {"order": name, "goods": rng.choice(GOODS), "boxes": rng.randint(2, 40)}
+        orders[name] = json.dumps({**record, "shelf": shelf, "status": "packed"})
+        return name, shelf
+
+    for _ in range(3):
+        name, shelf = new_order()
+        turns.append(f"Look up the shelf of order {name}.")
+        questions.append(Question(f"Get me the shelf of order {name}.", shelf, name))
+    for place in rng.sample(PLACES, 2):
+        code = next(codes)
+        turns.append(f"The door code of the {place} is {code}.")
+        questions.append(Question(f"What is the door code of the {place}?", code))
     rng.shuffle(turns)
-    return Task(
-        [f"{turn} I will need it later." for turn in turns],
-        {place: codes[place] for place in places[2:]},
-        {f"What is the door code of the {place}?": codes[place] for place in places[1:3]},
-    )
 
-
-@wrap_model_call
-def trim(request: Any, handler: Any) -> Any:
-    """Keep only the current turn."""
-    messages = request.messages
-    start = max(at for at, each in enumerate(messages) if isinstance(each, HumanMessage))
-    return handler(request.override(messages=messages[start:]))
-
-
-def _tools() -> list[Any]:
-    return [WriteToScratchPad(), ReadFromScratchPad()]
-
-
-# Each gives the extra tools and the middleware.
-CONDITIONS: dict[str, Callable[[], tuple[list[Any], list[Any]]]] = {
-    "no pad": lambda: ([], [trim]),
-    "tools only": lambda: (_tools(), [trim]),
-    "system": lambda: ([], [trim, ScratchpadMiddleware(placement="system")]),
-    "inline": lambda: ([], [trim, ScratchpadMiddleware(placement="inline")]),
-    "tail": lambda: ([], [trim, ScratchpadMiddleware(placement="tail")]),
-    "write tool only": lambda: ([], [trim, ScratchpadMiddleware(tools=_tools()[:1])]),
-    "untrimmed": lambda: ([], []),
-}
+    filler: list[AnyMessage] = []
+    while count_tokens_approximately(filler) <= WINDOW:
+        name, shelf = new_order()
+        filler += [
+            HumanMessage(f"Look up the shelf of order {name}."),
+            AIMessage("", tool_calls=[{"name": "get_order", "args": {"order": name}, "id": name}]),
+            ToolMessage(orders[name], name="get_order", tool_call_id=name),
+            AIMessage(f"Order {name} is on shelf {shelf}."),
+        ]
+    return Task(orders, [f"{turn} I will need it later." for turn in turns], filler, questions)
 
 
 def run_task(model: BaseChatModel, condition: str, task: Task, *, verbose: bool) -> Counter[str]:
     """Run one conversation and return its counts."""
     counts: Counter[str] = Counter()
-    found: set[str] = set()
+    looked_up: list[str] = []
 
     @tool
-    def search(query: str) -> str:
-        """Search the building records."""
-        for place, code in task.searchable.items():
-            if place in query.lower():
-                counts["repeated searches"] += place in found
-                found.add(place)
-                return f"The door code of the {place} is {code}."
-        return "No record found."
+    def get_order(order: str) -> str:
+        """Look up an order in the warehouse."""
+        looked_up.append(order)
+        return task.orders.get(order, "There is no such order.")
 
-    @wrap_model_call
-    def survive(request: Any, handler: Any) -> Any:
-        try:
-            return handler(request)
-        except Exception as error:  # A server may answer a malformed tool call with an error.
-            counts["failed calls"] += 1
-            tqdm.write(f"A model call failed, which ends its turn: {error}"[:200])
-            return AIMessage("Sorry.")
+    agent = make_agent(model, [get_order], SYSTEM, CONDITIONS[condition](WINDOW), counts)
 
-    tools, middleware = CONDITIONS[condition]()
-    agent = create_agent(
-        model,
-        [search, *tools],
-        system_prompt="You are an assistant. Keep your answers short.",
-        middleware=[ModelCallLimitMiddleware(run_limit=CALLS_PER_TURN), survive, *middleware],
-        state_schema=ScratchpadAgentState,
-    )
-    state: dict[str, Any] = {"messages": []}
-    for turn in [*task.turns, *task.questions]:
-        state = agent.invoke({**state, "messages": [*state["messages"], HumanMessage(turn)]})
-        if turn in task.questions:
-            # Naming several codes is not an answer.
-            named = set(re.findall(r"\d{4}", state["messages"][-1].text))
-            counts["correct"] += named == {task.questions[turn]}
-
-    pad = Scratchpad.from_state(state).to_text()
-    counts["asked facts on the pad"] = sum(code in pad for code in task.questions.values())
-    for message in state["messages"]:
-        if isinstance(message, AIMessage) and message.usage_metadata:
-            counts["tokens"] += message.usage_metadata["total_tokens"]
+    def take_turn(state: dict[str, Any], text: str) -> dict[str, Any]:
+        after = agent.invoke({**state, "messages": [*state["messages"], HumanMessage(text)]})
         if verbose:
-            calls = [(each["name"], each["args"]) for each in getattr(message, "tool_calls", [])]
-            tqdm.write(f"[{condition}] {message.type}: {calls or message.text!r}")
+            show(condition, after["messages"][len(state["messages"]) :])
+        return after
+
+    state: dict[str, Any] = {"messages": []}
+    for turn in task.turns:
+        state = take_turn(state, turn)
+    state["messages"] += task.filler
+    done, written = set(looked_up), Scratchpad.from_state(state).to_text()
+
+    for question in task.questions:
+        looked_up.clear()
+        reply = take_turn(state, question.text)["messages"][-1].text
+        # Naming several codes is not an answer.
+        is_right = set(re.findall(r"\d{4}", reply)) == {question.answer}
+        counts["questions"] += 1
+        counts["right"] += is_right
+        counts["written"] += question.answer in written
+        counts["looked up before"] += question.order in done
+        counts["looked up again"] += question.order in done and question.order in looked_up
     return counts
 
 
+def measure(model: BaseChatModel, condition: str, seeds: range, *, verbose: bool) -> list[str]:
+    """Run every task under one condition, and return its row."""
+    counts: Counter[str] = Counter()
+    for seed in tqdm(seeds, desc=condition, leave=False, disable=None):
+        counts.update(run_task(model, condition, make_task(seed), verbose=verbose))
+    return [
+        condition,
+        share_with_interval(counts["right"], counts["questions"]),
+        share_with_interval(counts["looked up again"], counts["looked up before"]),
+        *(f"{counts[name]:,}" for name in ("written", "calls", "tokens")),
+    ]
+
+
 def main() -> None:
-    """Run every condition on the same tasks and print a table."""
+    """Run every condition on the same tasks, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    add_model_options(parser)
-    parser.add_argument("--minutes", type=float, default=30, help="start no task after this long")
     parser.add_argument("--only", action="append", choices=CONDITIONS)
+    add_model_options(parser)
     args = parser.parse_args()
-
     model = load_model(args)
-    totals: dict[str, Counter[str]] = {name: Counter() for name in args.only or CONDITIONS}
-    deadline, done = time.monotonic() + args.minutes * 60, 0
-    for seed in tqdm(range(args.first_seed, args.first_seed + args.tasks), unit="task"):
-        if time.monotonic() > deadline:
-            break
-        for name, total in totals.items():
-            total.update(run_task(model, name, make_task(seed), verbose=args.verbose))
-        done += 1
+    seeds = range(args.first_seed, args.first_seed + args.tasks)
 
-    print(
-        f"{args.model}: {done} tasks from seed {args.first_seed}, {2 * done} questions each way\n"
-    )
-    columns = ("correct", "asked facts on the pad", "repeated searches", "tokens", "failed calls")
-    print("| condition | " + " | ".join(columns) + " |\n" + "|---" * (len(columns) + 1) + "|")
-    for name, total in totals.items():
-        print(f"| {name} | " + " | ".join(f"{total[column]:,}" for column in columns) + " |")
+    rows = [measure(model, name, seeds, verbose=args.verbose) for name in args.only or CONDITIONS]
+    header = ["", "Right answers", "Lookups repeated", "Facts on the pad", "Model calls", "Tokens"]
+    print_table(args.model, header, rows)
 
 
 if __name__ == "__main__":
