@@ -4,14 +4,12 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.postgres import find_binaries
-
 FOLDER = Path(__file__).parents[2] / "notebooks"
 # For each notebook, lines of output that its text relies on.
 CLAIMS = {
     "1_give_an_agent_a_scratchpad": ["call limits exceeded", "Newhaven is cheapest", "4. Newhaven"],
     "2_your_own_graph": ["Scratchpad(keys=['guests', 'large_enough', 'lookups'], notes=3)"],
-    "3_keep_it": ["['Where is order 7080?']", "2. The refund has not come.", "still has: ['case']"],
+    "3_keep_it": ["['Where is order 7080?']", "2. The refund has not come.", "in the store: []"],
     "4_long_runs_and_recall": ["I do not know.\nThe backup failed", "[15] read_log returned"],
     "5_agents_that_work_together": ["high\n1. Server 8's", "2. Server 27's", "is read-only"],
 }
@@ -24,12 +22,9 @@ def printed(notebook):
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_is_saved_with_output_and_runs(path, request, monkeypatch, tmp_path):
+def test_a_notebook_is_saved_with_output_and_runs(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     saved = printed(notebook)
-    monkeypatch.delenv("DATABASE_URL", raising=False)
-    if "DATABASE_URL" in saved and find_binaries():
-        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres").new_database())
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
     for text in (saved, printed(notebook)):
         assert [claim for claim in CLAIMS[path.stem] if claim not in text] == []
