@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from tqdm import tqdm
 
 from benchmarks import datasets
-from benchmarks.conditions import CONDITIONS, make_agent, show
+from benchmarks.conditions import CONDITIONS, final_answer, make_agent, show
 from benchmarks.models import add_model_options, load_model
 from benchmarks.tables import print_table, share_with_interval
 
@@ -46,20 +46,22 @@ def measure(
     for case in tqdm(cases, desc=condition, leave=False, disable=None):
         history = evidence_alone(case) if condition == "ceiling" else case.history
         messages = agent.invoke({"messages": [*history, HumanMessage(case.question)]})["messages"]
-        verdict = is_right(messages[-1].text, case.answer)
+        reply = final_answer(messages)
+        verdict = is_right(reply, case.answer)
+        counts["unanswered"] += not reply
         counts["right"] += verdict
         if verbose:
             show(condition, messages[len(history) :])
             tqdm.write(f"[{condition}] {verdict}: the answer is {case.answer!r}")
     right = share_with_interval(counts["right"], len(cases))
-    return [condition, right, f"{counts['calls']:,}", f"{counts['tokens']:,}"]
+    return [condition, right, *(f"{counts[name]:,}" for name in ("unanswered", "calls", "tokens"))]
 
 
 def main() -> None:
     """Ask the questions under each condition, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--first", type=int, default=21, help="tune on the questions before it")
+    parser.add_argument("--first", type=int, default=21, help="tune prompts on those before it")
     parser.add_argument("--only", action="append", choices=CONDITIONS)
     add_model_options(parser, seeded=False)
     args = parser.parse_args()
@@ -67,7 +69,7 @@ def main() -> None:
     cases = list(datasets.longmemeval(args.folder))[args.first : args.first + args.tasks]
 
     rows = [measure(model, name, cases, verbose=args.verbose) for name in args.only or CONDITIONS]
-    print_table(args.model, ["", "Right answers", "Model calls", "Tokens"], rows)
+    print_table(args.model, ["", "Right answers", "No answer", "Model calls", "Tokens"], rows)
 
 
 if __name__ == "__main__":

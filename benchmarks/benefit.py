@@ -19,7 +19,7 @@ from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.tools import tool
 from tqdm import tqdm
 
-from benchmarks.conditions import CONDITIONS, make_agent, show
+from benchmarks.conditions import CONDITIONS, final_answer, make_agent, show
 from benchmarks.models import add_model_options, load_model
 from benchmarks.tables import print_table, share_with_interval
 from langchain_scratchpad import Scratchpad
@@ -115,14 +115,16 @@ def run_task(model: BaseChatModel, condition: str, task: Task, *, verbose: bool)
 
     for question in task.questions:
         looked_up.clear()
-        reply = take_turn(state, question.text)["messages"][-1].text
+        reply = final_answer(take_turn(state, question.text)["messages"])
         # Naming several codes is not an answer.
         is_right = set(re.findall(r"\d{4}", reply)) == {question.answer}
-        counts["questions"] += 1
-        counts["right"] += is_right
+        kind = "told" if question.order is None else "order"
+        counts[kind] += 1
+        counts[f"{kind} right"] += is_right
+        counts["unanswered"] += not reply
         counts["written"] += question.answer in written
-        counts["looked up before"] += question.order in done
-        counts["looked up again"] += question.order in done and question.order in looked_up
+        counts["repeated"] += question.order in done and question.order in looked_up
+        counts["remembered"] += is_right and question.order not in looked_up
     return counts
 
 
@@ -131,11 +133,14 @@ def measure(model: BaseChatModel, condition: str, seeds: range, *, verbose: bool
     counts: Counter[str] = Counter()
     for seed in tqdm(seeds, desc=condition, leave=False, disable=None):
         counts.update(run_task(model, condition, make_task(seed), verbose=verbose))
+    questions = counts["told"] + counts["order"]
     return [
         condition,
-        share_with_interval(counts["right"], counts["questions"]),
-        share_with_interval(counts["looked up again"], counts["looked up before"]),
-        *(f"{counts[name]:,}" for name in ("written", "calls", "tokens")),
+        share_with_interval(counts["told right"] + counts["order right"], questions),
+        share_with_interval(counts["remembered"], questions),
+        share_with_interval(counts["repeated"], counts["order"]),
+        f"{counts['told right']} of {counts['told']}",
+        *(f"{counts[name]:,}" for name in ("written", "unanswered", "calls", "tokens")),
     ]
 
 
@@ -149,7 +154,8 @@ def main() -> None:
     seeds = range(args.first_seed, args.first_seed + args.tasks)
 
     rows = [measure(model, name, seeds, verbose=args.verbose) for name in args.only or CONDITIONS]
-    header = ["", "Right answers", "Lookups repeated", "Facts on the pad", "Model calls", "Tokens"]
+    header = ["", "Right answers", "Right with no lookup", "Lookups repeated", "Door codes right"]
+    header += ["Facts on the pad", "No answer", "Model calls", "Tokens"]
     print_table(args.model, header, rows)
 
 

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from benchmarks.replay import sliding_trim
 from langchain_scratchpad import ScratchpadMiddleware
 
-CALLS_PER_TURN = 3
+CALLS_PER_TURN = 4
 CONDITIONS: dict[str, Callable[[int], list[Any]]] = {
     "trim": lambda tokens: [sliding_trim(tokens)],
     "default": lambda tokens: [sliding_trim(tokens), ScratchpadMiddleware()],
@@ -62,6 +62,13 @@ def make_agent(
         system_prompt=system_prompt,
         middleware=[limit, *middleware, count, take_bare_calls],
     )
+
+
+def final_answer(messages: Sequence[AnyMessage]) -> str:
+    """Return a turn's answer, or `""` if it ended at the call limit or in the middle of a call."""
+    last = messages[-1]
+    is_the_models = isinstance(last, AIMessage) and last.usage_metadata is not None
+    return last.text if is_the_models and not last.text.lstrip().startswith("{") else ""
 
 
 def show(condition: str, messages: Sequence[AnyMessage]) -> None:
