@@ -25,7 +25,7 @@ from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._pad.text import indent
 
-_PROSE = (".md", ".markdown", ".mdc", ".txt")
+_PROSE = ("", ".md", ".markdown", ".mdc", ".txt")
 Say = Callable[[str], None]
 
 
@@ -86,7 +86,7 @@ def _from_file(
         raise ScratchpadError(
             f"{path} is not a database, so it has no threads. Give only the file."
         )
-    if path.suffix.lower() in _PROSE and not _is_json(text := _text_of(path)):
+    if text := _prose_in(path):
         if wants_history:
             raise ScratchpadError(f"{path} is a memory file, which has no history. Use `show`.")
         return Scratchpad.from_text(text)
@@ -98,15 +98,26 @@ def _from_file(
     return pad
 
 
-def _text_of(path: Path) -> str:
+def _prose_in(path: Path) -> str:
+    """Return the text of a memory file, or `""` for any other."""
+    if path.suffix.lower() not in _PROSE:
+        return ""
     data = read_file(path)
     text, unfinished = decode(data, json.detect_encoding(data), path)
-    return text + "\ufffd" * unfinished
+    if _is_json(text) or not text.strip("\0"):  # A power cut can leave a log as zeros.
+        return ""
+    if unfinished:
+        raise ScratchpadError(f"{path} ends in part of a character. Save it as UTF-8.")
+    return text
 
 
 def _is_json(text: str) -> bool:
-    """A snapshot or a log opens whatever its file is called."""
-    return re.match(r'\s*\{\s*["}]', text) is not None
+    """A snapshot or a log, even a damaged one, is read as such whatever its file is called."""
+    try:
+        _, end = json.JSONDecoder().raw_decode(text := text.strip())
+    except (ValueError, RecursionError):
+        return re.match(r'\{\s*"', text) is not None
+    return text.startswith("{") and not text[end:].lstrip()[:1].isalpha()
 
 
 def _threads(database: Database) -> list[tuple[dict[str, str], str]]:

@@ -51,7 +51,9 @@ def _parser() -> argparse.ArgumentParser:
         ("export", "write a pad's snapshot or log"),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument("source", help="a SQLite file, postgresql:// URL, snapshot or log")
+        command.add_argument(
+            "source", help="a SQLite file, postgresql:// URL, snapshot, log or memory file"
+        )
         command.add_argument("thread", nargs="?", help="a thread id; leave it out to list them")
         command.add_argument(
             "--scope",

@@ -39,7 +39,8 @@ def is_sqlite(path: Path) -> bool:
     """Tell a SQLite database from a snapshot or log."""
     if not path.exists():
         raise ScratchpadError(
-            f"{path} does not exist. Give a SQLite file, a postgresql:// URL, a snapshot or a log."
+            f"{path} does not exist. Give a SQLite file, a postgresql:// URL, a snapshot, a log "
+            "or a memory file."
         )
     with os_errors("read", path), path.open("rb") as file:
         return file.read(16) == b"SQLite format 3\0"

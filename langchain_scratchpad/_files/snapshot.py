@@ -14,6 +14,7 @@ from langchain_scratchpad._files.disk import FormatError, PathLike, as_path, che
 from langchain_scratchpad._files.lines import LINE_START, looks_like_line
 
 _IS_A_LOG = "This is a log, not a snapshot. Open it with Scratchpad.replay() or Scratchpad(path)."
+_IS_PROSE = "For Markdown or plain text, use from_text() or, in a shell, name the file NAME.md."
 
 
 def to_snapshot(values: dict[str, Any], notes: list[str]) -> str:
@@ -84,5 +85,5 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
                 "Log lines follow the snapshot, as agent-scratchpad leaves a file that it loaded "
                 "and then changed. Move them to a file of their own."
             )
-    hint = "" if text.lstrip().startswith("{") else " For Markdown or plain text, use from_text()."
+    hint = "" if text.lstrip().startswith("{") else f" {_IS_PROSE}"
     return f"not JSON ({error.msg}, column {error.colno}).{hint}"
