@@ -52,7 +52,14 @@ def _default(
     sentences = [kept]
     if writer := _find(tools, WriteToScratchPad) or _find(tools, EditScratchPad):
         sentences.append(f"Write down {worth_writing}, as a sentence, with {writer.name}.")
-    sentences.append("Answer from it when you can, and do not repeat work.")
+    if window:
+        sentences.append("Answer from it when you can, and do not repeat work.")
+    else:
+        # Nothing brings back what was not written. Told not to repeat work, a model makes it up.
+        sentences.append(
+            "Answer from it when you can. If a dropped fact is not there, call a tool to look it "
+            "up again, and never guess."
+        )
     if inline:
         sentences.append(
             f"It is shown to you in {REMINDER_TAG} tags, where later lines replace earlier ones. "

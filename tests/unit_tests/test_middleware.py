@@ -205,6 +205,15 @@ def test_guidance_and_schemas_stay_under_600_tokens():
     assert len(text) / 3.5 < 600  # `docs/benchmarks.md` has a real tokenizer's count.
 
 
+@pytest.mark.parametrize("window", [None, 1000])
+def test_a_model_is_told_not_to_repeat_work_only_if_what_is_cut_comes_back(window):
+    model = ScriptedChatModel(script=["Done."])
+    create_agent(model, middleware=[ScratchpadMiddleware(window=window)]).invoke(ASK)
+    guidance = model.prompts[0][0].text
+    assert ("do not repeat work" in guidance) == bool(window)
+    assert ("look it up again" in guidance) != bool(window)
+
+
 def test_the_schemas_that_the_model_sees(snapshot):
     assert schemas() == snapshot
 
