@@ -66,8 +66,12 @@ async def test_conformance(new_location, request):
 
 
 def test_every_method_of_the_base_class_is_forwarded():
-    methods = {name for name, _ in inspect.getmembers(BaseCheckpointSaver) if name[0] != "_"}
-    assert methods - vars(ScratchpadSaver).keys() == {"get", "aget"}  # These call `get_tuple`.
+    inherited = {
+        name
+        for name, member in inspect.getmembers(BaseCheckpointSaver)
+        if name[0] != "_" and getattr(ScratchpadSaver, name) is member
+    }
+    assert inherited == {"get", "aget"}  # These call `get_tuple`.
 
 
 def test_what_the_inner_saver_lacks_is_still_lacking(inner):
