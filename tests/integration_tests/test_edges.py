@@ -164,7 +164,8 @@ def test_a_plain_pad_needs_none_of_the_beta_parts():
 import langchain.agents, langgraph.channels, langgraph.checkpoint.base as base
 from langgraph.checkpoint.memory import InMemorySaver
 del langgraph.channels.DeltaChannel, base.DeltaChannelHistory
-del base.BaseCheckpointSaver.get_transcript, base.BaseCheckpointSaver.aget_transcript
+for name in {"get_transcript", "aget_transcript"} & vars(base.BaseCheckpointSaver).keys():
+    delattr(base.BaseCheckpointSaver, name)
 from langchain_scratchpad import ScratchpadMiddleware, ScratchpadSaver
 from langchain_scratchpad.testing import ScriptedChatModel, call
 saver, config = ScratchpadSaver(InMemorySaver()), {"configurable": {"thread_id": "t"}}

@@ -316,6 +316,8 @@ def test_a_compaction_does_not_bring_back_what_went_meanwhile(meanwhile, tmp_pat
         assert pads.get_pad(U1).snapshot() == ({} if meanwhile == "erase" else {"n": 1})
 
 
+# LangGraph's SQLite store writes an expiry in a way that Python 3.12 deprecates.
+@pytest.mark.filterwarnings("ignore:The default datetime adapter")
 @databases
 def test_a_stores_lifetime_takes_no_part_of_a_pad(new_location):
     with open_store(new_location(), ttl={"default_ttl": -1}) as store:
