@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import nbformat
@@ -11,7 +12,11 @@ CLAIMS = {
     "2_your_own_graph": ["Scratchpad(keys=['guests', 'large_enough', 'lookups'], notes=3)"],
     "3_keep_it": ["['Where is order 7080?']", "2. The refund has not come.", "in the store: []"],
     "4_long_runs_and_recall": ["I do not know.\nThe backup failed", "[15] read_log returned"],
-    "5_agents_that_work_together": ["high\n1. Server 8's", "2. Server 27's", "is read-only"],
+    # Two notes and no more, in either order: the inspectors run side by side.
+    "5_agents_that_work_together": [
+        re.compile(r"high\n1\. Server (8|27)'s .*\n2\. Server (?!\1)(8|27)'s .*\n</scratchpad>"),
+        "is read-only",
+    ],
 }
 
 
@@ -21,10 +26,14 @@ def printed(notebook):
     return "".join(output.get("text") or output.data["text/plain"] for output in outputs)
 
 
+def shows(text, claim):
+    return claim in text if isinstance(claim, str) else claim.search(text)
+
+
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_is_saved_with_output_and_runs(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     saved = printed(notebook)
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
     for text in (saved, printed(notebook)):
-        assert [claim for claim in CLAIMS[path.stem] if claim not in text] == []
+        assert [claim for claim in CLAIMS[path.stem] if not shows(text, claim)] == []
