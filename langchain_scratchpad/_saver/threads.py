@@ -18,6 +18,7 @@ OWNER = "scratchpad_scope"
 """Stored in each scoped checkpoint's metadata, so that a saver can filter by owner."""
 
 _PAGE = 50
+_DELETES = 3  # A checkpoint that was on its way can land between a delete and its check.
 _KEEP_A_LIST = (
     "Keep your own list of each user's thread ids, and delete each with "
     "`saver.delete_thread(saver.scoped_thread_id(config))`."
@@ -108,12 +109,14 @@ class Threads:
         remedy = (
             f"Try again or, if it cannot delete, remove {thread_id!r} from its storage yourself."
         )
-        try:
-            yield from erase_thread(thread_id)
-        except Exception as error:
-            raise ScratchpadError(f"{failure} ({_cause(error)}). {remedy}") from error
-        if (yield ask("get_tuple", {"configurable": {"thread_id": thread_id}})):
-            raise ScratchpadError(f"{failure}: it is still there. {remedy}")
+        for _ in range(_DELETES):
+            try:
+                yield from erase_thread(thread_id)
+            except Exception as error:
+                raise ScratchpadError(f"{failure} ({_cause(error)}). {remedy}") from error
+            if not (yield ask("get_tuple", {"configurable": {"thread_id": thread_id}})):
+                return
+        raise ScratchpadError(f"{failure}: it is still there. {remedy}")
 
 
 def _plain_ids(stored_ids: list[str]) -> list[str]:

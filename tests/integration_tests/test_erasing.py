@@ -96,6 +96,21 @@ def test_a_write_that_was_on_its_way_is_taken_back(method, monkeypatch):
     assert (list(inner.list(None)), any(inner.writes.values())) == ([], False)
 
 
+def test_a_checkpoint_that_lands_just_after_the_delete_is_erased_too(monkeypatch):
+    saver = ScratchpadSaver(inner := InMemorySaver(), scope=SCOPE)
+    stages(PlainState, noting("a"), checkpointer=saver).invoke(ASK, who())
+    late = saver.get_tuple(who())
+
+    def delete_too_early(_, thread_id):
+        monkeypatch.undo()
+        inner.delete_thread(thread_id)
+        inner.put(late.parent_config, late.checkpoint, late.metadata, {})
+
+    monkeypatch.setattr(InMemorySaver, "delete_thread", delete_too_early)
+    assert saver.erase_threads(who()) == ["t"]
+    assert list(inner.list(None)) == []
+
+
 def test_a_run_from_before_the_erasure_leaves_a_new_conversation_alone():
     saver = ScratchpadSaver(InMemorySaver(), scope=SCOPE)
 
