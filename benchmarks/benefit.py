@@ -116,13 +116,15 @@ def run_task(model: BaseChatModel, condition: str, task: Task, *, verbose: bool)
     for question in task.questions:
         looked_up.clear()
         reply = final_answer(take_turn(state, question.text)["messages"])
-        # Naming several codes is not an answer.
-        is_right = set(re.findall(r"\d{4}", reply)) == {question.answer}
+        numbers = set(re.findall(r"\d{4}", reply))
+        is_right = numbers == {question.answer}  # Naming several codes is not an answer.
         kind = "told" if question.order is None else "order"
         counts[kind] += 1
         counts[f"{kind} right"] += is_right
+        counts["wrong"] += bool(numbers) and not is_right
         counts["unanswered"] += not reply
         counts["written"] += question.answer in written
+        counts["repeatable"] += question.order in done
         counts["repeated"] += question.order in done and question.order in looked_up
         counts["remembered"] += is_right and question.order not in looked_up
     return counts
@@ -138,9 +140,9 @@ def measure(model: BaseChatModel, condition: str, seeds: range, *, verbose: bool
         condition,
         share_with_interval(counts["told right"] + counts["order right"], questions),
         share_with_interval(counts["remembered"], questions),
-        share_with_interval(counts["repeated"], counts["order"]),
+        share_with_interval(counts["repeated"], counts["repeatable"]),
         f"{counts['told right']} of {counts['told']}",
-        *(f"{counts[name]:,}" for name in ("written", "unanswered", "calls", "tokens")),
+        *(f"{counts[name]:,}" for name in ("wrong", "written", "unanswered", "calls", "tokens")),
     ]
 
 
@@ -155,7 +157,7 @@ def main() -> None:
 
     rows = [measure(model, name, seeds, verbose=args.verbose) for name in args.only or CONDITIONS]
     header = ["", "Right answers", "Right with no lookup", "Lookups repeated", "Door codes right"]
-    header += ["Facts on the pad", "No answer", "Model calls", "Tokens"]
+    header += ["Wrong numbers given", "Facts on the pad", "No answer", "Model calls", "Tokens"]
     print_table(args.model, header, rows)
 
 

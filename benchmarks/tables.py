@@ -12,6 +12,8 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def share_with_interval(right: int, total: int) -> str:
     """Return a count with its 95% Wilson interval."""
+    if not total:
+        return "0 of 0"
     z, share = 1.96, right / total
     middle = (share + z**2 / (2 * total)) / (1 + z**2 / total)
     spread = z * (share * (1 - share) / total + z**2 / (4 * total**2)) ** 0.5 / (1 + z**2 / total)
