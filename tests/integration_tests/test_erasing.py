@@ -183,5 +183,5 @@ def test_deleting_one_scoped_thread_also_stops_its_run():
     saver = ScratchpadSaver(InMemorySaver(), scope=SCOPE)
     steps = noting("a"), lambda _: saver.delete_thread(saver.scoped_thread_id(who())), noting("b")
     with pytest.raises(ScratchpadError, match="erased"):
-        stages(PlainState, *steps, checkpointer=saver).invoke(ASK, who())
+        stages(PlainState, *steps, checkpointer=saver).invoke(ASK, who(), durability="sync")
     assert list(saver.inner.list(None)) == []
