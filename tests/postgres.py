@@ -29,7 +29,7 @@ def free_port():
 
 class Server:
     def __init__(self, folder):
-        self.data, self.port = Path(folder) / "data", free_port()
+        self.data = Path(folder) / "data"
         self.user = "postgres" if os.geteuid() == 0 else None  # It will not run as root.
         if self.user:
             shutil.chown(folder, self.user)
@@ -41,6 +41,7 @@ class Server:
             "--encoding=UTF8",
             "--no-locale",
         )
+        self.port = free_port()  # Last, to leave others little time to take it.
 
     def _run(self, program, *args):
         command = [find_binaries() / program, "-D", self.data, *args]
@@ -61,6 +62,14 @@ class Server:
     def _execute(self, statement):
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
+
+    def connections(self, url):
+        """Count the clients that the database at `url` is still serving."""
+        with psycopg.connect(self._url("postgres")) as connection:
+            return connection.execute(
+                "SELECT FROM pg_stat_activity WHERE datname = %s AND client_addr IS NOT NULL",
+                [url.rpartition("/")[2]],
+            ).rowcount
 
     def new_database(self):
         """Create an empty database and return its URL."""

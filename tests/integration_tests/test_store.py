@@ -401,6 +401,8 @@ def test_eight_processes_that_are_killed_at_random_lose_and_double_nothing(postg
             for worker in workers:
                 worker.kill()
                 worker.join()
+        while postgres.connections(url) > 1:  # A dead worker's last write may still be running.
+            time.sleep(0.01)
         pad = ScratchpadStore(store).get_pad(NAMESPACE)
         assert len(confirmed()) >= 200
         assert set(confirmed()) <= set(pad.notes)
