@@ -59,17 +59,14 @@ class Server:
     def _url(self, database):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
-    def _execute(self, statement):
+    def _execute(self, statement, params=None):
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(statement)
+            return connection.execute(statement, params).rowcount
 
     def connections(self, url):
         """Count the clients that the database at `url` is still serving."""
-        with psycopg.connect(self._url("postgres")) as connection:
-            return connection.execute(
-                "SELECT FROM pg_stat_activity WHERE datname = %s AND client_addr IS NOT NULL",
-                [url.rpartition("/")[2]],
-            ).rowcount
+        clients = "SELECT FROM pg_stat_activity WHERE datname = %s AND client_addr IS NOT NULL"
+        return self._execute(clients, [url.rpartition("/")[2]])
 
     def new_database(self):
         """Create an empty database and return its URL."""
