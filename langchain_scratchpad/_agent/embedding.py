@@ -9,7 +9,7 @@ from langchain_scratchpad._agent.placement import Source
 from langchain_scratchpad._prompt.clipping import cost_of
 from langchain_scratchpad._prompt.relevance import texts_to_rank
 from langchain_scratchpad._prompt.transcript import is_question, query_of, read_sayings
-from langchain_scratchpad._recall.ranking import passage_texts
+from langchain_scratchpad._search.ranking import passage_texts
 
 
 def to_embed(messages: Sequence[AnyMessage], source: Source) -> tuple[str, list[str]] | None:

@@ -41,8 +41,8 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._prompt.budget import MAX_TOKENS, Display
 from langchain_scratchpad._prompt.frame import pad_label
 from langchain_scratchpad._prompt.reminders import Reminders
-from langchain_scratchpad._recall.meaning import Meaning
 from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
+from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
@@ -138,7 +138,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self._key = state_key
         self._placement = placement
         self._window = window
-        self._meaning = None if embeddings is None else Meaning(embeddings)
+        self._vectors = None if embeddings is None else Vectors(embeddings)
         fixed_keys = read_only_keys(read_only)
         self._display = Display(max_tokens, token_counter, redact, fixed_keys)
         self._warn_once = WarnOnce()
@@ -146,7 +146,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self._seed = None if initial is None else make_seed(initial)
         self._home = InState(state_key) if namespace is None else InStore(check_option(namespace))
         schemas = () if schema is None else (schema,)
-        rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact, self._meaning)
+        rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact, self._vectors)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 
@@ -181,8 +181,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         op_set = run_on(getattr(request.runtime, "store", None), steps)
         update = self._begin(request, op_set)
         source = self._source(request, op_set)
-        if self._meaning and (wanted := to_embed(request.messages, source)):
-            self._meaning.fetch(*wanted)
+        if self._vectors and (wanted := to_embed(request.messages, source)):
+            self._vectors.fetch(*wanted)
         request = with_pad(request, source)
         return self._finish(request, source, handler(request), update)
 
@@ -197,8 +197,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         update = self._begin(request, op_set)
         run: Any = asyncio.to_thread if self._may_take_long(op_set) else _run_here
         source = await run(self._source, request, op_set)
-        if self._meaning and (wanted := await run(to_embed, request.messages, source)):
-            await self._meaning.afetch(*wanted)
+        if self._vectors and (wanted := await run(to_embed, request.messages, source)):
+            await self._vectors.afetch(*wanted)
         request = await run(with_pad, request, source)
         return self._finish(request, source, await handler(request), update)
 
@@ -227,7 +227,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _may_take_long(self, op_set: OpSet) -> bool:
         is_large = len(op_set["ops"]) > _FEW_OPERATIONS
-        return is_large or self._window is not None or self._meaning is not None
+        return is_large or self._window is not None or self._vectors is not None
 
     def _read(self, state: Mapping[str, Any], runtime: Any) -> Steps[OpSet]:
         if isinstance(self._home, InStore):
@@ -271,7 +271,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             lasts=self._home.is_shared,
         )
         display = with_read_only(self._display, self._own.among(request.tools))
-        reminders = Reminders(self._key, value, entries, display, self._meaning)
+        reminders = Reminders(self._key, value, entries, display, self._vectors)
         return Source(placement, renderer, reminders, self._warn_once, window)
 
     def _finish(

@@ -82,7 +82,7 @@ class Windowed:
             window.room,
             display,
             options.pad_tools,
-            reminders.meaning,
+            reminders.vectors,
         )
 
     def place(self) -> Inline:

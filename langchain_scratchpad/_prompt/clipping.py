@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMess
 
 from langchain_scratchpad._prompt.budget import Display
 from langchain_scratchpad._prompt.transcript import text_of
-from langchain_scratchpad._recall.passages import break_before
+from langchain_scratchpad._search.passages import break_before
 
 _TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
 _TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.

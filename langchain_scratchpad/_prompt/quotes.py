@@ -7,8 +7,8 @@ from langchain_scratchpad._pad.text import indent
 from langchain_scratchpad._prompt.budget import Display
 from langchain_scratchpad._prompt.escape import escape
 from langchain_scratchpad._prompt.transcript import Saying
-from langchain_scratchpad._recall.passages import break_before
-from langchain_scratchpad._recall.values import Span
+from langchain_scratchpad._search.passages import break_before
+from langchain_scratchpad._search.values import Span
 
 _LABEL_TOKENS = 8
 

@@ -13,10 +13,10 @@ from langchain_scratchpad._prompt.budget import Display
 from langchain_scratchpad._prompt.escape import escape
 from langchain_scratchpad._prompt.quotes import Quoted, Quotes
 from langchain_scratchpad._prompt.transcript import Saying, fingerprint, query_of, read_sayings
-from langchain_scratchpad._recall.meaning import Meaning
-from langchain_scratchpad._recall.ranking import recall
-from langchain_scratchpad._recall.values import Span, cover_values
-from langchain_scratchpad._recall.words import terms_of
+from langchain_scratchpad._search.ranking import recall
+from langchain_scratchpad._search.values import Span, cover_values
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._search.words import terms_of
 
 # Shares of the room that the user's latest message leaves in the window.
 _FOR_THE_QUESTION = 0.4
@@ -50,7 +50,7 @@ class Recollection:
     room: int
     display: Display
     pad_tools: Collection[str]
-    meaning: Meaning | None
+    vectors: Vectors | None
 
     @cached_property
     def sayings(self) -> list[Saying]:
@@ -120,11 +120,11 @@ class Recollection:
         texts = [saying.text for saying in earlier]
         weights = [_USERS_WORDS if saying.kind == "user" else 1 for saying in earlier]
         query = query_of(self.history[self.question], self.display.redact)
-        for rank, hit in enumerate(recall(query, texts, self.meaning, weights, _FLOOR)):
-            spans = [Span(hit.text, hit.start, hit.end)]
+        for rank, hit in enumerate(recall(query, texts, self.vectors, weights, _FLOOR)):
+            spans = [Span(hit.source, hit.start, hit.end)]
             if rank < _MAX_CORRECTED:
                 spans += _corrections(earlier, spans[0])
-            yield from (span for span in spans if earlier[span.text].position not in shown)
+            yield from (span for span in spans if earlier[span.source].position not in shown)
 
     def _is_the_last_reply(self, index: int) -> bool:
         saying = self.sayings[index]
@@ -143,7 +143,7 @@ class Recollection:
         texts = [self.sayings[at].text for at in gone]
         uses = [_USES.get(self.sayings[at].kind, 0) for at in gone]
         for span in cover_values(texts, uses, in_view):
-            yield Span(gone[span.text], span.start, span.end)
+            yield Span(gone[span.source], span.start, span.end)
 
     def _share(self, share: float) -> int:
         return min(int(share * self.room), _MAX_TOKENS_EACH)
@@ -159,8 +159,8 @@ def _corrections(sayings: Sequence[Saying], said: Span) -> list[Span]:
     A correction seldom has the question's words. It is the user's next message or repeats a word of
     the passage, and it says that it is one or repeats a figure.
     """
-    terms = set(terms_of(sayings[said.text].text[said.start : said.end]))
-    later = [at for at in range(said.text + 1, len(sayings)) if sayings[at].kind == "user"]
+    terms = set(terms_of(sayings[said.source].text[said.start : said.end]))
+    later = [at for at in range(said.source + 1, len(sayings)) if sayings[at].kind == "user"]
     found = []
     for at in later:
         text, is_next = sayings[at].text, at == later[0]

@@ -2,8 +2,8 @@
 
 from langchain_scratchpad._pad.entries import Entries, Entry
 from langchain_scratchpad._pad.redaction import Redact
-from langchain_scratchpad._recall.meaning import Meaning
-from langchain_scratchpad._recall.ranking import recall
+from langchain_scratchpad._search.ranking import recall
+from langchain_scratchpad._search.vectors import Vectors
 
 _FLOOR = 0.1  # The share of the best entry's score that another needs.
 
@@ -18,11 +18,11 @@ def relevant_entries(
     entries: Entries,
     query: str,
     redact: Redact | None,
-    meaning: Meaning | None = None,
+    vectors: Vectors | None = None,
     *,
     lenient: bool = True,
 ) -> list[Entry]:
     """Return the entries that bear on a query, best first. See `recall` for `lenient`."""
     everything = entries.all
-    hits = recall(query, texts_to_rank(entries, redact), meaning, floor=_FLOOR, lenient=lenient)
-    return [everything[position] for position in dict.fromkeys(hit.text for hit in hits)]
+    hits = recall(query, texts_to_rank(entries, redact), vectors, floor=_FLOOR, lenient=lenient)
+    return [everything[position] for position in dict.fromkeys(hit.source for hit in hits)]

@@ -23,7 +23,7 @@ from langchain_scratchpad._prompt.quotes import Quoted
 from langchain_scratchpad._prompt.records import Outline, Record, digest, label_of
 from langchain_scratchpad._prompt.relevance import relevant_entries
 from langchain_scratchpad._prompt.transcript import latest_question, query_of
-from langchain_scratchpad._recall.meaning import Meaning
+from langchain_scratchpad._search.vectors import Vectors
 
 # A shorter list is repeated when it grows, which spares the model piecing it together.
 _LONG_LIST_CHARS = 400
@@ -40,7 +40,7 @@ class Reminders:
     value: OpSet
     entries: Entries
     display: Display
-    meaning: Meaning | None = None
+    vectors: Vectors | None = None
     footer: str = ""
     query: str = ""
     is_new_question: bool = False
@@ -107,7 +107,7 @@ class Reminders:
         if self.is_new_question:
             redact = self.display.redact
             relevant = relevant_entries(
-                self.entries, self.query, redact, self.meaning, lenient=False
+                self.entries, self.query, redact, self.vectors, lenient=False
             )
             wanted = {entry.label for entry in relevant}
         return [
@@ -128,7 +128,7 @@ class Reminders:
 
     @cached_property
     def _relevant(self) -> list[Entry]:
-        return relevant_entries(self.entries, self.query, self.display.redact, self.meaning)
+        return relevant_entries(self.entries, self.query, self.display.redact, self.vectors)
 
     @cached_property
     def _whole(self) -> Selection:

@@ -11,7 +11,7 @@ from langchain_scratchpad._prompt.escape import escape
 from langchain_scratchpad._prompt.quotes import excerpt, quote_line
 from langchain_scratchpad._prompt.records import Record, from_runs, read
 from langchain_scratchpad._prompt.transcript import Saying, read_sayings
-from langchain_scratchpad._recall.values import Span
+from langchain_scratchpad._search.values import Span
 from langchain_scratchpad._tools.base import Call, PadTool
 
 

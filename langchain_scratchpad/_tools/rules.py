@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.redaction import Redact, both
 from langchain_scratchpad._pad.text import key_label
-from langchain_scratchpad._recall.meaning import Meaning
+from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._tools.schemas import allows_key, coerce, describe_schema, problem
 
 MAX_NOTE_CHARS = 20_000
@@ -27,7 +27,7 @@ class Rules:
     schemas: tuple[type[BaseModel], ...] = ()
     redact: Redact | None = None
 
-    meaning: Meaning | None = None
+    vectors: Vectors | None = None
     """No guard rail, but it reaches the tools in the same way."""
 
     @property
@@ -43,7 +43,7 @@ class Rules:
             read_only=self.read_only | other.read_only,
             schemas=tuple(dict.fromkeys(self.schemas + other.schemas)),
             redact=both(self.redact, other.redact),
-            meaning=other.meaning or self.meaning,
+            vectors=other.vectors or self.vectors,
         )
 
     def describe_keys(self) -> list[str]:

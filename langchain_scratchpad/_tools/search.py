@@ -14,10 +14,10 @@ from pydantic import BaseModel, Field, model_validator
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.text import key_entry, note_entry
 from langchain_scratchpad._prompt.quotes import excerpt
-from langchain_scratchpad._recall.meaning import Meaning
-from langchain_scratchpad._recall.ranking import Hit, passage_texts, search
-from langchain_scratchpad._recall.values import Span
-from langchain_scratchpad._recall.words import normalise
+from langchain_scratchpad._search.ranking import Hit, passage_texts, search
+from langchain_scratchpad._search.values import Span
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._search.words import normalise
 from langchain_scratchpad._store.access import arun_on
 from langchain_scratchpad._tools.archive import Archive
 from langchain_scratchpad._tools.arguments import RuntimeField, as_text, explain, given, take
@@ -90,26 +90,26 @@ class SearchScratchPad(PadTool):
         candidates = list(_candidates(entry for entry in entries if not _is_named(entry, query)))
         sayings = archive.sayings() if archive else []
         texts = [each.prefix + each.text for each in candidates] + [each.text for each in sayings]
-        if meaning := call.rules.meaning:
-            self._embed(meaning, query, passage_texts(texts))
-        hits = search(query, texts, meaning)
+        if vectors := call.rules.vectors:
+            self._embed(vectors, query, passage_texts(texts))
+        hits = search(query, texts, vectors)
 
-        on_the_pad = [hit for hit in hits if hit.text < len(candidates)]
+        on_the_pad = [hit for hit in hits if hit.source < len(candidates)]
         matches = [entry.text for entry in named]
-        matches += [_lines_for(candidates[hit.text], hit) for hit in on_the_pad[:_MAX_MATCHES]]
+        matches += [_lines_for(candidates[hit.source], hit) for hit in on_the_pad[:_MAX_MATCHES]]
         lines = _listed(matches[:_MAX_MATCHES], len(named) + len(on_the_pad))
-        if archive and (earlier := [hit for hit in hits if hit.text >= len(candidates)]):
-            spans = [Span(hit.text - len(candidates), hit.start, hit.end) for hit in earlier]
+        if archive and (earlier := [hit for hit in hits if hit.source >= len(candidates)]):
+            spans = [Span(hit.source - len(candidates), hit.start, hit.end) for hit in earlier]
             lines = lines if matches else []
             lines += archive.quote(sayings, spans[:_MAX_QUOTES], len(spans))
         if is_beside_writes(call):
             lines.append(NOT_YET_LISTED)
         return "\n".join(lines)
 
-    def _embed(self, meaning: Meaning, query: str, texts: list[str]) -> None:
+    def _embed(self, vectors: Vectors, query: str, texts: list[str]) -> None:
         wanted = _to_embed.get()
         if wanted is None:
-            meaning.fetch(query, texts)
+            vectors.fetch(query, texts)
         else:
             wanted.append((query, texts))
 
@@ -126,8 +126,8 @@ class SearchScratchPad(PadTool):
         token = _to_embed.set(wanted)
         try:
             reply = await asyncio.to_thread(self._reply, call, args)
-            if wanted and (meaning := call.rules.meaning):
-                await meaning.afetch(*wanted.pop())
+            if wanted and (vectors := call.rules.vectors):
+                await vectors.afetch(*wanted.pop())
                 reply = await asyncio.to_thread(self._reply, call, args)
             return reply
         finally:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from langchain_scratchpad._recall.memo import by_text
+from langchain_scratchpad._search.memo import by_text
 
 _MARGIN_CHARS = 30  # On each side. A bare value would tell a model nothing.
 _MAX_VALUES = 400
@@ -25,7 +25,9 @@ _HALF_LIFE = 30  # In texts.
 class Span(NamedTuple):
     """A stretch of one of the texts."""
 
-    text: int
+    source: int
+    """The index of its text."""
+
     start: int
     end: int
 
@@ -70,7 +72,7 @@ def cover_values(texts: Sequence[str], uses: Sequence[float], in_view: str) -> I
     while queue:
         _, span = heapq.heappop(queue)
         if span not in held:
-            excerpt = texts[span.text][span.start : span.end]
+            excerpt = texts[span.source][span.start : span.end]
             held[span] = [value for value in wanted if value in excerpt]
         gain = sum(wanted.get(value, 0) for value in held[span]) / (span.end - span.start + 20)
         if gain and queue and -gain > queue[0][0]:

@@ -7,9 +7,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from langchain_scratchpad._recall.meaning import Meaning
-from langchain_scratchpad._recall.passages import PASSAGE_CHARS, Passage, passages_of
-from langchain_scratchpad._recall.words import fragments_of, normalise, term_of, terms_of
+from langchain_scratchpad._search.passages import PASSAGE_CHARS, Passage, passages_of
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._search.words import fragments_of, normalise, term_of, terms_of
 
 _K1, _B = 1.2, 0.5
 _MAX_TERMS = 64  # Of a long query, the rarest.
@@ -34,14 +34,14 @@ class Hit(NamedTuple):
     """A passage of one of the texts that were ranked."""
 
     score: float
-    text: int
-    """The position of its text."""
+    source: int
+    """The index of its text."""
 
     start: int
     end: int
 
 
-def search(query: str, texts: Sequence[str], meaning: Meaning | None = None) -> list[Hit]:
+def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> list[Hit]:
     """Return the best passage of each text that has any part of the query, best first.
 
     Someone who searches may send part of a word, or a phrase, and wants even a weak match.
@@ -64,7 +64,7 @@ def search(query: str, texts: Sequence[str], meaning: Meaning | None = None) -> 
     for word in fragments:
         if not term_of(word) and word not in as_typed:
             add_weakly(rf"\b{word}\b")
-    lifts = corpus.lifts(query, meaning)
+    lifts = corpus.lifts(query, vectors)
     scores = _fused(
         scores, {at: lift for at, lift in lifts.items() if at in scores or lift >= _MIN_LIFT}
     )
@@ -75,14 +75,14 @@ def search(query: str, texts: Sequence[str], meaning: Meaning | None = None) -> 
 
     best: dict[int, Hit] = {}
     for hit in corpus.hits(scores):
-        best.setdefault(hit.text, hit)
+        best.setdefault(hit.source, hit)
     return list(best.values())
 
 
 def recall(
     query: str,
     texts: Sequence[str],
-    meaning: Meaning | None = None,
+    vectors: Vectors | None = None,
     weights: Sequence[float] | None = None,
     floor: float = 0,
     *,
@@ -98,7 +98,7 @@ def recall(
     """
     corpus = _Corpus(texts)
     scores, coverage = corpus.by_words(query)
-    lifts = corpus.lifts(query, meaning)
+    lifts = corpus.lifts(query, vectors)
     bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
     if not bears and not (lenient and (scores or lifts)):
         return []
@@ -195,9 +195,9 @@ class _Corpus:
                     distance += size
         return spread
 
-    def lifts(self, query: str, meaning: Meaning | None) -> dict[int, float]:
+    def lifts(self, query: str, vectors: Vectors | None) -> dict[int, float]:
         """Return how far each passage is above the typical similarity, which differs by model."""
-        similarities = meaning.similarities(query, self.passage_texts()) if meaning else {}
+        similarities = vectors.similarities(query, self.passage_texts()) if vectors else {}
         if not similarities:
             return {}
         typical = statistics.median_low(similarities.values()) if len(similarities) > 1 else 0

@@ -21,7 +21,7 @@ _MAX_QUERIES = 1024
 _MAX_QUERY_CHARS = 2000
 
 
-class Meaning:
+class Vectors:
     """An embedding model, and a bounded cache of its vectors, keyed by a digest of the text."""
 
     def __init__(self, embeddings: Embeddings) -> None:

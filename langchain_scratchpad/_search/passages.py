@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from langchain_scratchpad._recall.memo import by_text
-from langchain_scratchpad._recall.words import terms_of
+from langchain_scratchpad._search.memo import by_text
+from langchain_scratchpad._search.words import terms_of
 
 PASSAGE_CHARS = 400
 # Where to end a passage, from the best place to the worst.
