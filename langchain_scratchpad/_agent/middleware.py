@@ -24,7 +24,6 @@ from langchain_scratchpad._agent.embedding import to_embed
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
 from langchain_scratchpad._agent.inline import has_gone_inline
 from langchain_scratchpad._agent.notices import WarnOnce, warn_if_lost
-from langchain_scratchpad._agent.own_tools import OwnTools
 from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import with_pad, with_records
@@ -37,7 +36,7 @@ from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
 from langchain_scratchpad._graph.homes import InState, InStore
 from langchain_scratchpad._graph.seed import is_seeded, make_seed
-from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._prompt.budget import MAX_TOKENS, Display
 from langchain_scratchpad._prompt.frame import pad_label
 from langchain_scratchpad._prompt.reminders import Reminders
@@ -47,6 +46,7 @@ from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
 from langchain_scratchpad._tools.base import PadTool
+from langchain_scratchpad._tools.own import OwnTools
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
 from langchain_scratchpad._tools.tags import numbering_tag
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
@@ -249,7 +249,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _source(self, request: ModelRequest[Any], value: OpSet) -> Source:
         state: Mapping[str, Any] = request.state
-        entries = Scratchpad.from_state({DEFAULT_KEY: value})._entries()
+        entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
 
         placement = self._placement
         if placement == "auto" and has_gone_inline(state.get("messages", []), self._key):

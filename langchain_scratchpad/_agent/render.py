@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_scratchpad._agent.guidance import getters, write_guidance
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, Entry
 from langchain_scratchpad._pad.redaction import redacted
-from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._prompt.budget import MAX_TOKENS, Display, Selection, fit
 from langchain_scratchpad._prompt.frame import frame_pad, paragraphs
 from langchain_scratchpad._prompt.relevance import relevant_entries
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
+from langchain_scratchpad._tools.guidance import getters, write_guidance
 from langchain_scratchpad._tools.search import SearchScratchPad
 
 
@@ -118,6 +118,6 @@ def render_scratchpad(
 
     lasts = any(tool.namespace is not None for tool in own_tools(tools))
     renderer = Renderer(
-        state_key, pad._entries(), display, guidance, own_tools, lasts=lasts, query=query or ""
+        state_key, entries_in(pad), display, guidance, own_tools, lasts=lasts, query=query or ""
     )
     return paragraphs(renderer.guidance(tools), renderer.pad(tools))

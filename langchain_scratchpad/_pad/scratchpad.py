@@ -553,6 +553,22 @@ class Scratchpad:
         self._writer.apply(change)
 
 
+def entries_in(pad: Scratchpad) -> Entries:
+    """Return all of a pad, as of one moment."""
+    return pad._entries()
+
+
+def origin_of(pad: Scratchpad) -> object:
+    """Return what `with_origin` said of a pad."""
+    return pad._origin
+
+
+def with_origin(pad: Scratchpad, origin: object) -> Scratchpad:
+    """Note where a pad was read from, and return it."""
+    pad._origin = origin
+    return pad
+
+
 def _amount(by: float) -> float:
     if not is_number(by):
         raise ScratchpadError(f"A counter changes by a number, not by {quote(by)}.")

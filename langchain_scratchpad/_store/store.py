@@ -6,7 +6,7 @@ from langgraph.store.base import BaseStore
 
 from langchain_scratchpad._crdt.merge import difference
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._pad.scratchpad import Scratchpad, origin_of, with_origin
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import (
@@ -87,9 +87,7 @@ class ScratchpadStore:
 
 def _get(store: BaseStore, labels: Labels) -> Steps[Scratchpad]:
     stored = yield from read_stored(labels)
-    pad = Scratchpad.from_state({DEFAULT_KEY: stored.op_set})
-    pad._origin = id(store), labels
-    return pad
+    return with_origin(Scratchpad.from_state({DEFAULT_KEY: stored.op_set}), (id(store), labels))
 
 
 def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
@@ -97,7 +95,7 @@ def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
         raise ScratchpadError(f"commit() takes a Scratchpad, not {quote(pad)}.")
     update = pad.to_update(state_key=DEFAULT_KEY)  # Also refuses a delete that would do nothing.
     # A pad from here gives only its changes, or what it had read would outlast an erasure.
-    if pad._origin != (id(store), labels):
+    if origin_of(pad) != (id(store), labels):
         update = pad.to_input(state_key=DEFAULT_KEY)
     stored = yield from read_stored(labels)
     yield from commit_stored(labels, difference(update[DEFAULT_KEY], stored.op_set), stored)

@@ -11,7 +11,7 @@ from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from langchain_scratchpad._errors import quote
-from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._prompt.records import Receipt, digest
 from langchain_scratchpad._tools.arguments import (
     RuntimeField,
@@ -109,7 +109,7 @@ class EditScratchPad(WritingTool):
     def _answer(self, call: Call, args: _EditArgs) -> str:
         refuse_if_doomed(call, "Not changed")
         if call.home.is_shared and args.edit.number is not None:
-            notes = call.pad._entries().notes
+            notes = entries_in(call.pad).notes
             if was_renumbered(call.turn.messages, notes, self.state_key):
                 raise ToolException(
                     "Not changed: another conversation has just moved the notes. Look at their "

@@ -5,6 +5,7 @@ from typing import Any
 from langchain_core.tools import ArgsSchema
 from pydantic import BaseModel, model_validator
 
+from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._tools.arguments import RuntimeField
 from langchain_scratchpad._tools.base import NOT_YET_LISTED, Call, PadTool
 from langchain_scratchpad._tools.siblings import is_beside_writes
@@ -42,7 +43,7 @@ class ReadFromScratchPad(PadTool):
 
 def listing(call: Call, *, pending: bool = False) -> str:
     """Return the whole pad as a reply shows it. `pending` adds that writes are under way."""
-    keys, notes = call.pad._entries()
+    keys, notes = entries_in(call.pad)
     lines = [entry.redacted(call.rules.redact).text for entry in notes + keys]
     lines.insert(0, "Your scratchpad notes:" if lines else _EMPTY)
     if pending:

@@ -12,6 +12,7 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, model_validator
 
 from langchain_scratchpad._pad.entries import Entry
+from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._pad.text import key_entry, note_entry
 from langchain_scratchpad._prompt.quotes import excerpt
 from langchain_scratchpad._search.ranking import Hit, passage_texts, search
@@ -85,7 +86,7 @@ class SearchScratchPad(PadTool):
             return archive.fetch(int(wanted[1]), int(wanted[2] or 1))
 
         # Searching what is hidden would give it away, a guess at a time.
-        entries = [entry.redacted(call.rules.redact) for entry in call.pad._entries().all]
+        entries = [entry.redacted(call.rules.redact) for entry in entries_in(call.pad).all]
         named = [entry for entry in entries if _is_named(entry, query)]
         candidates = list(_candidates(entry for entry in entries if not _is_named(entry, query)))
         sayings = archive.sayings() if archive else []
