@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from langchain_scratchpad._tools.search import SearchScratchPad
     from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
     from langchain_scratchpad._tools.write import WriteToScratchPad
+    from langchain_scratchpad._window.window import Window
 
 __all__ = [
     "DeltaScratchpadState",
@@ -39,6 +40,7 @@ __all__ = [
     "ScratchpadToolkit",
     "ScratchpadValue",
     "SearchScratchPad",
+    "Window",
     "WriteToScratchPad",
     "delta_scratchpad",
     "merge_scratchpad",
@@ -63,6 +65,7 @@ _MODULES = {
     "ScratchpadToolkit": "_tools.toolkit",
     "ScratchpadValue": "_reducer",
     "SearchScratchPad": "_tools.search",
+    "Window": "_window.window",
     "WriteToScratchPad": "_tools.write",
     "delta_scratchpad": "_graph.delta",
     "merge_scratchpad": "_reducer",

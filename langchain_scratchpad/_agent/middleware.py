@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, get_args
 
 from langchain.agents.middleware import (
-    AgentMiddleware,
     ExtendedModelResponse,
     ModelRequest,
     ModelResponse,
@@ -19,17 +19,13 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
-from langchain_scratchpad._agent.draft import with_metadata
-from langchain_scratchpad._agent.embedding import to_embed
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
-from langchain_scratchpad._agent.inline import has_gone_inline
-from langchain_scratchpad._agent.notices import WarnOnce, warn_if_lost
+from langchain_scratchpad._agent.notices import warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.render import Renderer, with_read_only
-from langchain_scratchpad._agent.request import with_pad, with_records
+from langchain_scratchpad._agent.request import KeptRequest, with_pad
 from langchain_scratchpad._agent.state import pad_field
-from langchain_scratchpad._agent.stream import PadStream, sending_at_the_end
-from langchain_scratchpad._agent.windowed import Windowing
+from langchain_scratchpad._agent.stream import CLASS_FOR_STREAMING, StreamingMiddleware
 from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
@@ -37,27 +33,34 @@ from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
 from langchain_scratchpad._graph.homes import InState, InStore
 from langchain_scratchpad._graph.seed import is_seeded, make_seed
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
-from langchain_scratchpad._prompt.budget import MAX_TOKENS, Display
-from langchain_scratchpad._prompt.frame import pad_label
-from langchain_scratchpad._prompt.reminders import Reminders
+from langchain_scratchpad._pad_view.budget import MAX_TOKENS, Display
+from langchain_scratchpad._pad_view.frame import pad_label, reminder_name
+from langchain_scratchpad._pad_view.section import PadNow, Section
 from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
+from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.own import OwnTools
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
 from langchain_scratchpad._tools.tags import numbering_tag
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
 from langchain_scratchpad._tools.turn import Turn, running
+from langchain_scratchpad._transcript.metadata import PAD_FIELD, with_metadata
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, figures_of, report_cut
+from langchain_scratchpad._window.plan import Setup
+from langchain_scratchpad._window.planner import passages_to_embed
+from langchain_scratchpad._window.window import Window
 
 _FEW_OPERATIONS = 200  # A pad this small is not worth a thread.
 _T = TypeVar("_T")
 _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
-class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
+class ScratchpadMiddleware(StreamingMiddleware):
     """Gives an agent a scratchpad: the state key, the tools, and the pad in every model call.
 
     The pad is added to requests only, never to stored messages, and is carried through handoffs.
@@ -74,7 +77,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self,
         *,
         placement: Placement = "auto",
-        window: int | None = None,
+        window: int | Window | None = None,
         embeddings: Embeddings | None = None,
         max_tokens: int | None = MAX_TOKENS,
         token_counter: Callable[[str], int] | None = None,
@@ -99,7 +102,7 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
                 that a request only grows at its end. `"system"` rewrites the system prompt, and
                 `"tail"` a last user message. `"auto"` is `"inline"` for a model that is known to
                 cache or to need it, and otherwise `"system"`.
-            window: The most tokens that a request's messages may take, reminders included. Older
+            window: The most tokens that a request's messages may take, or a `Window`. Older
                 messages are cut from the request, and what matters in them is recalled.
             embeddings: Ranks by meaning as well as by words, in recall and in search.
             max_tokens: How much of the pad to show, or `None` for all. Nothing is deleted.
@@ -118,7 +121,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a
                 tuple of ids, or a function from the runtime to one.
             stream: Sends `{state_key: pad.to_dict()}` on LangGraph's custom stream, at the start
-                of each run and whenever the pad has changed.
+                of each run and whenever the pad has changed, and `{"scratchpad_cut": {...}}` at
+                each cut.
         """
         if placement not in get_args(Placement):
             raise ScratchpadError(
@@ -130,14 +134,17 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             )
         if placement == "auto" and (window is not None or embeddings is not None):
             placement = "inline"
-        limits = {"window": window, "max_note_chars": max_note_chars, "max_notes": max_notes}
+        self._window = window if window is None or isinstance(window, Window) else Window(window)
+        if self._window:
+            embeddings = self._window.embeddings or embeddings
+            token_counter = self._window.token_counter or token_counter
+        limits = {"max_note_chars": max_note_chars, "max_notes": max_notes}
         for name, limit in limits.items():
             if limit is not None:
                 require_count(name, limit)
 
         self._key = state_key
         self._placement = placement
-        self._window = window
         self._vectors = None if embeddings is None else Vectors(embeddings)
         fixed_keys = read_only_keys(read_only)
         self._display = Display(max_tokens, token_counter, redact, fixed_keys)
@@ -146,7 +153,9 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         self._seed = None if initial is None else make_seed(initial)
         self._home = InState(state_key) if namespace is None else InStore(check_option(namespace))
         schemas = () if schema is None else (schema,)
-        rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact, self._vectors)
+        self._redact_cut = (self._window and self._window.redact) or redact
+        rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
+        rules = replace(rules, redact_cut=self._redact_cut, vectors=self._vectors)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 
@@ -160,10 +169,8 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
         elif delta:
             raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
-        self._stream = PadStream(state_key) if stream else None
-        if self._stream:
-            fields |= self._stream.state_fields()
-            self.__class__ = sending_at_the_end(type(self))
+        if stream:
+            fields |= self._start_streaming(state_key)
         if fields:
             self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
 
@@ -181,10 +188,15 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         op_set = run_on(getattr(request.runtime, "store", None), steps)
         update = self._begin(request, op_set)
         source = self._source(request, op_set)
-        if self._vectors and (wanted := to_embed(request.messages, source)):
-            self._vectors.fetch(*wanted)
-        request = with_pad(request, source)
-        return self._finish(request, source, handler(request), update)
+        if self._vectors:
+            texts = passages_to_embed(source.transcript, source.setup)
+            self._vectors.fetch(source.transcript.query, texts)
+        kept = with_pad(request, source)
+        with kept.scratchpad_version.call.sent.listening():
+            response = handler(kept)
+        if figures := self._cut_in(kept, source, response):
+            report_cut(figures)
+        return self._finish(kept, source, response, update)
 
     async def awrap_model_call(
         self,
@@ -197,10 +209,15 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         update = self._begin(request, op_set)
         run: Any = asyncio.to_thread if self._may_take_long(op_set) else _run_here
         source = await run(self._source, request, op_set)
-        if self._vectors and (wanted := await run(to_embed, request.messages, source)):
-            await self._vectors.afetch(*wanted)
-        request = await run(with_pad, request, source)
-        return self._finish(request, source, await handler(request), update)
+        if self._vectors:
+            texts = await run(passages_to_embed, source.transcript, source.setup)
+            await self._vectors.afetch(source.transcript.query, texts)
+        kept = await run(with_pad, request, source)
+        with kept.scratchpad_version.call.sent.listening():
+            response = await handler(kept)
+        if figures := self._cut_in(kept, source, response):
+            await areport_cut(figures)
+        return self._finish(kept, source, response, update)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -248,41 +265,60 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
         return update
 
     def _source(self, request: ModelRequest[Any], value: OpSet) -> Source:
-        state: Mapping[str, Any] = request.state
+        stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
-
-        placement = self._placement
-        if placement == "auto" and has_gone_inline(state.get("messages", []), self._key):
-            placement = "inline"
-        window = None
-        if self._window is not None:
-            pad_tools = [
-                each for each in (*self.tools, *request.tools) if isinstance(each, PadTool)
-            ]
-            names = {tool.name for tool in pad_tools}
-            window = Windowing(self._window, state.get("messages", []), names, self._warn_once)
         renderer = Renderer(
             self._key,
             entries,
             self._display,
             self._guidance,
             self._own.among,
-            has_window=window is not None,
+            has_window=self._window is not None,
             lasts=self._home.is_shared,
         )
+        placement = self._placement
+        replies = (each for each in reversed(stored) if each.type == "ai")
+        if placement == "auto" and any(field in each.response_metadata for each in replies):
+            placement = "inline"
+
+        owner = (
+            digest(self._home.labels(request.runtime)) if isinstance(self._home, InStore) else ""
+        )
         display = with_read_only(self._display, self._own.among(request.tools))
-        reminders = Reminders(self._key, value, entries, display, self._vectors)
-        return Source(placement, renderer, reminders, self._warn_once, window)
+        pad = PadNow(self._key, owner, value, entries, display, self._vectors)
+        setup = Setup(
+            size=self._window.size if self._window else None,
+            field=field,
+            vectors=self._vectors if placement == "inline" else None,
+            name=reminder_name(self._key),
+            pad=partial(Section, pad),
+        )
+        names = {each.name for each in (*self.tools, *request.tools) if isinstance(each, PadTool)}
+        transcript = Transcript(request.messages, display.count, self._redact_cut, names, stored)
+        return Source(placement, renderer, transcript, setup, self._warn_once)
+
+    def _cut_in(
+        self, request: KeptRequest, source: Source, response: ModelResponse[Any]
+    ) -> dict[str, Any] | None:
+        """Return the figures of a new cut in the request that was sent, and stream them."""
+        pads = request.scratchpad_version.call.version_for(response).pads
+        inline = next((pad.inline for pad in pads if pad.source is source), None)
+        figures = figures_of(inline.plan) if inline else None
+        if figures and self._stream:
+            request.runtime.stream_writer({CUT: figures})
+        return figures
 
     def _finish(
         self,
-        request: ModelRequest[Any],
+        request: KeptRequest,
         source: Source,
         response: ModelResponse[Any],
         update: dict[str, Any],
     ) -> _ModelResult:
-        names = [tool.name for tool in self.tools]
-        response = with_records(with_broken_calls_answerable(response, names), request)
+        response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
+        version = request.scratchpad_version
+        if len(version.pads) == 1:  # The first pad's middleware does it for all.
+            response = version.call.with_records(response)
         if self._home.is_shared:
             tag = numbering_tag(source.renderer.entries.notes, self._key)
             result = [
@@ -291,6 +327,17 @@ class ScratchpadMiddleware(AgentMiddleware[Any, Any, Any]):
             ]
             response = replace(response, result=result)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+
+class _Streaming(ScratchpadMiddleware):
+    """What `ScratchpadMiddleware(stream=True)` makes."""
+
+    @property
+    def name(self) -> str:
+        return super().name.replace(_Streaming.__name__, ScratchpadMiddleware.__name__, 1)
+
+
+CLASS_FOR_STREAMING[ScratchpadMiddleware] = _Streaming
 
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:

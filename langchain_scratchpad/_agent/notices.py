@@ -13,18 +13,6 @@ from langchain_scratchpad._tools.tags import confirms_a_write
 _logger = logging.getLogger("langchain_scratchpad")
 
 
-class WarnOnce:
-    """Logs each warning the first time that it is given."""
-
-    def __init__(self) -> None:
-        self._given: set[str] = set()
-
-    def __call__(self, message: str) -> None:
-        if message not in self._given:
-            self._given.add(message)
-            _logger.warning(message)
-
-
 def warn_if_lost(state: Mapping[str, Any], key: str, tools: Sequence[BaseTool]) -> None:
     """At the start of a turn, notice a history of writes beside a pad never written to."""
     value, messages = check_op_set(state.get(key)), state.get("messages", [])

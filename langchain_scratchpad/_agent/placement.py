@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.tools import BaseTool
 
-from langchain_scratchpad._agent.draft import Draft
 from langchain_scratchpad._agent.inline import Inline
 from langchain_scratchpad._agent.render import Renderer
 from langchain_scratchpad._agent.system import SystemText
 from langchain_scratchpad._agent.tail import Tail, is_tail
-from langchain_scratchpad._agent.windowed import Windowed, Windowing
-from langchain_scratchpad._prompt.frame import TAIL_FOOTER, pad_mark
-from langchain_scratchpad._prompt.reminders import Reminders
+from langchain_scratchpad._pad_view.frame import TAIL_FOOTER, pad_mark
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._providers.thinking import needs_its_opening
+from langchain_scratchpad._text.measure import digest
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.plan import Setup
+from langchain_scratchpad._window.planner import make_plan
 
 Placement = Literal["auto", "inline", "system", "tail"]
 
@@ -34,15 +38,31 @@ class Source:
 
     placement: Placement
     renderer: Renderer
-    reminders: Reminders
+    transcript: Transcript
+    setup: Setup
     warn: Callable[[str], None]
-    window: Windowing | None = None
 
     def goes_inline(self, draft: Draft) -> bool:
         """Tell whether this request gets reminders."""
         if self.placement == "auto":
             return draft.provider.wants_inline
         return self.placement == "inline"
+
+    def add_inline(self, draft: Draft, others: Sequence["Placed"]) -> Inline:
+        """Plan a request that holds the `others`, and give it the plan's messages."""
+        names = [tool.name for tool in draft.tools if isinstance(tool, BaseTool)]
+        setup = replace(self.setup, agent=digest([draft.system_text, names]))
+        if setup.size is not None:
+            setup = replace(
+                setup,
+                keeps_opening=needs_its_opening(draft),
+                search_tool=self.renderer.search_tool(draft.tools),
+                other_pads=[other.inline.plan.setup for other in others if other.inline],
+            )
+        genuine = {text for other in others for text in other.texts}
+        plan = make_plan(replace(self.transcript, messages=draft.messages, genuine=genuine), setup)
+        self.warn(plan.warning)
+        return Inline.add_to(draft, plan)
 
 
 @dataclass(frozen=True)
@@ -74,12 +94,7 @@ class Placed:
         guidance = renderer.guidance(draft.tools, inline=is_inline)
         if is_inline:
             system = SystemText(mark, guidance).add_to(draft)
-            if source.window is None:
-                return cls(source, system, inline=Inline.add_to(draft, source.reminders))
-            search_tool = renderer.search_tool(draft.tools)
-            inline = [other.inline for other in others if other.inline]
-            windowed = Windowed(draft, source.reminders, source.window, search_tool, inline)
-            return cls(source, system, inline=windowed.place())
+            return cls(source, system, inline=source.add_inline(draft, others))
         if source.placement != "tail":
             return cls(source, SystemText(mark, guidance, renderer.pad(draft.tools)).add_to(draft))
 
@@ -92,14 +107,17 @@ class Placed:
         return cls(source, system, tail=tail)
 
     @property
-    def is_in_messages(self) -> bool:
-        return bool(self.tail or (self.inline and self.inline.texts))
+    def texts(self) -> list[str]:
+        """What it has put in the request's messages."""
+        if self.tail:
+            return [str(self.tail.message.text)]
+        return self.inline.texts if self.inline else []
 
     def turns_inline(self, draft: Draft) -> bool:
         """Tell whether a fallback or a router has brought in a model that needs reminders."""
         return not self.inline and not self.system.is_edited and self.source.goes_inline(draft)
 
-    def keep_in(self, draft: Draft, override: Override) -> "Placed":
+    def keep_in(self, draft: Draft, override: Override, others: Sequence["Placed"]) -> "Placed":
         """Keep the pad in a request that later middleware has changed."""
         renderer = self.source.renderer
         system = self.system.keep_in(draft, override.system_text)
@@ -114,24 +132,22 @@ class Placed:
                 text = renderer.pad(draft.tools, TAIL_FOOTER)
             tail = tail.keep_in(draft, override.messages_before, text)
         if inline and override.changed_messages:
-            inline = inline.keep_in(draft)
+            inline = inline.keep_in(draft, {text for other in others for text in other.texts})
         return replace(self, system=system, tail=tail, inline=inline)
 
-    def turn_inline(self, draft: Draft) -> "Placed":
+    def turn_inline(self, draft: Draft, others: Sequence["Placed"]) -> "Placed":
         """Move the pad from the system prompt to a reminder."""
         guidance = self.source.renderer.guidance(draft.tools, inline=True)
         system = self.system.reword(draft, guidance, "")
-        return Placed(self.source, system, inline=Inline.add_to(draft, self.source.reminders))
+        return Placed(self.source, system, inline=self.source.add_inline(draft, others))
 
     def warn_if_unfit(self, draft: Draft) -> None:
         """Say so if the provider will refuse this placement, or never pass it to the model."""
         provider = draft.provider
         if self.tail:
             history = [message for message in draft.messages if not is_tail(message)]
-            is_llama = provider.client == "converse" and "llama" in provider.name
-            is_mistral = provider.client == "mistral" or "stral" in provider.name
-            objects = is_llama or is_mistral or "qwen3" in provider.name
-            if objects and history and isinstance(history[-1], ToolMessage):
+            is_after_a_result = bool(history) and isinstance(history[-1], ToolMessage)
+            if is_after_a_result and not provider.takes_user_after_result:
                 self.source.warn(_AFTER_A_RESULT)
         elif provider.keeps_history and not self.inline and self.source.placement != "tail":
             self.source.warn(_NEVER_SENT)

@@ -6,12 +6,13 @@ from typing import Any
 
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, Entry
-from langchain_scratchpad._pad.redaction import redacted
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
-from langchain_scratchpad._prompt.budget import MAX_TOKENS, Display, Selection, fit
-from langchain_scratchpad._prompt.frame import frame_pad, paragraphs
-from langchain_scratchpad._prompt.relevance import relevant_entries
+from langchain_scratchpad._pad_view.budget import MAX_TOKENS, Display, Selection, fit
+from langchain_scratchpad._pad_view.frame import frame_pad
+from langchain_scratchpad._pad_view.relevance import relevant_entries
 from langchain_scratchpad._reducer import DEFAULT_KEY
+from langchain_scratchpad._text.layout import paragraphs
+from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
 from langchain_scratchpad._tools.guidance import getters, write_guidance

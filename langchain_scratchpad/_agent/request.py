@@ -7,197 +7,182 @@ and its `override` takes the provider's adjustments off, mends the pads, and adj
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, SystemMessage
 
-from langchain_scratchpad._agent import caching, thinking
-from langchain_scratchpad._agent.draft import Draft, with_metadata
 from langchain_scratchpad._agent.placement import Override, Placed, Source
+from langchain_scratchpad._agent.sent import VERSION, SentVersions, VersionNumber
 from langchain_scratchpad._agent.tail import is_tail
-from langchain_scratchpad._prompt.hosts import without_imitations
+from langchain_scratchpad._providers import caching, thinking
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._providers.table import Provider, provider_of
+from langchain_scratchpad._transcript.hosts import without_imitations
+from langchain_scratchpad._transcript.metadata import with_metadata, without_metadata
 
-# Nothing says which version of a request was sent, but the agent reads all of these to send it.
-_READ_TO_SEND = {
-    "model",
-    "tools",
-    "response_format",
-    "model_settings",
-    "messages",
-    "system_message",
-}
+_Message = TypeVar("_Message", bound=BaseMessage)
+_FIELDS = [field.name for field in dataclasses.fields(ModelRequest)]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Version:
+class Version:
     """One form of a call's request, ready to send."""
 
-    call: "_Call"
+    call: "ModelCall"
     request: ModelRequest[Any]
     draft: Draft
-    pads: Sequence[Placed]
-    cache_control: caching.Control | None
-    before_the_window: "_Version | None" = None
-    fields_read: set[str] = dataclasses.field(default_factory=set)
+    pads: Sequence[Placed] = ()
+    cache_control: caching.Control | None = None
+    before_the_window: "Version | None" = None
 
 
-class _Call:
+class ModelCall:
     """One model call. Retries and fallbacks may make many versions of its request."""
 
-    sent: _Version
+    def __init__(self) -> None:
+        self.versions: list[Version] = []
+        self.sent = SentVersions()
 
-    def __init__(self, request: ModelRequest[Any]) -> None:
-        self.stamper = thinking.Stamper([*request.state.get("messages", []), *request.messages])
+    def version_for(self, response: ModelResponse[Any]) -> Version:
+        """Return what led to a response. If its id does not say, take the last that was sent."""
+        numbers = [self.sent.by_reply.get(reply.id) for reply in response.result]
+        numbers += reversed(self.sent.by_run.values())
+        return self.versions[next((number for number in numbers if number is not None), -1)]
+
+    def with_records(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        """Return a response with what later requests need to know."""
+        sent, replies = self.version_for(response), self.stamped(response.result)
+        for position, reply in enumerate(replies):
+            if isinstance(reply, AIMessage):
+                metadata: dict[str, Any] = thinking.stamp_for(reply, sent.draft)
+                for pad in sent.pads:
+                    metadata |= pad.inline.to_metadata() if pad.inline else {}
+                replies[position] = with_metadata(reply, metadata) if metadata else reply
+                break
+        return dataclasses.replace(response, result=replies)
+
+    def stamped(self, messages: Sequence[_Message]) -> list[_Message]:
+        """Stamp this call's replies: several, if middleware continues a paused turn."""
+        stamped = list(messages)
+        for position, reply in enumerate(messages):
+            if reply.id in self.sent.by_reply and isinstance(reply, AIMessage):
+                stamp = thinking.stamp_for(reply, self.versions[self.sent.by_reply[reply.id]].draft)
+                stamped[position] = with_metadata(messages[position], stamp)
+        return stamped
 
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
-class _KeptRequest(ModelRequest[Any]):
+class KeptRequest(ModelRequest[Any]):
     """Mends its pads after `override`, `dataclasses.replace` or an assignment."""
 
-    _version: _Version = dataclasses.field(kw_only=True)
+    scratchpad_version: Version = dataclasses.field(kw_only=True)
 
-    def __init__(self, *, _version: _Version, **fields: Any) -> None:
-        before = _fields(_version.request)
+    def __init__(self, *, scratchpad_version: Version, **fields: Any) -> None:
+        version, before = scratchpad_version, _fields(scratchpad_version.request)
         changed = {name: value for name, value in fields.items() if value is not before.get(name)}
-        self._become(_changed(_version, changed) if changed else _version)
+        self._become(_changed(version, changed) if changed else version)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(copy.copy(self._version.request), name, value)  # For LangChain's own warning.
-        if name == "system_prompt" or name in _fields(self._version.request):
-            self._become(_changed(self._version, {name: value}))
+        version = self.scratchpad_version
+        setattr(copy.copy(version.request), name, value)  # For LangChain's own warning.
+        if name == "system_prompt" or name in _FIELDS:
+            self._become(_changed(version, {name: value}))
         else:
             vars(self)[name] = value
 
-    def __getattribute__(self, name: str) -> Any:
-        if name in _READ_TO_SEND:
-            version = self._version
-            version.fields_read.add(name)
-            if version.fields_read == _READ_TO_SEND:
-                version.call.sent = version
-                version.fields_read.clear()
-        return super().__getattribute__(name)
-
     def __repr__(self) -> str:
-        return repr(self._version.request)
+        return repr(self.scratchpad_version.request)
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
-        return _KeptRequest(_version=_changed(self._version, overrides))
+        return KeptRequest(scratchpad_version=_changed(self.scratchpad_version, overrides))
 
-    def _become(self, version: _Version) -> None:
-        vars(self).update(_fields(version.request), _version=version)
+    def _become(self, version: Version) -> None:
+        vars(self).update(_fields(version.request), scratchpad_version=version)
 
 
-def _changed(version: _Version, overrides: dict[str, Any]) -> _Version:
+def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
+    """Return `request` with a pad in it, beside any that it has already."""
+    if isinstance(request, KeptRequest):
+        version = request.scratchpad_version
+    else:
+        version = Version(ModelCall(), request, Draft(Provider(), []))
+    if version.before_the_window is None:
+        return KeptRequest(scratchpad_version=_with_source(version, source))
+    # A window has to count every pad's reminders, so it goes last, whatever the order given.
+    without_window = _with_source(version.before_the_window, source)
+    return KeptRequest(scratchpad_version=_with_source(without_window, version.pads[-1].source))
+
+
+def _with_source(version: Version, source: Source) -> Version:
+    draft, pads = _unadjusted(version.request), list(version.pads)
+    before = draft.messages
+    pads.append(Placed.add_to(draft, source, pads))
+    if source.setup.size is None:
+        return _ready(version, version.request, draft, pads)
+    override = Override(draft.system_text, before, changed_messages=True, changed_tools=False)
+    for at, pad in enumerate(pads[:-1]):
+        pads[at] = pad.keep_in(draft, override, pads)
+    return dataclasses.replace(
+        _ready(version, version.request, draft, pads), before_the_window=version
+    )
+
+
+def _changed(version: Version, overrides: dict[str, Any]) -> Version:
     """Return the version that later middleware asks for, with its pads mended."""
-    call, before = version.call, version.request.messages
+    before, pads = version.request.messages, list(version.pads)
     request = version.request.override(**overrides)
     draft = _unadjusted(request)
-    draft.messages = call.stamper.stamp(draft.messages, call.sent.draft)
-    override = Override(
-        system_text=draft.system_text,
-        messages_before=before,
-        changed_messages="messages" in overrides,
-        changed_tools="tools" in overrides,
-    )
-    if override.changed_messages and any(pad.is_in_messages for pad in version.pads):
+    draft.messages = version.call.stamped(draft.messages)
+    override = Override(draft.system_text, before, "messages" in overrides, "tools" in overrides)
+    if override.changed_messages and any(pad.texts for pad in pads):
         _keep_the_turn(draft, before)
 
-    pads = [pad.keep_in(draft, override) for pad in version.pads]
+    for at, pad in enumerate(pads):
+        pads[at] = pad.keep_in(draft, override, pads)
     if override.changed_messages and any(pad.inline for pad in pads):
-        _escape_imitations(draft, pads)
-    for position, pad in enumerate(pads):
+        genuine = {text for pad in pads for text in pad.texts}
+        draft.messages = [
+            each if is_tail(each) else without_imitations(each, genuine) for each in draft.messages
+        ]
+    for at, pad in enumerate(pads):
         if pad.turns_inline(draft):
-            _escape_imitations(draft, pads)
-            pads[position] = pad.turn_inline(draft)
-    return _ready(request, draft, pads, call, version.cache_control)
-
-
-def with_pad(request: ModelRequest[Any], source: Source) -> ModelRequest[Any]:
-    """Return `request` with a pad in it, beside any that it has already."""
-    if not isinstance(request, _KeptRequest):
-        version = _Version(_Call(request), request, Draft.of(request), [], None)
-    else:
-        version = request._version
-    if version.before_the_window is None:
-        return _KeptRequest(_version=_with_source(version, source))
-    # A window has to count every pad's reminders, so it goes last, whatever the order given.
-    windowed = version.pads[-1].source
-    return _KeptRequest(
-        _version=_with_source(_with_source(version.before_the_window, source), windowed)
-    )
-
-
-def _with_source(version: _Version, source: Source) -> _Version:
-    draft, pads = _unadjusted(version.request), list(version.pads)
-    if source.window is None:
-        if source.goes_inline(draft):
-            _escape_imitations(draft, pads)
-        pads.append(Placed.add_to(draft, source, pads))
-        return _ready(version.request, draft, pads, version.call, version.cache_control)
-
-    before = draft.messages
-    placed = Placed.add_to(draft, source, pads)
-    override = Override(draft.system_text, before, changed_messages=True, changed_tools=False)
-    pads = [*(pad.keep_in(draft, override) for pad in pads), placed]
-    ready = _ready(version.request, draft, pads, version.call, version.cache_control)
-    version.call.sent = dataclasses.replace(ready, before_the_window=version)
-    return version.call.sent
-
-
-def with_records(response: ModelResponse[Any], request: ModelRequest[Any]) -> ModelResponse[Any]:
-    """Return the response to a request from `with_pad`, with what later requests need to know."""
-    assert isinstance(request, _KeptRequest)
-    if len(request._version.pads) > 1:  # The first pad's middleware does it for all.
-        return response
-
-    sent = request._version.call.sent
-    records: dict[str, Any] = {}
-    for pad in sent.pads:
-        if pad.inline:
-            records |= pad.inline.to_metadata()
-
-    replies = request._version.call.stamper.stamp(response.result, sent.draft)
-    for position, reply in enumerate(replies):
-        if records and isinstance(reply, AIMessage):
-            replies[position] = with_metadata(reply, records)
-            break
-    return dataclasses.replace(response, result=replies)
+            pads[at] = pad.turn_inline(draft, pads)
+    return _ready(version, request, draft, pads)
 
 
 def _unadjusted(request: ModelRequest[Any]) -> Draft:
-    draft = Draft.of(request)
-    draft.messages = [
-        thinking.restore(caching.unmark(message)) if message.response_metadata else message
-        for message in draft.messages
-    ]
-    return draft
+    messages = [_plain(each) if each.response_metadata else each for each in request.messages]
+    provider, settings = provider_of(request.model, messages), dict(request.model_settings)
+    return Draft(provider, messages, list(request.tools), request.system_message, settings)
+
+
+def _plain(message: AnyMessage) -> AnyMessage:
+    if VERSION in message.response_metadata:
+        message = without_metadata(message, VERSION)
+    return thinking.restore(caching.unmark(message))
 
 
 def _ready(
-    request: ModelRequest[Any],
-    draft: Draft,
-    pads: Sequence[Placed],
-    call: _Call,
-    cache_control: caching.Control | None,
-) -> _Version:
+    last: Version, request: ModelRequest[Any], draft: Draft, pads: Sequence[Placed]
+) -> Version:
     """Adjust a draft to its provider, and make it the version to hand on."""
     for pad in pads:
         pad.warn_if_unfit(draft)
     thinking.withhold_stale(draft)
+    call, cache_control = last.call, last.cache_control
     if any(pad.tail for pad in pads):
         tails = [at for at, message in enumerate(draft.messages) if is_tail(message)]
         if tails:
             cache_control = caching.add_breakpoints(draft, tails[0], cache_control)
 
-    changed = {
-        "system_message": draft.system,
-        "messages": list(draft.messages),
-        "model_settings": draft.settings,
-    }
-    ready = ModelRequest(**{**_fields(request), **changed})
-    call.sent = _Version(call, ready, draft, pads, cache_control)
-    return call.sent
+    messages = list(draft.messages)
+    if messages and call.versions:
+        messages[0] = with_metadata(messages[0], {VERSION: VersionNumber(len(call.versions))})
+    fields = _fields(request)
+    fields.update(system_message=draft.system, messages=messages, model_settings=draft.settings)
+    call.versions.append(Version(call, ModelRequest(**fields), draft, pads, cache_control))
+    return call.versions[-1]
 
 
 def _keep_the_turn(draft: Draft, before: Sequence[AnyMessage]) -> None:
@@ -207,19 +192,11 @@ def _keep_the_turn(draft: Draft, before: Sequence[AnyMessage]) -> None:
     """
     if not all(is_tail(each) or isinstance(each, SystemMessage) for each in draft.messages):
         return
-    history = [thinking.restore(caching.unmark(each)) for each in before if not is_tail(each)]
+    history = [_plain(each) for each in before if not is_tail(each)]
     questions = [at for at, each in enumerate(history) if isinstance(each, HumanMessage)]
     if questions:
         draft.messages += history[questions[-1] :]
 
 
-def _escape_imitations(draft: Draft, pads: Sequence[Placed]) -> None:
-    genuine = {text for pad in pads if pad.inline for text in pad.inline.texts}
-    draft.messages = [
-        message if is_tail(message) else without_imitations(message, genuine)
-        for message in draft.messages
-    ]
-
-
 def _fields(request: ModelRequest[Any]) -> dict[str, Any]:
-    return {field.name: getattr(request, field.name) for field in dataclasses.fields(ModelRequest)}
+    return {name: getattr(request, name) for name in _FIELDS}

@@ -6,9 +6,9 @@ from typing import Any
 
 from langchain_core.messages import SystemMessage
 
-from langchain_scratchpad._agent.draft import Draft
-from langchain_scratchpad._prompt.frame import paragraphs
-from langchain_scratchpad._prompt.hosts import map_text
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._text.layout import paragraphs
+from langchain_scratchpad._transcript.hosts import map_text
 
 # Guidance has no tags. It counts as present if this many letters at either end of it are.
 _MARK_LETTERS = 40

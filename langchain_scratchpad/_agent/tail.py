@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from langchain_scratchpad._agent.draft import Draft
-from langchain_scratchpad._prompt.hosts import find
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._transcript.hosts import find
 
 _ID_PREFIX = "scratchpad:"
 

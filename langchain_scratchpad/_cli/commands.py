@@ -23,7 +23,7 @@ from langchain_scratchpad._files.lines import fields_of
 from langchain_scratchpad._files.log import is_log
 from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._pad.text import indent
+from langchain_scratchpad._text.layout import indent
 
 _PROSE = ("", ".md", ".markdown", ".mdc", ".txt")
 Say = Callable[[str], None]

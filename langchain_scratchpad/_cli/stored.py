@@ -10,10 +10,10 @@ from langchain_scratchpad._cli.sources import is_sqlite, is_url, open_postgres, 
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.disk import as_path
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._pad.text import indent
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._store.items import body_of, merge_items
 from langchain_scratchpad._store.namespaces import ROOT, labels_of, stored_namespace
+from langchain_scratchpad._text.layout import indent
 
 
 def list_namespaces(args: argparse.Namespace) -> str:

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from langchain_scratchpad._crdt.view import View
-from langchain_scratchpad._pad.redaction import Redact, redacted
 from langchain_scratchpad._pad.text import key_entry, note_entry
+from langchain_scratchpad._text.redaction import Redact, redacted
 
 
 class Entry(NamedTuple):

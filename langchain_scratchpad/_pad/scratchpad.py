@@ -22,8 +22,8 @@ from langchain_scratchpad._crdt.plain import (
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, entries_of
-from langchain_scratchpad._pad.text import indent
 from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
+from langchain_scratchpad._text.layout import indent
 
 # The file modules are most of the import time, so each method that needs one imports it.
 if TYPE_CHECKING:

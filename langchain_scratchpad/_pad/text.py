@@ -4,23 +4,17 @@ import json
 import re
 from typing import Any
 
-# Every character that `str.splitlines` breaks at.
-_LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+from langchain_scratchpad._text.layout import LINE_BREAK, indent
+
 _MISLEADING_KEY = re.compile(r"""^$|^[\s\-"\[]|^\d+\.(\s|$)|: |\s$""")
-
-
-def indent(value: object) -> str:
-    """Return `value` as text, its further lines indented deeper than any entry or list item."""
-    text = str(value)
-    return text if text.isprintable() else _LINE_BREAK.sub("\n    ", text)
 
 
 def key_label(key: str) -> str:
     """Return `key`, in quotes if it could be read as a note, a list item or two entries."""
-    if not (_MISLEADING_KEY.search(key) or _LINE_BREAK.search(key)):
+    if not (_MISLEADING_KEY.search(key) or LINE_BREAK.search(key)):
         return key
     # JSON lets three of the line breaks through unescaped.
-    return _LINE_BREAK.sub(lambda found: ascii(found[0])[1:-1], json.dumps(key, ensure_ascii=False))
+    return LINE_BREAK.sub(lambda found: ascii(found[0])[1:-1], json.dumps(key, ensure_ascii=False))
 
 
 def key_entry(key: str, value: Any) -> str:

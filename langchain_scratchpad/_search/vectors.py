@@ -38,6 +38,8 @@ class Vectors:
 
     def fetch(self, query: str, texts: Sequence[str]) -> None:
         """Embed what is not in the cache. A failure is logged, and leaves the ranking to words."""
+        if not texts:
+            return
         with self._falling_back():
             for batch in self._missing(texts):
                 self._keep(self._texts, batch, self._embeddings.embed_documents(batch))
@@ -47,6 +49,8 @@ class Vectors:
 
     async def afetch(self, query: str, texts: Sequence[str]) -> None:
         """The async form of `fetch`."""
+        if not texts:
+            return
         with self._falling_back():
             for batch in await asyncio.to_thread(self._missing, texts):
                 self._keep(self._texts, batch, await self._embeddings.aembed_documents(batch))

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
 
-from langchain_scratchpad._prompt.clipping import parts_of_text
-from langchain_scratchpad._prompt.escape import escape
-from langchain_scratchpad._prompt.quotes import excerpt, quote_line
-from langchain_scratchpad._prompt.records import Record, from_runs, read
-from langchain_scratchpad._prompt.transcript import Saying, read_sayings
+from langchain_scratchpad._search.passages import break_before
 from langchain_scratchpad._search.values import Span
+from langchain_scratchpad._text.escape import escape
+from langchain_scratchpad._text.redaction import both
 from langchain_scratchpad._tools.base import Call, PadTool
+from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.metadata import PAD_FIELD
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.quotes import quote_line
+from langchain_scratchpad._window.record import Record, read_record
 
 
 @dataclass(frozen=True)
@@ -20,41 +23,35 @@ class Archive:
     """What the window hid from the model call that made this tool call."""
 
     call: Call
-    numbers: set[int]
-    part_bytes: int
+    record: Record
 
     @classmethod
     def of(cls, call: Call, state_key: str) -> "Archive | None":
         """Read the latest reply's record. There is no archive until something has been cut."""
-        messages = call.turn.messages
-        for message in reversed(messages):
-            if isinstance(message, AIMessage):
-                record = read(Record, message, state_key)
-                if record is None or not record.searchable or not record.part_bytes:
-                    return None
-                return cls(call, from_runs(record.searchable, len(messages)), record.part_bytes)
-        return None
+        replies = (each for each in reversed(call.turn.messages) if isinstance(each, AIMessage))
+        record = next((read_record(each, PAD_FIELD + state_key) for each in replies), None)
+        return cls(call, record) if record and record.searchable and record.part_bytes else None
 
-    def sayings(self) -> list[Saying]:
+    def events(self) -> list[Event]:
         """Return all that may be searched."""
+        messages, rules = self.call.turn.messages, self.call.rules
         pad_tools = {tool.name for tool in self.call.tools if isinstance(tool, PadTool)}
-        everything = read_sayings(self.call.turn.messages, pad_tools, self.call.rules.redact)
-        return [saying for saying in everything if saying.position + 1 in self.numbers]
+        redact = both(rules.redact, rules.redact_cut)
+        events = Transcript(messages, redact=redact, pad_tools=pad_tools).events
+        return [event for event in events if self._has(event.position)]
 
-    def quote(self, sayings: Sequence[Saying], best: Sequence[Span], total: int) -> list[str]:
+    def quote(self, events: Sequence[Event], best: Sequence[Span], total: int) -> list[str]:
         """Return the lines of a reply for the best matches, in the order that they were said."""
         lines = [f"The best {len(best)} of {total} matches in earlier messages, oldest first:"]
         for index, start, end in sorted(best):
-            saying = sayings[index]
-            shown = excerpt(saying.text, [(start, end)])
-            lines.append(escape(quote_line(saying, saying.position + 1, shown)))
+            lines.append(quote_line(events[index], events[index].position + 1, [(start, end)]))
         return lines
 
     def fetch(self, number: int, part: int) -> str:
         """Return one part of a message."""
-        if number not in self.numbers:
+        if not self._has(number - 1):
             raise ToolException(f"Message {number} is not one of those that were dropped.")
-        parts = parts_of_text(self._text_of(number), self.part_bytes)
+        parts = _parts_of(self._text_of(number), self.record.part_bytes)
         if not 1 <= part <= len(parts):
             raise ToolException(f"Message {number} has {len(parts)} part(s).")
         heading = f"Message {number}, part {part} of {len(parts)}."
@@ -62,10 +59,23 @@ class Archive:
             heading += f' For the next, ask for "message {number} part {part + 1}".'
         return f"{heading}\n{escape(parts[part - 1])}"
 
+    def _has(self, position: int) -> bool:
+        return any(start <= position < end for start, end in self.record.searchable)
+
     def _text_of(self, number: int) -> str:
-        said = [saying for saying in self.sayings() if saying.position + 1 == number]
-        if not said:
+        events = [event for event in self.events() if event.position + 1 == number]
+        if not events:
             raise ToolException(f"Message {number} has nothing that can be shown again.")
-        if said[0].kind == "result":
-            return said[0].text
-        return "\n".join(quote_line(saying, number, saying.text) for saying in said)
+        if events[0].kind == "result":
+            return events[0].text
+        return "\n".join(quote_line(each, number, [(0, len(each.text))]) for each in events)
+
+
+def _parts_of(text: str, part_bytes: int) -> list[str]:
+    parts, start = [], 0
+    while start < len(text):
+        fitting = text[start : start + part_bytes].encode(errors="replace")[:part_bytes]
+        end = break_before(text, start, start + max(len(fitting.decode(errors="ignore")), 1))
+        parts.append(text[start:end])
+        start = end
+    return parts or [""]

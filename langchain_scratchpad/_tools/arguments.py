@@ -10,7 +10,7 @@ from pydantic import Field, GetPydanticSchema, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
-from langchain_scratchpad._prompt.escape import escape
+from langchain_scratchpad._text.escape import escape
 
 BROKEN_JSON = "invalid_json"
 """The one argument of a call whose own could not be parsed. See `_agent/broken.py`."""

@@ -18,14 +18,14 @@ from pydantic import BaseModel, Field, PlainValidator, ValidationError
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.disk import FileError, FormatError
 from langchain_scratchpad._graph.homes import Given, Home, InState, InStore, Opened, Visit
-from langchain_scratchpad._pad.redaction import redacted
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._prompt.escape import escape
-from langchain_scratchpad._prompt.records import Receipt, to_metadata
+from langchain_scratchpad._pad_view.record import Receipt
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
+from langchain_scratchpad._text.escape import escape
+from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules
 from langchain_scratchpad._tools.turn import Turn, turn_of
 
@@ -162,7 +162,7 @@ class PadTool(BaseTool):
             reply,
             name=self.name,
             tool_call_id=runtime.tool_call_id,
-            response_metadata=to_metadata(receipt, self.state_key),
+            response_metadata=receipt.to_metadata(self.state_key),
         )
         return Command(update={**update, call.turn.messages_key: [message]})
 

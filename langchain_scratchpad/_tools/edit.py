@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from langchain_scratchpad._errors import quote
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
-from langchain_scratchpad._prompt.records import Receipt, digest
+from langchain_scratchpad._pad_view.record import Receipt
+from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._tools.arguments import (
     RuntimeField,
     as_text,

@@ -9,9 +9,9 @@ from langchain_core.tools import ToolException
 
 from langchain_scratchpad._errors import WrongTypeError, wrong_type
 from langchain_scratchpad._pad.entries import Entry
-from langchain_scratchpad._pad.redaction import redacted
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._pad.text import key_label, sameness
+from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.base import blaming_the_model
 from langchain_scratchpad._tools.keys import FieldPath, locate, refuse_a_lookalike, with_field
 from langchain_scratchpad._tools.outcome import Outcome, brief, what_went

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from langchain_scratchpad._prompt.frame import REMINDER_TAG, spoken_name
+from langchain_scratchpad._pad_view.frame import spoken_name
 from langchain_scratchpad._reducer import DEFAULT_KEY
+from langchain_scratchpad._text.tags import TAG
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
 from langchain_scratchpad._tools.read import ReadFromScratchPad
@@ -62,7 +63,7 @@ def _default(
         )
     if inline:
         sentences.append(
-            f"It is shown to you in {REMINDER_TAG} tags, where later lines replace earlier ones. "
+            f"It is shown to you in {TAG} tags, where later lines replace earlier ones. "
             "The user does not write or see those, so never reply to them."
         )
         if names := getters(tools):

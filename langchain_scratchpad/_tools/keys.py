@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._prompt.escape import AS_LATIN, as_read, is_invisible, unescape
+from langchain_scratchpad._text.escape import AS_LATIN, as_read, is_invisible, unescape
 from langchain_scratchpad._tools.rules import Rules
 
 FieldPath = tuple[str, ...]

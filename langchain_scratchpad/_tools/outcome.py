@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from langchain_scratchpad._pad.entries import Entry
-from langchain_scratchpad._pad.redaction import Redact, redacted
+from langchain_scratchpad._text.redaction import Redact, redacted
 
 _BRIEF_CHARS = 80
 _MAX_NAMED = 5

@@ -11,8 +11,8 @@ from langchain_core.tools import ToolException
 from langchain_scratchpad._crdt.plain import clean, is_number
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.entries import Entry
-from langchain_scratchpad._pad.redaction import Redact
-from langchain_scratchpad._prompt.escape import escape, unescape
+from langchain_scratchpad._text.escape import escape, unescape
+from langchain_scratchpad._text.redaction import Redact
 
 _BULLET = re.compile(r"^ {0,2}- ", re.MULTILINE)
 _INDENT = "    "

@@ -8,9 +8,9 @@ from langchain_core.tools import ToolException
 from pydantic import BaseModel
 
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._pad.redaction import Redact, both
 from langchain_scratchpad._pad.text import key_label
 from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._text.redaction import Redact, both
 from langchain_scratchpad._tools.schemas import allows_key, coerce, describe_schema, problem
 
 MAX_NOTE_CHARS = 20_000
@@ -26,6 +26,9 @@ class Rules:
     read_only: frozenset[str] = frozenset()
     schemas: tuple[type[BaseModel], ...] = ()
     redact: Redact | None = None
+
+    redact_cut: Redact | None = None
+    """A window's own `redact`, for the messages that it has cut."""
 
     vectors: Vectors | None = None
     """No guard rail, but it reaches the tools in the same way."""
@@ -43,6 +46,7 @@ class Rules:
             read_only=self.read_only | other.read_only,
             schemas=tuple(dict.fromkeys(self.schemas + other.schemas)),
             redact=both(self.redact, other.redact),
+            redact_cut=other.redact_cut or self.redact_cut,
             vectors=other.vectors or self.vectors,
         )
 

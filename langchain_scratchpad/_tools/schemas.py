@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._pad.text import indent, key_label
+from langchain_scratchpad._pad.text import key_label
+from langchain_scratchpad._text.layout import indent
 
 
 def describe_schema(schema: type[BaseModel]) -> str:

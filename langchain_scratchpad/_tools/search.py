@@ -14,7 +14,6 @@ from pydantic import BaseModel, Field, model_validator
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._pad.text import key_entry, note_entry
-from langchain_scratchpad._prompt.quotes import excerpt
 from langchain_scratchpad._search.ranking import Hit, passage_texts, search
 from langchain_scratchpad._search.values import Span
 from langchain_scratchpad._search.vectors import Vectors
@@ -24,6 +23,7 @@ from langchain_scratchpad._tools.archive import Archive
 from langchain_scratchpad._tools.arguments import RuntimeField, as_text, explain, given, take
 from langchain_scratchpad._tools.base import NOT_YET_LISTED, Call, PadTool, store_of
 from langchain_scratchpad._tools.siblings import is_beside_writes
+from langchain_scratchpad._window.quotes import excerpt
 
 _MAX_MATCHES = 10
 _MAX_QUOTES = 5
@@ -89,8 +89,8 @@ class SearchScratchPad(PadTool):
         entries = [entry.redacted(call.rules.redact) for entry in entries_in(call.pad).all]
         named = [entry for entry in entries if _is_named(entry, query)]
         candidates = list(_candidates(entry for entry in entries if not _is_named(entry, query)))
-        sayings = archive.sayings() if archive else []
-        texts = [each.prefix + each.text for each in candidates] + [each.text for each in sayings]
+        events = archive.events() if archive else []
+        texts = [each.prefix + each.text for each in candidates] + [each.text for each in events]
         if vectors := call.rules.vectors:
             self._embed(vectors, query, passage_texts(texts))
         hits = search(query, texts, vectors)
@@ -102,7 +102,7 @@ class SearchScratchPad(PadTool):
         if archive and (earlier := [hit for hit in hits if hit.source >= len(candidates)]):
             spans = [Span(hit.source - len(candidates), hit.start, hit.end) for hit in earlier]
             lines = lines if matches else []
-            lines += archive.quote(sayings, spans[:_MAX_QUOTES], len(spans))
+            lines += archive.quote(events, spans[:_MAX_QUOTES], len(spans))
         if is_beside_writes(call):
             lines.append(NOT_YET_LISTED)
         return "\n".join(lines)

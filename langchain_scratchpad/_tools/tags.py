@@ -9,7 +9,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from langchain_scratchpad._pad.entries import Entry
-from langchain_scratchpad._prompt.records import Receipt, digest, read
+from langchain_scratchpad._pad_view.record import read_receipt
+from langchain_scratchpad._text.measure import digest
 
 _PUT_OFF = "scratchpad_put_off"
 _NUMBERING = "scratchpad_numbering:"
@@ -50,6 +51,6 @@ def confirms_a_write(message: BaseMessage, state_key: str, tool_names: Collectio
     """Tell whether a message is the reply to a write or an edit of one pad that succeeded."""
     if not isinstance(message, ToolMessage):
         return False
-    if read(Receipt, message, state_key):
+    if read_receipt(message, state_key):
         return True
     return message.name in tool_names and message.text.startswith(_UNTAGGED_WRITES)

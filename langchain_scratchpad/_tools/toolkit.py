@@ -7,7 +7,7 @@ from langchain_core.tools import BaseTool, BaseToolkit
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, field_validator
 
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._prompt.frame import pad_label, spoken_name
+from langchain_scratchpad._pad_view.frame import pad_label, spoken_name
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
 from langchain_scratchpad._tools.base import PadTool

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, messages_from_dict
+from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_scratchpad import (
     Scratchpad,
@@ -18,8 +19,8 @@ from langchain_scratchpad import (
     ScratchpadStore,
 )
 from langchain_scratchpad.testing import ScriptedChatModel, call
-from tests.helpers import ASK, agent, pad_of, scripted, text_of, write
-from tests.reading import belief
+from tests.helpers import ASK, THREAD, agent, pad_of, scripted, text_of, write
+from tests.reading import belief, grows
 from tests.savers import open_saver
 from tests.stores import open_store
 
@@ -100,28 +101,38 @@ def test_a_pickled_error():
     assert isinstance(pickle.loads(stored), ScratchpadError)
 
 
-def stored_thread(name, file="message_metadata.json"):
-    thread = json.loads((FIXTURES / file).read_bytes())[name]
+def stored_thread(name, file="message_metadata.json", folder=FIXTURES):
+    thread = json.loads((folder / file).read_bytes())[name]
     messages = [*messages_from_dict(thread["messages"]), *ASK["messages"]]
     return {"messages": messages, "scratchpad": thread["scratchpad"]}, thread.get("last_request")
 
 
-def test_records_and_receipts_repeat_the_reminders_in_place():
-    state, last_request = stored_thread("reminders")
+def test_a_thread_with_reminders_carries_on_after_one_fresh_start():
+    state, _ = stored_thread("reminders")
     model = scripted(write("new"), "ok")
     result = agent(model).invoke(state)
     first, second = model.prompts
-    assert [message.text for message in first[1:-2]] == last_request
-    assert belief(first[-1].text) == pad_of(state).to_text()  # The receipt tells of a delete.
+    assert belief(first[-1].text) == belief(text_of(first)) == pad_of(state).to_text()
     assert belief(text_of(second)) == pad_of(result).to_text()
+    assert grows(first, second)
 
 
-def test_a_stored_cut_is_repeated_and_can_be_searched():
-    state, last_request = stored_thread("window", "window.json")
+def test_a_thread_with_a_cut_carries_on_after_one_fresh_start_and_can_be_searched():
+    state, _ = stored_thread("window", "window.json")
     model = scripted(call("search_scratchpad", query="message 1"), "ok")
     result = agent(model, window=1000).invoke(state)
-    assert [message.text for message in model.prompts[0][1:-2]] == last_request
+    assert "[1] user: My locker is 41." in text_of(model.prompts[0])
     assert result["messages"][-2].text.endswith("[1] user: My locker is 41.")
+    assert grows(*model.prompts)
+
+
+def test_a_search_that_was_waiting_to_run_finds_what_the_stored_cut_hid():
+    state, _ = stored_thread("window", "window.json")
+    *history, reply, _ = state["messages"]
+    reply.tool_calls = [{**call("search_scratchpad", query="message 1"), "id": "1"}]
+    graph = agent(scripted("ok"), window=1000, checkpointer=InMemorySaver())
+    graph.update_state(THREAD, {**state, "messages": [*history, reply]}, as_node="model")
+    assert graph.invoke(None, THREAD)["messages"][-2].text.endswith("user: My locker is 41.")
 
 
 class Claude(ScriptedChatModel):
@@ -140,8 +151,7 @@ def thinker(guidance="Take notes."):
     )
 
 
-@pytest.mark.parametrize(("guidance", "blocks"), [("Take notes.", 2), ("Another prompt.", 1)])
-def test_a_stamp_keeps_thinking_that_is_still_valid(guidance, blocks):
-    model, graph = thinker(guidance)
+def test_the_fresh_start_leaves_out_thinking_that_would_be_refused():
+    model, graph = thinker()
     graph.invoke(stored_thread("thinking")[0])
-    assert model.prompts[0][2].content == thought().content[-blocks:]
+    assert model.prompts[0][2].content == thought().content[-1:]

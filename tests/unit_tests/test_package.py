@@ -32,6 +32,7 @@ def test_the_exported_names():
         "ScratchpadToolkit",
         "ScratchpadValue",
         "SearchScratchPad",
+        "Window",
         "WriteToScratchPad",
         "delta_scratchpad",
         "merge_scratchpad",

@@ -360,9 +360,9 @@ def test_a_reminder_passes_over_a_last_system_message():
     "damage",
     [
         lambda record: "text",
-        lambda record: {**record, "v": 2},
-        lambda record: {**record, "text": 5},
-        lambda record: {**record, "keys": {"x": []}},
+        lambda record: {**record, "v": 3},
+        lambda record: {**record, "pad": 5},
+        lambda record: {**record, "pad": {**record["pad"], "lines": [["x"]]}},
         lambda record: {**record, "count": -1},
         lambda record: {**record, "count": 9},
     ],

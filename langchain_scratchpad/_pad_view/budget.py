@@ -1,0 +1,267 @@
+"""Chooses what to show of a pad, so that it fits a budget."""
+
+import functools
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple
+
+from langchain_scratchpad._errors import require_count
+from langchain_scratchpad._pad.entries import Entries, Entry
+from langchain_scratchpad._pad.text import key_label, sameness
+from langchain_scratchpad._text.escape import escape
+from langchain_scratchpad._text.measure import estimate_tokens
+from langchain_scratchpad._text.redaction import Redact, check_redact
+
+MAX_TOKENS = 2000
+_FOR_THE_LATEST = 0.08  # The share of the budget that relevant notes cannot take.
+_LONG_TOKEN_CHARS = 6  # Few texts have more characters than this for each token.
+_BEST_KEYS = 10  # A key goes first if it is among this many most relevant entries.
+
+
+@dataclass(frozen=True)
+class Display:
+    """The options that decide what a model sees of a pad."""
+
+    max_tokens: int | None = MAX_TOKENS
+    token_counter: Callable[[str], int] | None = None
+    redact: Redact | None = None
+
+    read_only: frozenset[str] = frozenset()
+    """Keys that the developer has set for the model to go by. They are the last to be left out."""
+
+    def __post_init__(self) -> None:
+        if self.max_tokens is not None:
+            require_count("max_tokens", self.max_tokens)
+        check_redact(self.redact)
+
+    def count(self, text: str) -> int:
+        """Return the number of tokens in `text`."""
+        return (self.token_counter or estimate_tokens)(text)
+
+
+class Shown(NamedTuple):
+    """An entry, and the lines that stand for it: redacted, and shortened if they must be."""
+
+    entry: Entry
+    text: str
+    shortened: bool = False
+    cost: int = 0
+
+
+class Selection(NamedTuple):
+    """The entries to show, in order, and how many are left out."""
+
+    shown: list[Shown]
+    keys_left_out: int = 0
+    notes_left_out: int = 0
+
+    @property
+    def text(self) -> str:
+        return "\n".join(shown.text for shown in self.shown)
+
+    @property
+    def left_out(self) -> tuple[int, int, int]:
+        """How many notes and keys are not shown, and how many entries only in part."""
+        return self.notes_left_out, self.keys_left_out, sum(each.shortened for each in self.shown)
+
+
+def fit(
+    entries: Entries,
+    display: Display,
+    frame: Callable[[Selection], str],
+    relevant: Callable[[], Sequence[Entry]] = tuple,
+) -> Selection:
+    """Return as much of a pad as its budget allows, once `frame` has made it into text.
+
+    Args:
+        relevant: Gives the entries to prefer, best first. It is called only if some must go.
+    """
+    fitter = _Fitter(entries, display, functools.cache(relevant))
+    budget = display.max_tokens
+    if budget is None:
+        return fitter.everything()
+
+    if fitter.may_all_fit(budget):
+        everything = fitter.everything()
+        if display.count(frame(everything)) <= budget:
+            return everything
+
+    nothing = Selection([], len(entries.keys), len(entries.notes))
+    room = budget - display.count(frame(nothing))
+    while room > 0:  # A counter need not be additive, so count the result too.
+        selection = fitter.select(room)
+        excess = display.count(frame(selection)) - budget
+        if excess <= 0:
+            return selection
+        room -= excess
+    return nothing
+
+
+def last_items(entry: Entry, count: int, about_the_rest: str) -> str:
+    """Return the lines of a list's last `count` items, with a remark on the earlier ones."""
+    skipped = len(entry.value) - count
+    lines = entry._replace(value=entry.value[skipped:]).text
+    if not skipped:
+        return lines
+    header = f"{key_label(str(entry.label))}:"
+    return f"{header} [{skipped:,} earlier item(s) {about_the_rest}]{lines.removeprefix(header)}"
+
+
+class _Fitter:
+    """Tries selections of one pad. It redacts only the entries that it looks at, and each once."""
+
+    def __init__(
+        self, entries: Entries, display: Display, relevant: Callable[[], Sequence[Entry]]
+    ) -> None:
+        self._relevant = relevant
+        self._entries = entries
+        self._display = display
+        self._redacted: dict[str | int, Entry] = {}
+
+    def may_all_fit(self, budget: int) -> bool:
+        """Tell whether the pad is worth counting. Only about a budget's worth is looked at."""
+        is_counted_by_size = not self._display.token_counter and not self._display.redact
+        if is_counted_by_size and sum(len(note.value) for note in self._entries.notes) > 4 * budget:
+            return False
+        chars, limit, lines = 0, _LONG_TOKEN_CHARS * budget, []
+        for entry in chain(self._entries.keys, reversed(self._entries.notes)):
+            lines.append(self._redact(entry).text)
+            chars += len(lines[-1])
+            while chars > limit:
+                if self._display.count("\n".join(lines)[:limit]) > budget:
+                    return False
+                limit *= 2
+        return True
+
+    def everything(self) -> Selection:
+        return Selection([Shown(entry, self._redact(entry).text) for entry in self._entries.all])
+
+    def select(self, room: int) -> Selection:
+        """Pick keys and notes whose costs add up to at most `room`."""
+        # An entry may take a quarter of the room, or half if everything else still fits.
+        modest = self._select(room, cap=room // 4)
+        if modest.keys_left_out or modest.notes_left_out:
+            return modest
+        roomy = self._select(room, cap=room // 2)
+        if roomy.keys_left_out or roomy.notes_left_out:
+            return modest
+        return roomy
+
+    def _select(self, room: int, cap: int) -> Selection:
+        all_keys, all_notes = self._entries
+        notes = _take(self._notes_by_priority(room, cap), room)
+
+        # Keys may have all that the notes do not need, and half in any case. Small ones go first.
+        ranks = {entry.label: rank for rank, entry in enumerate(self._relevant()[:_BEST_KEYS])}
+        ranks |= dict.fromkeys(self._display.read_only, -1)
+        in_order = sorted(self._smallest_keys, key=lambda key: ranks.get(key.label, _BEST_KEYS))
+        candidates = (self._shorten(key, cap) for key in in_order)
+        keys = _take(candidates, max(room // 2, room - _total(notes)))
+        keys.sort(key=lambda shown: shown.entry.id)
+
+        notes = _take(notes, room - _total(keys))
+        notes.sort(key=lambda shown: shown.entry.label)
+        return Selection(keys + notes, len(all_keys) - len(keys), len(all_notes) - len(notes))
+
+    def _notes_by_priority(self, room: int, cap: int) -> Iterator[Shown]:
+        """Yield the latest changes, then the relevant notes, then the rest from the newest."""
+        relevant = [entry for entry in self._relevant() if entry.is_note]
+        newest = self._newest
+        candidates = (self._shorten(note, cap) for note in _distinct(newest))
+        latest = [shown.entry for shown in _take(candidates, int(room * _FOR_THE_LATEST))]
+        for note in _distinct(chain(latest or newest[:1], relevant, newest)):
+            yield self._shorten(note, cap)
+
+    @cached_property
+    def _smallest_keys(self) -> list[Entry]:
+        return sorted(self._entries.keys, key=lambda key: len(key.id) + len(str(key.value)))
+
+    @cached_property
+    def _newest(self) -> list[Entry]:
+        return sorted(self._entries.notes, key=attrgetter("version"), reverse=True)
+
+    def _shorten(self, entry: Entry, cap: int) -> Shown:
+        """Return as much of an entry as costs at most `cap`."""
+        visible = self._redact(entry)
+        whole = visible.text
+        # If the start of a huge entry is too large, the rest need not be counted.
+        start = whole[: _LONG_TOKEN_CHARS * max(cap, 50)]
+        whole_cost = self._cost(start)
+        if whole_cost <= cap and start != whole:
+            whole_cost = self._cost(whole)
+        if whole_cost <= cap:
+            return Shown(entry, whole, False, whole_cost)
+
+        if isinstance(visible.value, list):
+            # One long item must not hide the rest.
+            items = [_cut(str(item), cap // 2) for item in visible.value]
+            clipped = visible._replace(value=items)
+            part = self._largest(lambda n: last_items(clipped, n, "left out"), len(items), cap)
+        else:
+            text = str(visible.value)
+
+            def ends(size: int) -> str:
+                return visible._replace(value=_cut(text, size)).text
+
+            part = self._largest(ends, len(text), cap)
+
+        part_cost = self._cost(part)
+        if part_cost < whole_cost or start != whole:
+            return Shown(entry, part, True, part_cost)
+        return Shown(entry, whole, False, whole_cost)
+
+    def _largest(self, render: Callable[[int], str], full: int, cap: int) -> str:
+        """Render the largest size up to `full` that costs at most `cap`."""
+
+        def is_too_large(size: int) -> bool:
+            return self._cost(render(size)) > cap
+
+        limit = 64  # Search upwards, so that a huge entry is not counted again and again.
+        while limit < full and not is_too_large(limit):
+            limit *= 2
+        first_too_large = bisect_left(range(min(limit, full) + 1), True, key=is_too_large)
+        return render(max(first_too_large - 1, 0))
+
+    def _cost(self, lines: str) -> int:
+        return self._display.count(escape(lines) + "\n")
+
+    def _redact(self, entry: Entry) -> Entry:
+        if self._display.redact is None:
+            return entry
+        if entry.label not in self._redacted:
+            self._redacted[entry.label] = entry.redacted(self._display.redact)
+        return self._redacted[entry.label]
+
+
+def _distinct(notes: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield the first of each set of copies, which would otherwise push other notes out."""
+    seen = set()
+    for note in notes:
+        if (text := sameness(note.value)) not in seen:
+            seen.add(text)
+            yield note
+
+
+def _total(shown: Iterable[Shown]) -> int:
+    return sum(each.cost for each in shown)
+
+
+def _take(candidates: Iterable[Shown], room: int) -> list[Shown]:
+    taken = []
+    for candidate in candidates:
+        room -= candidate.cost
+        if room < 0:
+            break
+        taken.append(candidate)
+    return taken
+
+
+def _cut(text: str, size: int) -> str:
+    if size >= len(text):
+        return text
+    head, tail = text[: size - size // 3], text[len(text) - size // 3 :]
+    return f"{head}… [{len(text) - size:,} more characters] …{tail}"

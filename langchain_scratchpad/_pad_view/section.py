@@ -1,0 +1,227 @@
+"""The pad's section of a reminder: all of the pad, or what has changed on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+from langchain_scratchpad._crdt.operations import OpSet, has_seen, newest_id
+from langchain_scratchpad._pad.entries import Entries, Entry
+from langchain_scratchpad._pad_view.budget import Display, Selection, Shown, fit, last_items
+from langchain_scratchpad._pad_view.frame import frame_entries, reminder_name
+from langchain_scratchpad._pad_view.parts import parts_shown
+from langchain_scratchpad._pad_view.record import Line, PadRecord, label_of
+from langchain_scratchpad._pad_view.relevance import relevant_entries, texts_to_rank
+from langchain_scratchpad._pad_view.seen import SeenPad, read_seen
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._text.measure import digest
+from langchain_scratchpad._text.redaction import redacted
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window import render
+from langchain_scratchpad._window.plan import PadLines
+from langchain_scratchpad._window.record import Chain
+
+# A shorter list is repeated when it grows, which spares the model piecing it together.
+_LONG_LIST_CHARS = 400
+# Middleware that summarises cannot count reminders, so they must not grow without end.
+_MAX_SURPLUS_BYTES = 32_000
+
+
+@dataclass(frozen=True)
+class PadNow:
+    """One pad as it is for one model call."""
+
+    state_key: str
+    owner: str
+    value: OpSet
+    entries: Entries
+    display: Display
+    vectors: Vectors | None
+
+
+class Section:
+    """Writes a pad's lines for one request, within `tokens` if a window gives it a budget."""
+
+    def __init__(self, pad: PadNow, transcript: Transcript, tokens: int | None) -> None:
+        self._pad, self._entries, self._transcript = pad, pad.entries, transcript
+        self._has_window = tokens is not None
+        budgets = filter(None, (pad.display.max_tokens, tokens))
+        self._display = replace(pad.display, max_tokens=min(budgets, default=None))
+
+    def whole(self) -> PadLines:
+        """Return its lines for a fresh start. A pad that was never written to is not worth any."""
+        return (
+            self._lines(self._whole, SeenPad(), whole=True)
+            if newest_id(self._pad.value)
+            else PadLines()
+        )
+
+    def texts_to_rank(self) -> list[str]:
+        """Return the entries' texts if they come near the budget."""
+        budget = self._display.max_tokens
+        totals = accumulate(self._display.count(entry.text) for entry in self._entries.all)
+        is_near = budget and any(total > budget // 2 for total in totals)
+        return texts_to_rank(self._entries, self._display.redact) if is_near else []
+
+    def carry_on(self, chain: Chain, host: int | None, agent: str) -> list[PadLines] | None:
+        """Return its lines for each earlier reminder and a new one, or `None` to start afresh."""
+        seen = read_seen(chain, self._transcript, self._pad.state_key)
+        if seen is None or self._must_withdraw(seen):
+            return None
+        # Another agent's reminders hold earlier values too, whose redaction cannot be checked.
+        if self._display.redact and any(link.record.agent != agent for link in chain.links):
+            return None
+        if host is None and self._cannot_wait(seen):
+            return None
+        records = (seen.records.get(link.reply) for link in chain.links)
+        earlier = [PadLines(self._text_of(each)) if each else PadLines() for each in records]
+        if self._have_piled_up(earlier):
+            return None
+        return [*earlier, PadLines() if host is None else self._news(seen, host)]
+
+    def _must_withdraw(self, seen: SeenPad) -> bool:
+        return bool(seen.records) and (
+            any(record.owner != self._pad.owner for record in seen.records.values())
+            or not has_seen(self._pad.value, seen.latest.newest)
+            or seen.shows_deleted_text(self._entries)
+            or seen.shows_other_text(self._entries, self._display.redact)
+        )
+
+    def _have_piled_up(self, earlier: list[PadLines]) -> bool:
+        frame = len(render.frame("", "", "", render.AFTER_A_RESULT))
+        surplus = (
+            sum(frame + len(each.text.encode(errors="replace")) for each in earlier)
+            - _MAX_SURPLUS_BYTES
+        )
+        return not self._has_window and surplus > 0 and surplus > len(self.whole().text.encode())
+
+    def _news(self, seen: SeenPad, host: int) -> PadLines:
+        """Return the lines that bring the model up to date, if any are due."""
+        if not seen.records:
+            is_due = self._entries.keys or self._entries.notes or seen.wrote
+            return self._lines(self._whole, seen, whole=True) if is_due else PadLines()
+
+        is_new_question = host == self._transcript.question
+        changed = self._changed(seen, is_new_question=is_new_question)
+        # A write that left no trace was undone by someone else, and the model must learn that.
+        was_undone = seen.wrote and not changed
+        # A small model goes by the list that stands nearest to the user's words.
+        needs_repeating = seen.renumbered and is_new_question
+        if was_undone or needs_repeating or self._misleads(seen, changed):
+            return self._lines(self._whole, seen, whole=True)
+        if changed or seen.latest.entries != len(self._entries.all):
+            return self._lines(self._update(seen, changed), seen, whole=False)
+        return PadLines()
+
+    def _changed(self, seen: SeenPad, *, is_new_question: bool) -> list[Shown]:
+        """Return what has changed, and what a new question makes relevant."""
+        selection = self._whole if is_new_question else self._select(tuple)
+        changed = [shown for shown in selection.shown if _is_news(shown, seen)]
+        if not selection.notes_left_out:
+            return changed
+        # An old note that only fills the budget is not worth a reminder.
+        wanted = (
+            {entry.label for entry in self._ranked(lenient=False)}
+            if is_new_question and changed
+            else ()
+        )
+        return [
+            shown
+            for shown in changed
+            if not shown.entry.is_note
+            or shown.entry.version > seen.latest.newest
+            or shown.entry.label in wanted
+            or seen.line_for(shown.entry)
+        ]
+
+    def _ranked(self, *, lenient: bool = True) -> list[Entry]:
+        query, redact = self._transcript.query, self._display.redact
+        return relevant_entries(self._entries, query, redact, self._pad.vectors, lenient=lenient)
+
+    @cached_property
+    def _whole(self) -> Selection:
+        return self._select(self._ranked)
+
+    def _select(self, relevant: Callable[[], Sequence[Entry]]) -> Selection:
+        def frame(selection: Selection) -> str:
+            # An update is part of this selection, and has the longer heading.
+            entries = frame_entries(
+                selection.text, selection.left_out, self._pad.state_key, whole=False
+            )
+            name = reminder_name(self._pad.state_key)
+            return render.frame(name, entries, "", render.BEFORE_A_QUESTION)
+
+        return fit(self._entries, self._display, frame, relevant)
+
+    def _misleads(self, seen: SeenPad, changed: list[Shown]) -> bool:
+        """Tell whether the model believes something that these lines would not put right."""
+        corrected = {shown.entry.label for shown in changed}
+        believed = seen.believed(self._entries)
+        return len(believed) < len(seen.lines) or any(
+            entry.label not in corrected and not seen.has_current(entry) for entry in believed
+        )
+
+    def _cannot_wait(self, seen: SeenPad) -> bool:
+        """Tell whether a wrong belief may be forged, or is of a key that the developer has set."""
+        believed = seen.believed(self._entries)
+        stale = {entry.label for entry in believed if not seen.has_current(entry)}
+        if len(believed) < len(seen.lines) or stale & self._display.read_only:
+            return True
+        return bool(stale) and self._transcript.is_reply(len(self._transcript) - 1)
+
+    def _update(self, seen: SeenPad, changed: list[Shown]) -> Selection:
+        labels = {*seen.lines, *(label_of(shown.entry) for shown in changed)}
+        notes = sum(isinstance(label, int) for label in labels)
+        return Selection(
+            [self._only_new_items(shown, seen) for shown in changed],
+            keys_left_out=len(self._entries.keys) - (len(labels) - notes),
+            notes_left_out=len(self._entries.notes) - notes,
+        )
+
+    def _only_new_items(self, shown: Shown, seen: SeenPad) -> Shown:
+        """Leave out the part of a long, growing list that the model has had already."""
+        items, before = shown.entry.value, seen.line_for(shown.entry)
+        if not isinstance(items, list) or not before or len(shown.text) < _LONG_LIST_CHARS:
+            return shown
+        if not 0 < before.items < len(items) or digest(items[: before.items]) != before.digest:
+            return shown
+        visible = shown.entry.redacted(self._display.redact)
+        text = last_items(visible, len(items) - before.items, "as before")
+        return shown._replace(text=text) if len(text) < len(shown.text) else shown
+
+    def _lines(self, selection: Selection, seen: SeenPad, *, whole: bool) -> PadLines:
+        again = redacted(selection.text, self._display.redact)
+        record = PadRecord(
+            owner=self._pad.owner,
+            newest=newest_id(self._pad.value),
+            entries=len(self._entries.all),
+            whole=whole,
+            lines=[_line_of(shown, seen) for shown in selection.shown],
+            keys_left_out=selection.keys_left_out,
+            notes_left_out=selection.notes_left_out,
+            redacted="" if again == selection.text else digest(again),
+        )
+        return PadLines(
+            self._text_of(record), record.model_dump(mode="json", exclude_defaults=True)
+        )
+
+    def _text_of(self, record: PadRecord) -> str:
+        in_part = sum(line.shortened for line in record.lines)
+        left_out = record.notes_left_out, record.keys_left_out, in_part
+        return frame_entries(record.text, left_out, self._pad.state_key, whole=record.whole)
+
+
+def _is_news(shown: Shown, seen: SeenPad) -> bool:
+    """Tell whether an entry has changed, or can now be shown whole."""
+    line = seen.line_for(shown.entry)
+    return not line or not seen.has_current(shown.entry) or (line.shortened and not shown.shortened)
+
+
+def _line_of(shown: Shown, seen: SeenPad) -> Line:
+    entry, label = shown.entry, label_of(shown.entry)
+    line = Line(label, shown.text, digest(entry.value), shown.shortened)
+    if isinstance(label, int):
+        return line
+    parts = parts_shown(shown) - seen.exposed_keys.get(label, set())
+    items = len(entry.value) if isinstance(entry.value, list) else 0
+    return line._replace(items=items, parts=tuple(sorted(parts)))

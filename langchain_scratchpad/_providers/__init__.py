@@ -1,0 +1,1 @@
+"""What each provider takes, and how a request is adapted to it."""

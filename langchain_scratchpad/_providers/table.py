@@ -1,0 +1,121 @@
+"""What each provider takes, worked out without importing its package."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableBinding
+
+
+class Breakpoint(NamedTuple):
+    """How a cache breakpoint is written, and on which messages it may stand."""
+
+    marker: Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"]
+    hosts: tuple[type, ...] = (HumanMessage, ToolMessage)
+    takes_a_lifetime: bool = True
+    only_if_asked: bool = False
+
+
+@dataclass(frozen=True)
+class Provider:
+    """The facts that decide how a request has to be laid out."""
+
+    caches: bool = False
+    breakpoint: Breakpoint | None = None
+
+    may_be_a_gateway: bool = True
+    """Asked for `cache_control`, it is taken to pass Anthropic's breakpoints on."""
+
+    keeps_history: bool = False
+    """The server holds the conversation, so that only new messages are sent."""
+
+    binds_thinking: bool = False
+    """The model refuses its thinking back once anything before that has changed."""
+
+    thinks_first: bool = False
+    """The model thinks only at the start of a tool loop, and wants the loop to start with that."""
+
+    parses_results: bool = False
+    """The client parses a tool's result that is JSON, so added text has to be a field of it."""
+
+    takes_user_after_result: bool = True
+
+    @property
+    def wants_inline(self) -> bool:
+        """Whether a system prompt that changes would fail, or would waste a cache."""
+        return self.caches or self.binds_thinking or self.keeps_history
+
+
+ANTHROPIC = Breakpoint("cache_control")
+_NOVA = Breakpoint("cachePoint", (HumanMessage,), takes_a_lifetime=False, only_if_asked=True)
+# This client leaves a result's marker inside the result, where Claude refuses it.
+_INVOKE = _NOVA._replace(marker="cache_control", hosts=(HumanMessage, AIMessage))
+# Part of the name of a client's class, or of a class that it extends. The first match counts.
+_CLIENTS = (
+    *("Anthropic", "ChatBedrockConverse", "ChatBedrock", "ChatOpenAI"),
+    *("ChatGoogleGenerativeAI", "ChatVertexAI", "ChatMistralAI"),
+)
+# A client, a part of the model's name, and what holds for them. "" matches any.
+_TABLE: list[tuple[str, str, dict[str, Any]]] = [
+    ("", "claude", {"thinks_first": True}),
+    ("", "stral", {"takes_user_after_result": False}),
+    ("", "qwen3", {"takes_user_after_result": False}),
+    ("Anthropic", "", {"breakpoint": ANTHROPIC}),
+    ("ChatBedrock", "", {"may_be_a_gateway": False}),
+    ("ChatBedrock", "claude", {"breakpoint": _INVOKE}),
+    ("ChatBedrockConverse", "", {"may_be_a_gateway": False}),
+    ("ChatBedrockConverse", "nova", {"breakpoint": _NOVA}),
+    ("ChatBedrockConverse", "claude", {"breakpoint": Breakpoint("cachePoint")}),
+    ("ChatBedrockConverse", "llama", {"takes_user_after_result": False}),
+    ("ChatOpenAI", "", {"breakpoint": Breakpoint("prompt_cache_breakpoint")}),
+    ("ChatOpenAI", "", {"binds_thinking": False}),  # It sends no thinking back, even to a Claude.
+    ("ChatGoogleGenerativeAI", "", {"parses_results": True}),
+    ("ChatVertexAI", "", {"parses_results": True}),
+    ("ChatMistralAI", "", {"takes_user_after_result": False}),
+]
+_NAME_ATTRIBUTES = ("base_model_id", "model_id", "model_name", "model")
+_CLAUDE = re.compile(r"claude-([a-z]+)-(\d{1,9})(?:[-.](\d\d?)(?!\d))?")
+
+
+def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
+    """Describe a model. Its last reply may tell what stands behind an alias."""
+    if isinstance(model, RunnableBinding):
+        model = model.bound
+    classes = " ".join(kind.__name__ for kind in type(model).__mro__)
+    client = next((each for each in _CLIENTS if each in classes), "")
+    if client == "ChatBedrock" and getattr(model, "beta_use_converse_api", False):
+        client = "ChatBedrockConverse"
+    names = (getattr(model, attribute, None) for attribute in _NAME_ATTRIBUTES)
+    name = next((each.lower() for each in names if each and isinstance(each, str)), "")
+    if "claude" not in name and (not name or client in _CLIENTS[:3]):
+        replies = (each for each in reversed(messages) if isinstance(each, AIMessage))
+        name += " " + next(map(author_of, replies), "")
+
+    facts: dict[str, Any] = {"binds_thinking": binds_thinking(name)}
+    for for_client, for_name, row in _TABLE:
+        if for_client in ("", client) and for_name in name:
+            facts |= row
+    profile = getattr(model, "profile", None)
+    cache = profile.get("cache") if isinstance(profile, Mapping) else None
+    cache = cache if isinstance(cache, Mapping) else {}
+    keeps_history = getattr(model, "use_previous_response_id", False) is True
+    if client == "ChatOpenAI" and (keeps_history or not cache.get("explicit")):
+        del facts["breakpoint"]
+    return Provider(caches=bool(cache), keeps_history=keeps_history, **facts)
+
+
+def binds_thinking(name: str) -> bool:
+    """Tell whether a model's name is that of a Claude with preserved thinking."""
+    claude = _CLAUDE.search(name)
+    if claude is None:
+        return False
+    family, major, minor = claude.groups(default="0")
+    first_to_bind = (5, 1) if family in ("fable", "mythos") else (5, 5)
+    return (int(major), int(minor)) >= first_to_bind
+
+
+def author_of(reply: AIMessage) -> str:
+    """Return the name of the model that wrote a reply, if the reply has it."""
+    return str(reply.response_metadata.get("model_name", "")).lower()

@@ -1,0 +1,1 @@
+"""Escaping, redacting, laying out and measuring plain text."""

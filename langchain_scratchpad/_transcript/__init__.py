@@ -1,0 +1,1 @@
+"""Reads messages into events. Only this package looks inside their content."""

@@ -1,0 +1,120 @@
+"""One request's history, as the planner sees it."""
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+
+from langchain_scratchpad._text.measure import estimate_tokens
+from langchain_scratchpad._text.redaction import Redact, redacted
+from langchain_scratchpad._transcript.blocks import cost_of, is_question, text_of
+from langchain_scratchpad._transcript.events import REPLIES, Event, all_text_of, read_events
+from langchain_scratchpad._transcript.hosts import without_imitations
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Messages, each known by its position from 0. A part is read when it is first needed."""
+
+    messages: Sequence[AnyMessage]
+    count: Callable[[str], int] = estimate_tokens
+    redact: Redact | None = None
+    pad_tools: Collection[str] = ()
+
+    stored: Sequence[AnyMessage] | None = None
+    """The messages in state, which earlier middleware may have changed in the request."""
+
+    genuine: Collection[str] = ()
+    """What other pads have put in these messages, which is not to be escaped."""
+
+    _costs: dict[int, int] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    @cached_property
+    def lead(self) -> int:
+        """How many system messages the history starts with."""
+        others = (n for n, each in enumerate(self.messages) if not isinstance(each, SystemMessage))
+        return next(others, len(self))
+
+    @cached_property
+    def question(self) -> int | None:
+        """The position of the user's latest message or, failing that, of one in their role."""
+        for matches in (is_question, lambda message: isinstance(message, HumanMessage)):
+            for position in reversed(range(len(self))):
+                if matches(self.messages[position]):
+                    return position
+        return None
+
+    @property
+    def ends_in_a_question(self) -> bool:
+        return self.question == len(self) - 1
+
+    @cached_property
+    def query(self) -> str:
+        """What to rank by. It is redacted, as it may go to the embeddings' provider."""
+        asked = self.question
+        return "" if asked is None else redacted(text_of(self.messages[asked]), self.redact)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """All that may be quoted, redacted."""
+        events = read_events(self.messages, range(len(self)), self.pad_tools)
+        return list(map(self._redacted, events) if self.redact else events)
+
+    def event(self, position: int, part: int) -> Event | None:
+        """Return one event, for which only the messages of its step are read."""
+        if position >= len(self):
+            return None
+        start, end = position, position + 1
+        while self.messages[position].type != "human" and start and not self.is_reply(start):
+            start -= 1
+        while part and end < len(self) and not self.is_reply(end):
+            end += 1
+        step = read_events(self.messages, range(start, end), self.pad_tools)
+        return next((self._redacted(each) for each in step if each[:2] == (position, part)), None)
+
+    def is_reply(self, position: int) -> bool:
+        return self.messages[position].type in REPLIES
+
+    def escaped(self, position: int) -> AnyMessage:
+        """Return a message as it is sent when whole, with no imitation of our tags."""
+        return without_imitations(self.messages[position], self.genuine)
+
+    def cost(self, position: int) -> int:
+        """Return the tokens that a message takes when whole."""
+        if position not in self._costs:
+            self._costs[position] = cost_of(self.escaped(position), self.count)
+        return self._costs[position]
+
+    def number(self, position: int) -> int | None:
+        """Return the number by which a model knows a message: its place in state, from 1."""
+        if self._numbers is None:
+            return position + 1
+        return self._numbers.get(self.messages[position].id)
+
+    def is_as_stored(self, position: int) -> bool:
+        """Tell whether state has a message, and no earlier middleware has changed its text."""
+        if self.stored is None or (number := self.number(position)) is None:
+            return False
+        message, stored = self.messages[position], self.stored[number - 1]
+        forms = (all_text_of(each) for each in (stored, without_imitations(stored, ())))
+        return message is stored or all_text_of(message) in forms
+
+    @cached_property
+    def is_the_state(self) -> bool:
+        """Whether these are the very messages that state has."""
+        stored = self.stored or ()
+        return len(stored) == len(self) and all(map(operator.is_, stored, self.messages))
+
+    @cached_property
+    def _numbers(self) -> dict[str | None, int] | None:
+        if self.stored is None or self.is_the_state:
+            return None
+        return {message.id: n for n, message in enumerate(self.stored, 1) if message.id}
+
+    def _redacted(self, event: Event) -> Event:
+        return event._replace(text=redacted(event.text, self.redact))

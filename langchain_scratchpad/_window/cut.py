@@ -1,0 +1,165 @@
+"""Chooses which messages a request shows. It cuts rarely, and deeply."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
+from pydantic import NonNegativeInt
+
+from langchain_scratchpad._transcript.blocks import cost_of, is_screenshot, takes_text
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.clip import clip
+from langchain_scratchpad._window.policy import POLICY
+
+
+class Cut(NamedTuple):
+    """Which messages are shown, beside the system messages that a history starts with."""
+
+    start: NonNegativeInt = 0
+    """The first of the latest messages, all of which are shown."""
+
+    end: NonNegativeInt = 0
+    """The length of the history when it was cut."""
+
+    pinned: tuple[NonNegativeInt, ...] = ()
+    """Earlier messages that are shown too: the user's latest, and any that a provider requires."""
+
+    cap: NonNegativeInt = 0
+    """If set, the most tokens that are shown of each result before `end`."""
+
+    def positions(self, transcript: Transcript) -> list[int]:
+        """Return the positions of the messages that are shown."""
+        lead = range(min(transcript.lead, self.start))
+        return [*lead, *self.pinned, *range(self.start, len(transcript))]
+
+
+UNCUT = Cut()
+
+
+class Cutter:
+    """Weighs cuts of one history against one window."""
+
+    def __init__(self, transcript: Transcript, size: int, search_tool: str | None) -> None:
+        self._transcript = transcript
+        self._search_tool = search_tool
+        self._clips: dict[tuple[int, int], AnyMessage] = {}
+        self._question = transcript.question
+        self._pinned = () if self._question is None else (self._question,)
+
+        fixed = self.cost([*range(transcript.lead), *self._pinned])
+        self.is_too_small = size - fixed < min(POLICY.min_room, size // 2)
+        self.room = max(size // 2, POLICY.min_room) if self.is_too_small else size - fixed
+        self.limit = fixed + self.room
+
+    def clips(self, cut: Cut) -> dict[int, AnyMessage]:
+        """Return the results that a cut shows in part, by position."""
+        capped = [at for at in cut.positions(self._transcript) if at < cut.end]
+        return {at: clipped for at in capped if (clipped := self._clip(at, cut.cap))}
+
+    def cost(self, positions: Iterable[int], cap: int = 0) -> int:
+        """Return what messages cost, with results clipped to `cap` unless that is 0."""
+        total = 0
+        for at in positions:
+            clipped = self._clip(at, cap)
+            total += (
+                cost_of(clipped, self._transcript.count) if clipped else self._transcript.cost(at)
+            )
+        return total
+
+    def last_step_cost(self, cut: Cut) -> int:
+        """Return what the latest calls and results cost, as a guess at the next ones."""
+        if self._transcript.ends_in_a_question:
+            return 0
+        return self.cost(range(self._last_step(cut.start), len(self._transcript)), cut.cap)
+
+    def is_sound(self, cut: Cut) -> bool:
+        """Tell whether a recorded cut suits this history. A client may have written it."""
+        order = [*cut.pinned, cut.start]
+        if order != sorted(set(order)) or order[0] < self._transcript.lead:
+            return False
+        if not cut.start <= cut.end <= len(self._transcript):
+            return False
+        edges = set(order) ^ {at + 1 for at in cut.pinned}
+        has_the_question = all(at >= cut.start or at in cut.pinned for at in self._pinned)
+        is_well_formed = all(map(self._starts_a_step, edges)) and self._can_come_first(order[0])
+        return has_the_question and is_well_formed
+
+    def choose(self, reserved: int, *, keep_opening: bool) -> Cut:
+        """Return a new cut.
+
+        Args:
+            reserved: The tokens that the pads need.
+            keep_opening: Keep the first step after the user's message as well as the last.
+        """
+        size = len(self._transcript)
+        after = self._transcript.lead if self._question is None else self._question + 1
+        start = self._last_step(after)
+        opening: list[int] = []
+        if keep_opening and after < start:
+            opening_end = next(at for at in range(after + 1, size + 1) if self._starts_a_step(at))
+            opening = list(range(after, opening_end))
+
+        needed = [*opening, *range(start, size)]
+        most = self.room - max(reserved, int(POLICY.reminder * self.room))
+        cap = 0
+        if self.cost(needed) > most:
+            cap = self._cap_for(needed, min(most, int(POLICY.clipped_step * self.room)))
+            if self.cost(needed, cap) > most and self._pinned:
+                # The call itself is too large, so the reminder quotes this step.
+                return Cut(size, size, self._pinned)
+        if opening:
+            return Cut(start, size, (*self._pinned, *opening), cap)
+
+        start = self._reach_back(start, cap, min(most, int(POLICY.latest_steps * self.room)))
+        return Cut(start, size, tuple(at for at in self._pinned if at < start), cap)
+
+    def _reach_back(self, start: int, cap: int, budget: int) -> int:
+        """Return the earliest start at which the latest messages are within `budget`."""
+        used = self.cost(range(start, len(self._transcript)), cap)
+        for at in reversed(range(self._transcript.lead, start)):
+            if at != self._question:
+                used += self.cost([at], cap)
+            if used > budget:
+                break
+            follows_the_question = self._question is None or at > self._question
+            if self._starts_a_step(at) and (follows_the_question or self._can_come_first(at)):
+                start = at
+        return start
+
+    def _cap_for(self, positions: Sequence[int], budget: int) -> int:
+        """Return the cap at which results share a budget. Small ones leave more for the rest."""
+        results = [at for at in positions if isinstance(self._transcript.messages[at], ToolMessage)]
+        left = budget - self.cost(positions) + self.cost(results)
+        costs = sorted(map(self._transcript.cost, results), reverse=True)
+        while len(costs) > 1 and costs[-1] <= left // len(costs):
+            left -= costs.pop()
+        return max(left // max(len(costs), 1), POLICY.min_cap)
+
+    def _clip(self, at: int, cap: int) -> AnyMessage | None:
+        message = self._transcript.messages[at]
+        is_over = 0 < cap < self._transcript.cost(at)
+        if not is_over or not isinstance(message, ToolMessage) or is_screenshot(message):
+            return None
+        if (at, cap) not in self._clips:
+            self._clips[at, cap] = clip(self._transcript, at, cap, self._search_tool)
+        return self._clips[at, cap]
+
+    def _last_step(self, earliest: int) -> int:
+        latest_first = reversed(range(earliest, len(self._transcript)))
+        return next(filter(self._starts_a_step, latest_first), earliest)
+
+    def _starts_a_step(self, at: int) -> bool:
+        """Tell whether cutting here parts no call from its result, and no turn that was paused."""
+        if at >= len(self._transcript):
+            return True
+        if self._transcript.is_reply(at):
+            return at == 0 or not self._transcript.is_reply(at - 1)
+        message = self._transcript.messages[at]
+        if isinstance(message, HumanMessage):
+            return takes_text(message)
+        return not isinstance(message, ToolMessage)
+
+    def _can_come_first(self, at: int) -> bool:
+        """Several providers want a conversation to start with the user."""
+        message = self._transcript.messages[min(at, len(self._transcript) - 1)]
+        return not self._pinned or (isinstance(message, HumanMessage) and takes_text(message))

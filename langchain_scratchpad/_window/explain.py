@@ -1,0 +1,99 @@
+"""A plan in words, for a developer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from langchain_scratchpad._search.words import term_of, terms_of, words_of
+from langchain_scratchpad._text.layout import lines, paragraphs
+from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
+
+if TYPE_CHECKING:
+    from langchain_scratchpad._window.plan import Plan
+
+_REASONS = {
+    "question": "it bears on message {asked}",
+    "correction": "it may correct an earlier quote",
+    "answered": "the user is answering it",
+    "task": "it is the user's first message",
+    "step": "it is of the latest step, which was too large to keep",
+    "call": "it is one of the latest calls that were cut",
+    "values": "it holds ids, paths or names that were out of view",
+}
+_SHOWN_CHARS = 80
+_SHOWN_WORDS = 6
+
+
+def explain(plan: Plan) -> str:
+    """Return how the tokens were spent, what became of each message, and why of each quote."""
+    summary = f"The request has {plan.tokens:,} tokens, in a window of {plan.setup.size:,}."
+    if plan.tokens_before is not None:
+        summary += f" It is newly cut, from {plan.tokens_before:,}."
+    quoted = [(quote, each.host) for each in plan.reminders for quote in each.quotes]
+    taken = {quote[:3] for quote, _ in quoted}
+    missed = [
+        (quote, len(plan.transcript) - 1) for quote in plan.passed_over if quote[:3] not in taken
+    ]
+    parts = {
+        "Tokens": list(_tokens(plan)),
+        "Messages": list(_messages(plan)),
+        "Quotes": [_why(plan, *each) for each in sorted(quoted)],
+        "Next in line, but there was no room": [_why(plan, *each) for each in missed],
+    }
+    tables = (lines(f"{title}:", *rows) for title, rows in parts.items() if rows)
+    return paragraphs(lines(summary, plan.warning), *tables)
+
+
+def _tokens(plan: Plan) -> Iterator[str]:
+    transcript = plan.transcript
+    quotes = sum(
+        transcript.count(
+            lines(*(quote_line(e, e.position + 1, s) for e, s in by_event(each.quotes).items()))
+        )
+        for each in plan.reminders
+        if each.quotes
+    )
+    messages, clipped = sum(map(plan.cost, plan.positions)), sum(map(plan.cost, plan.clips))
+    spent = {
+        "messages kept whole": messages - clipped,
+        "clipped results": clipped,
+        "quotes": quotes,
+        "the words around the quotes": plan.tokens - messages - quotes,
+        "free": max((plan.setup.size or 0) - plan.tokens, 0),
+    }
+    return (f"{tokens:>9,}  {name}" for name, tokens in spent.items() if tokens)
+
+
+def _messages(plan: Plan) -> Iterator[str]:
+    fates = dict.fromkeys(plan.positions, "kept") | dict.fromkeys(plan.clips, "clipped")
+    for fate, group in groupby(range(len(plan.transcript)), lambda at: fates.get(at, "cut")):
+        run = list(group)
+        numbers = f"{run[0] + 1}-{run[-1] + 1}" if len(run) > 1 else run[0] + 1
+        size = f"{sum(map(plan.transcript.cost, run)):,} tokens"
+        if fate == "clipped":
+            size += f", to {sum(map(plan.cost, run)):,}"
+        yield f"{numbers:>9}  {fate}: {size}"
+
+
+def _why(plan: Plan, quote: Quote, host: int) -> str:
+    event, text = quote.event, quote.event.text[quote.start : quote.end]
+    users = [
+        each for each in plan.transcript.events if each.kind == "user" and each.position <= host
+    ]
+    why = _REASONS.get(quote.reason, "an earlier request had it")
+    why = why.format(asked=users[-1].position + 1 if users else host + 1)
+    if quote.reason == "question" and users:
+        terms = set(terms_of(text))
+        words = list(
+            dict.fromkeys(word for word in words_of(users[-1].text) if term_of(word) in terms)
+        )
+        why += (
+            f", by the words: {', '.join(words[:_SHOWN_WORDS])}"
+            if words
+            else ", by its meaning or its neighbours"
+        )
+    flat = " ".join(text.split())
+    shown = flat if len(flat) <= _SHOWN_CHARS else f"{flat[:_SHOWN_CHARS]}…"
+    return f"{event.position + 1:>9}  {event.speaker}: {shown!r}\n{'':11}because {why}"

@@ -1,0 +1,136 @@
+"""The plan: all that is decided about one request. Everything else is a view of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from langchain_core.messages import AnyMessage
+
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._providers.table import provider_of
+from langchain_scratchpad._providers.thinking import withhold_stale
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._transcript.blocks import cost_of
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window import explain, render
+from langchain_scratchpad._window.cut import UNCUT, Cut
+from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.record import Chain
+
+
+class PadLines(NamedTuple):
+    """The pad's part of a reminder, and what a record is to keep of it."""
+
+    text: str = ""
+    record: dict[str, Any] | None = None
+
+
+class PadSection(Protocol):
+    """The section that stands first in a reminder, under the middleware."""
+
+    def whole(self) -> PadLines:
+        """Return its lines for a fresh start."""
+
+    def texts_to_rank(self) -> list[str]:
+        """Return what it would choose from by relevance, unless it can show all."""
+
+    def carry_on(self, chain: Chain, host: int | None, agent: str) -> list[PadLines] | None:
+        """Return its lines for each earlier reminder and a new one, or `None` to start afresh."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a plan goes by, beside the transcript."""
+
+    size: int | None
+    """With none, nothing is cut, and the plan only places the pad."""
+
+    field: str
+    """Where replies keep their records."""
+
+    vectors: Vectors | None = None
+
+    keeps_opening: bool = False
+    """Whether the provider needs the tool loop's first step."""
+
+    name: str = ""
+    agent: str = ""
+    search_tool: str | None = None
+
+    pad: Callable[[Transcript, int | None], PadSection] | None = None
+    """Gives the pad's section, within a number of tokens if there is one."""
+
+    other_pads: Sequence["Setup"] = ()
+    """Those that are in the request already. After a cut they need room to start afresh."""
+
+
+class Reminder(NamedTuple):
+    """What is added to the message at `host`."""
+
+    host: int
+    pad: PadLines = PadLines()
+    quotes: Sequence[Quote] = ()
+    mid_task: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What a model would be sent, and why. Only `messages` and `explain` are public."""
+
+    transcript: Transcript
+    setup: Setup
+    cut: Cut = UNCUT
+    clips: Mapping[int, AnyMessage] = field(default_factory=dict)
+    earlier: Sequence[Reminder] = ()
+    new: Reminder | None = None
+    passed_over: Sequence[Quote] = ()
+
+    since: int | None = None
+    """The first reply whose request this one carries on from. With none, it is a fresh start."""
+
+    tokens_before: int | None = None
+    """If it makes a new cut, what the request would have cost without that."""
+
+    warning: str = ""
+
+    @property
+    def messages(self) -> list[AnyMessage]:
+        """The request, without any of Claude's thinking that a cut may have made stale."""
+        draft = Draft(provider_of(None, self.transcript.messages), [])
+        draft.messages = render.messages_of(self, draft.provider)
+        if self.cut != UNCUT:
+            withhold_stale(draft)
+        return draft.messages
+
+    def explain(self) -> str:
+        """Say how the tokens were spent, what became of each message, and why of each quote."""
+        return explain.explain(self)
+
+    @property
+    def reminders(self) -> list[Reminder]:
+        return [*self.earlier, self.new] if self.new else list(self.earlier)
+
+    @cached_property
+    def positions(self) -> list[int]:
+        return self.cut.positions(self.transcript)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The text of each reminder."""
+        return [render.text_of(each, self.transcript, self.setup.name) for each in self.reminders]
+
+    @cached_property
+    def tokens(self) -> int:
+        reminders = sum(self.transcript.count(f"{text}\n\n") for text in self.texts)
+        return reminders + sum(map(self.cost, self.positions))
+
+    def cost(self, position: int) -> int:
+        """Return the tokens of a message as it is shown, without any reminder."""
+        if position in self.clips:
+            return cost_of(self.clips[position], self.transcript.count)
+        return self.transcript.cost(position)
+
+    def __repr__(self) -> str:
+        shown = f"{len(self.positions):,} of {len(self.transcript):,} messages"
+        return f"<Plan: {shown}, {self.tokens:,} tokens>"

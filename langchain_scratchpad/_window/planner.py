@@ -1,0 +1,186 @@
+"""Makes the plan for a request, by cost and with no I/O."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+from langchain_scratchpad._search.ranking import passage_texts
+from langchain_scratchpad._transcript.events import all_text_of
+from langchain_scratchpad._transcript.hosts import last_host
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window import render
+from langchain_scratchpad._window.cut import UNCUT, Cut, Cutter
+from langchain_scratchpad._window.pack import Pack
+from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Reminder, Setup
+from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.quotes import by_event
+from langchain_scratchpad._window.record import read_chain, read_record
+from langchain_scratchpad._window.sections import (
+    answered,
+    calls,
+    first_request,
+    latest_step,
+    passages,
+    values,
+)
+
+# The sections of the reminder that follows a cut, the most needed first.
+_FOR_A_QUESTION = (passages, answered, first_request, calls, values)
+_IN_A_TOOL_LOOP = (latest_step, first_request, calls, values, passages)
+
+_TOO_SMALL = (
+    "The user's latest message leaves too little of window={size} for anything else. It is sent "
+    "whole, so the request is larger than the window. Raise the window, or shorten such messages."
+)
+_CANNOT_FIT = (
+    "A request is larger than window={size}, as what it must hold does not fit. Raise the window."
+)
+
+
+def make_plan(transcript: Transcript, setup: Setup) -> Plan:
+    """Carry on from the last request while that fits, and otherwise make a new cut."""
+    bare, pad = Plan(transcript, setup), _pad_of(transcript, setup)
+    if setup.size is None:
+        return _carry_on(bare, pad) or _afresh(bare, pad)
+
+    cutter = Cutter(transcript, setup.size, setup.search_tool)
+    cut = _last_cut(transcript, setup.field)
+    if cut != UNCUT and cutter.is_sound(cut):
+        bare = replace(bare, cut=cut, clips=cutter.clips(cut))
+    plan = _carry_on(bare, pad) or (_afresh(bare, pad) if bare.cut == UNCUT else None)
+    if plan and plan.cut != UNCUT and plan.tokens <= cutter.limit:
+        plan = _with_passages(plan, cutter)
+    if plan is None or plan.tokens > cutter.limit:
+        plan = replace(_cut_anew(bare, pad, cutter), tokens_before=(plan or bare).tokens)
+
+    if cutter.is_too_small or plan.tokens > cutter.limit:
+        warning = _TOO_SMALL if cutter.is_too_small else _CANNOT_FIT
+        return replace(plan, warning=warning.format(size=setup.size))
+    return plan
+
+
+def start_afresh(transcript: Transcript, setup: Setup) -> Plan:
+    """Return a plan that cuts nothing, and shows the whole pad in place of earlier reminders."""
+    return _afresh(Plan(transcript, setup), _pad_of(transcript, setup))
+
+
+def passages_to_embed(transcript: Transcript, setup: Setup) -> list[str]:
+    """Return what a new question may bring back. Later steps of its turn use the same vectors."""
+    if not setup.vectors or not transcript.ends_in_a_question or not transcript.query.strip():
+        return []
+    texts = []
+    totals = accumulate(map(transcript.cost, range(len(transcript))))
+    if setup.size and any(total > POLICY.embed_from * setup.size for total in totals):
+        texts = [each.text for each in transcript.events if each.position != transcript.question]
+    pad = _pad_of(transcript, setup)
+    return passage_texts(texts + (pad.texts_to_rank() if pad else []))
+
+
+def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
+    if setup.pad is None or setup.size is None:
+        return setup.pad and setup.pad(transcript, None)
+    room = Cutter(transcript, setup.size, None).room
+    return setup.pad(transcript, max(int(POLICY.pad * room), 1))
+
+
+def _last_cut(transcript: Transcript, field: str) -> Cut:
+    for at in filter(transcript.is_reply, reversed(range(len(transcript)))):
+        if record := read_record(transcript.messages[at], field):
+            return record.cut
+    return UNCUT
+
+
+def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
+    """Repeat the earlier reminders and add the pad's news, unless they must be withdrawn."""
+    chain = read_chain(bare.transcript, bare.positions, bare.setup.field)
+    if chain is None:
+        return None
+    host = _free_host(bare)
+    lines = (
+        pad.carry_on(chain, host, bare.setup.agent)
+        if pad
+        else [PadLines()] * (len(chain.links) + 1)
+    )
+    if lines is None:
+        return None
+    earlier = []
+    for (at, _, record), pad_lines in zip(chain.links, lines, strict=False):
+        quotes = record.find_quotes(bare.transcript)
+        if quotes is None or not (quotes or pad_lines.text):
+            return None
+        earlier.append(Reminder(at, pad_lines, quotes, record.mid_task))
+    new = Reminder(host, lines[-1]) if host is not None and lines[-1].text else None
+    return replace(bare, earlier=earlier, new=new, since=chain.since)
+
+
+def _free_host(plan: Plan) -> int | None:
+    """Return the last message that takes text, unless this agent has already sent it.
+
+    An agent that takes over after another's reply has a prompt of its own, and so no prefix to
+    keep. It may answer in one call, so it cannot wait for a later message.
+    """
+    messages = plan.transcript.messages
+    host = last_host(messages, plan.positions)
+    replies = filter(plan.transcript.is_reply, range(host or 0, len(messages)))
+    records = (read_record(messages[at], plan.setup.field) for at in replies)
+    return None if any(each and each.agent == plan.setup.agent for each in records) else host
+
+
+def _afresh(bare: Plan, pad: PadSection | None) -> Plan:
+    host, lines = last_host(bare.transcript.messages, bare.positions), pad and pad.whole()
+    return (
+        replace(bare, new=Reminder(host, lines))
+        if host is not None and lines and lines.text
+        else bare
+    )
+
+
+def _with_passages(plan: Plan, cutter: Cutter) -> Plan:
+    """Add what bears on a new question, unless the reminders hold all of it already."""
+    if not plan.transcript.ends_in_a_question:
+        return plan
+    pack = _pack_for(plan, cutter, cutter.room)
+    pack.take(*passages.offer_between_cuts(pack))
+    held = by_event(quote for reminder in plan.earlier for quote in reminder.quotes)
+    if all(
+        any(start <= quote.start and quote.end <= end for start, end in held.get(quote.event, ()))
+        for quote in pack.taken
+    ):
+        return plan
+    new = (plan.new or Reminder(len(plan.transcript) - 1))._replace(quotes=pack.taken)
+    return replace(plan, new=new, passed_over=pack.passed_over)
+
+
+def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
+    transcript, setup = last.transcript, last.setup
+    lines = pad.whole() if pad else PadLines()
+    for_pads = _frame_cost(transcript, setup, pad)
+    for other in setup.other_pads:
+        for_pads += _frame_cost(transcript, other, _pad_of(transcript, other))
+    cut = cutter.choose(for_pads, keep_opening=setup.keeps_opening)
+    plan = Plan(transcript, setup, cut, cutter.clips(cut))
+    host = last_host(transcript.messages, plan.positions)
+    if host is None:
+        return plan
+
+    free = cutter.limit - plan.tokens - for_pads
+    next_step = min(POLICY.next_step * cutter.last_step_cost(cut), POLICY.max_for_next_step * free)
+    heading = transcript.count(f"{render.QUOTES_HEADING}\n")
+    pack = _pack_for(plan, cutter, free - int(max(POLICY.slack * cutter.room, next_step, heading)))
+    shown = (plan.clips.get(at, transcript.messages[at]) for at in plan.positions)
+    pack.in_view = "\n".join(map(all_text_of, shown))
+    for section in _FOR_A_QUESTION if transcript.ends_in_a_question else _IN_A_TOOL_LOOP:
+        pack.take(*section.offer(pack))
+
+    mid_task = cut.start == len(transcript) and not transcript.ends_in_a_question
+    new = Reminder(host, lines, pack.taken, mid_task) if lines.text or pack.taken else None
+    return replace(plan, new=new, passed_over=pack.passed_over)
+
+
+def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) -> int:
+    frame = render.frame(setup.name, pad.whole().text if pad else "", "", render.MID_TASK)
+    return transcript.count(f"{frame}\n\n")
+
+
+def _pack_for(plan: Plan, cutter: Cutter, budget: int) -> Pack:
+    whole = set(plan.positions).difference(plan.clips)
+    return Pack(plan.transcript, plan.setup.vectors, cutter.room, max(budget, 0), whole)

@@ -1,0 +1,132 @@
+"""What a reply keeps, so that later requests repeat its reminder. `docs/files.md` has the format.
+
+A client may have written a record. So it holds references to what it quotes, which are looked up
+and escaped anew, and one that is damaged counts as absent. That costs a fresh start, and no more.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
+
+from langchain_scratchpad._text.measure import digest
+from langchain_scratchpad._transcript.blocks import takes_text
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.cut import UNCUT, Cut
+from langchain_scratchpad._window.quotes import Quote
+
+_VERSION = 2
+_RUNS = TypeAdapter(list[int])
+LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
+Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
+"""An event's position and part, and the start and the end of a stretch of its text."""
+
+
+class Record(BaseModel):
+    """What a request showed, and the reminder that it added, if any."""
+
+    model_config = ConfigDict(frozen=True)
+
+    count: NonNegativeInt
+    """How many reminders the request held. It shows when one is lost, and where they start anew."""
+
+    agent: str = ""
+    """What tells one agent from another on a shared history."""
+
+    pad: dict[str, Any] = {}
+    """The pad's part of the new reminder, which the pad's section reads and checks."""
+
+    quotes: dict[str, list[Reference]] = {}
+    """Its quotes, by their reason."""
+
+    sources: str = ""
+    """The digest of the events that they are from."""
+
+    mid_task: bool = False
+    cut: Cut = UNCUT
+
+    searchable: list[tuple[NonNegativeInt, NonNegativeInt]] = []
+    """The messages in state that were cut or clipped, as ranges of positions."""
+
+    part_bytes: NonNegativeInt = 0
+    """How much of such a message fits in one reply of the search tool."""
+
+    @property
+    def has_reminder(self) -> bool:
+        return bool(self.pad or self.quotes)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"v": _VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
+
+    def find_quotes(self, transcript: Transcript) -> list[Quote] | None:
+        """Return the quotes, unless a source has been edited, removed, moved or redacted anew."""
+        places = {reference[:2] for references in self.quotes.values() for reference in references}
+        events = {place: transcript.event(*place) for place in places}
+        quotes = []
+        for reason, references in self.quotes.items():
+            for position, part, start, end in references:
+                if (event := events[position, part]) is None:
+                    return None
+                quotes.append(Quote(event, start, end, reason))
+        return quotes if sources_of(quotes, transcript) == self.sources else None
+
+
+class Link(NamedTuple):
+    """A reminder's record, with the positions of its host and of the reply that keeps it."""
+
+    host: int
+    reply: int
+    record: Record
+
+
+class Chain(NamedTuple):
+    """The reminders since the last fresh start."""
+
+    links: list[Link]
+
+    since: int
+    """The position of the first reply that was shown these reminders and no others."""
+
+
+def read_record(reply: BaseMessage, field: str) -> Record | None:
+    """Return the record that a reply holds in a field of its metadata."""
+    fields = reply.response_metadata.get(field)
+    if not isinstance(fields, dict) or fields.get("v") not in (1, _VERSION):
+        return None
+    try:
+        return Record.model_validate(fields if fields["v"] == _VERSION else _from_version_1(fields))
+    except ValidationError:
+        return None
+
+
+def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> Chain | None:
+    """Return the reminders that go with these messages, or `None` if some have been lost."""
+    chain, is_broken, host = Chain([], 0), False, None
+    for at in positions:
+        message = transcript.messages[at]
+        if not transcript.is_reply(at):
+            host = at if takes_text(message) else host
+        elif record := read_record(message, field):
+            earlier = record.count - record.has_reminder
+            if earlier != len(chain.links) or is_broken:
+                chain, is_broken = Chain([], at), earlier != 0
+            if record.has_reminder and host is not None:
+                chain.links.append(Link(host, at, record))
+            is_broken |= record.has_reminder and host is None
+    return None if is_broken else chain
+
+
+def sources_of(quotes: Sequence[Quote], transcript: Transcript) -> str:
+    """Return the digest of all that these quotes' lines are made from."""
+    events = sorted({quote.event for quote in quotes})
+    labelled = [f"{transcript.number(e.position)} {e.speaker} {digest(e.text)}" for e in events]
+    return digest("\n".join(labelled)) if quotes else ""
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Its reminder is text that cannot be checked, so it leads to a fresh start."""
+    bounds = list(accumulate(_RUNS.validate_python(old.get("searchable", []))))
+    searchable = list(zip(bounds[::2], bounds[1::2], strict=False))
+    return {"count": LOST, "searchable": searchable, "part_bytes": old.get("part_bytes", 0)}

@@ -1,0 +1,1 @@
+"""Each module offers one kind of quote. `planner.py` has their order."""

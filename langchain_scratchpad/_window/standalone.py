@@ -1,0 +1,61 @@
+"""A window without the middleware: from messages to a plan."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import AnyMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._providers.table import provider_of
+from langchain_scratchpad._providers.thinking import needs_its_opening
+from langchain_scratchpad._text.redaction import Redact
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.notices import WarnOnce
+from langchain_scratchpad._window.plan import Plan, Setup
+from langchain_scratchpad._window.planner import make_plan, passages_to_embed
+
+FIELD = "scratchpad_window"
+
+
+@dataclass(frozen=True)
+class Standalone:
+    """Loads the vectors that a plan needs, and makes it."""
+
+    setup: Setup
+    count: Callable[[str], int]
+    redact: Redact | None
+    warn: WarnOnce = field(default_factory=WarnOnce)
+
+    def plan(self, draft: Draft) -> Plan:
+        transcript = Transcript(draft.messages, self.count, self.redact)
+        if self.setup.vectors:
+            self.setup.vectors.fetch(transcript.query, passages_to_embed(transcript, self.setup))
+        return self._plan(transcript, draft)
+
+    async def aplan(self, draft: Draft) -> Plan:
+        transcript = Transcript(draft.messages, self.count, self.redact)
+        if self.setup.vectors:
+            texts = await asyncio.to_thread(passages_to_embed, transcript, self.setup)
+            await self.setup.vectors.afetch(transcript.query, texts)
+        return await asyncio.to_thread(self._plan, transcript, draft)
+
+    def _plan(self, transcript: Transcript, draft: Draft) -> Plan:
+        plan = make_plan(transcript, replace(self.setup, keeps_opening=needs_its_opening(draft)))
+        self.warn(plan.warning)
+        return plan
+
+
+def draft_of(model: object, given: LanguageModelInput) -> Draft:
+    """Return the request for all that a chat model takes as its input."""
+    if isinstance(given, Mapping):
+        raise ScratchpadError('A window takes messages, not a dict. Give it `state["messages"]`.')
+    if isinstance(given, PromptValue):
+        given = given.to_messages()
+    converted = convert_to_messages([given] if isinstance(given, str) else given)
+    messages = cast(list[AnyMessage], converted)
+    return Draft(provider_of(model, messages), messages)

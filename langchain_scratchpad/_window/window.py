@@ -1,0 +1,103 @@
+"""`Window`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.embeddings import Embeddings
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.runnables import Runnable
+
+from langchain_scratchpad._errors import ScratchpadError, quote, require_count
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._text.measure import estimate_tokens
+from langchain_scratchpad._text.redaction import check_redact
+from langchain_scratchpad._window.plan import Plan, Setup
+from langchain_scratchpad._window.standalone import FIELD, Standalone, draft_of
+from langchain_scratchpad._window.wrapped import wrap
+
+
+class Window:
+    """Keeps a request within a number of tokens, and recalls what matters of the rest.
+
+    Messages are cut from the request, never from your state. Give it to the middleware as
+    `window=`, or `wrap` a model with it. The methods' examples carry on from this one.
+
+    Example:
+        >>> window = Window(500)
+        >>> history = [("user", "My locker is 41."), ("assistant", "Very well. " * 400)]
+        >>> history += [("user", "Which locker is mine?")]
+    """
+
+    def __init__(
+        self,
+        size: int,
+        *,
+        embeddings: Embeddings | None = None,
+        token_counter: Callable[[str], int] | None = None,
+        redact: Callable[[str], str] | None = None,
+    ) -> None:
+        """Configure the window. Under the middleware, an option left out is the middleware's.
+
+        Args:
+            size: The most tokens that a request's messages may take, reminders included.
+            embeddings: Ranks by meaning as well as by words.
+            token_counter: Counts the tokens in a string. The default is a quarter of its bytes.
+            redact: Changes the text of cut messages before it is quoted or embedded. Messages
+                that are kept are sent as they are.
+        """
+        require_count("window", size)
+        check_redact(redact)
+        if token_counter is not None and not callable(token_counter):
+            raise ScratchpadError(
+                "token_counter takes a function from text to a number, not "
+                f"{quote(token_counter)}. Write `token_counter=model.get_num_tokens`."
+            )
+        self.size = size
+        self.embeddings = embeddings
+        self.token_counter = token_counter
+        self.redact = redact
+        setup = Setup(size, FIELD, None if embeddings is None else Vectors(embeddings))
+        self._standalone = Standalone(setup, token_counter or estimate_tokens, redact)
+
+    def plan(self, messages: LanguageModelInput) -> Plan:
+        """Work out what a model would be sent, without calling one.
+
+        Returns:
+            A plan. `plan.messages` is the request, and `plan.explain()` says how its tokens were
+            spent, which messages were kept, clipped or cut, and why each quote is there.
+
+        Example:
+            >>> plan = window.plan(history)
+            >>> "My locker is 41." in plan.messages[-1].text
+            True
+            >>> "because it bears on message 3, by the words: locker" in plan.explain()
+            True
+        """
+        return self._standalone.plan(draft_of(None, messages))
+
+    async def aplan(self, messages: LanguageModelInput) -> Plan:
+        """The async form of `plan`."""
+        return await self._standalone.aplan(draft_of(None, messages))
+
+    def wrap(self, model: Runnable[Any, Any]) -> Runnable[LanguageModelInput, Any]:
+        """Return the model behind this window, as a `Runnable` for a graph of your own.
+
+        Keep each reply in the history as it comes. Its metadata is how the next request repeats
+        this one's start, which keeps the provider's cache.
+
+        Example:
+            >>> model = ScriptedChatModel(script=["It is 41."])
+            >>> window.wrap(model).invoke(history).text
+            'It is 41.'
+            >>> len(model.prompts[0])
+            1
+        """
+        if not isinstance(model, Runnable):
+            raise ScratchpadError(
+                f"wrap() takes a chat model, not {quote(model)}. "
+                'Write `wrap(init_chat_model("provider:model"))`.'
+            )
+        return wrap(self._standalone, model)
+
+    def __repr__(self) -> str:
+        return f"Window({self.size})"
