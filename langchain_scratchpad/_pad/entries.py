@@ -74,7 +74,8 @@ def entries_of(view: View) -> Entries:
     """List a view's entries."""
     values = view.values()
     keys = [Entry(key, key, values[key]) for key in sorted(values)]
-    notes = []
-    for number, (op_id, _, first_id, text) in enumerate(view.stored_notes(), 1):
-        notes.append(Entry(first_id or op_id, number, text, op_id))
+    notes = [
+        Entry._make((first_id or op_id, number, text, op_id))
+        for number, (op_id, _, first_id, text) in enumerate(view.stored_notes(), 1)
+    ]
     return Entries(keys, notes)

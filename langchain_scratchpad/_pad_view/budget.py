@@ -12,6 +12,7 @@ from typing import NamedTuple
 from langchain_scratchpad._errors import require_count
 from langchain_scratchpad._pad.entries import Entries, Entry
 from langchain_scratchpad._pad.text import key_label, sameness
+from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._text.escape import escape
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import Redact, check_redact
@@ -19,6 +20,7 @@ from langchain_scratchpad._text.redaction import Redact, check_redact
 MAX_TOKENS = 2000
 _FOR_THE_LATEST = 0.08  # The share of the budget that relevant notes cannot take.
 _LONG_TOKEN_CHARS = 6  # Few texts have more characters than this for each token.
+_NOTES_KEPT = 4096
 _BEST_KEYS = 10  # A key goes first if it is among this many most relevant entries.
 
 
@@ -120,12 +122,13 @@ class _Fitter:
         self._relevant = relevant
         self._entries = entries
         self._display = display
+        self._is_counted_by_size = not display.token_counter and not display.redact
         self._redacted: dict[str | int, Entry] = {}
 
     def may_all_fit(self, budget: int) -> bool:
         """Tell whether the pad is worth counting. Only about a budget's worth is looked at."""
-        is_counted_by_size = not self._display.token_counter and not self._display.redact
-        if is_counted_by_size and sum(len(note.value) for note in self._entries.notes) > 4 * budget:
+        sizes = map(len, map(attrgetter("value"), self._entries.notes))
+        if self._is_counted_by_size and sum(sizes) > 4 * budget:
             return False
         chars, limit, lines = 0, _LONG_TOKEN_CHARS * budget, []
         for entry in chain(self._entries.keys, reversed(self._entries.notes)):
@@ -170,11 +173,12 @@ class _Fitter:
     def _notes_by_priority(self, room: int, cap: int) -> Iterator[Shown]:
         """Yield the latest changes, then the relevant notes, then the rest from the newest."""
         relevant = [entry for entry in self._relevant() if entry.is_note]
-        newest = self._newest
-        candidates = (self._shorten(note, cap) for note in _distinct(newest))
-        latest = [shown.entry for shown in _take(candidates, int(room * _FOR_THE_LATEST))]
-        for note in _distinct(chain(latest or newest[:1], relevant, newest)):
-            yield self._shorten(note, cap)
+        order: Iterable[Entry] = self._newest
+        if relevant:
+            candidates = (self._shorten(note, cap) for note in _distinct(order))
+            latest = [shown.entry for shown in _take(candidates, int(room * _FOR_THE_LATEST))]
+            order = chain(latest or self._newest[:1], relevant, order)
+        return (self._shorten(note, cap) for note in _distinct(order))
 
     @cached_property
     def _smallest_keys(self) -> list[Entry]:
@@ -186,6 +190,10 @@ class _Fitter:
 
     def _shorten(self, entry: Entry, cap: int) -> Shown:
         """Return as much of an entry as costs at most `cap`."""
+        if self._is_counted_by_size and entry.version and len(entry.value) <= cap:
+            shown = _whole_note(entry)
+            if shown.cost <= cap:
+                return shown
         visible = self._redact(entry)
         whole = visible.text
         # If the start of a huge entry is too large, the rest need not be counted.
@@ -237,11 +245,20 @@ class _Fitter:
         return self._redacted[entry.label]
 
 
+@functools.lru_cache(_NOTES_KEPT)
+def _whole_note(note: Entry) -> Shown:
+    """Return a short note as it is shown. Each call of a run shows much the same ones."""
+    return Shown(note, note.text, False, estimate_tokens(escape(note.text) + "\n"))
+
+
+_sameness = by_text(sameness)
+
+
 def _distinct(notes: Iterable[Entry]) -> Iterator[Entry]:
     """Yield the first of each set of copies, which would otherwise push other notes out."""
     seen = set()
     for note in notes:
-        if (text := sameness(note.value)) not in seen:
+        if (text := _sameness(note.value)) not in seen:
             seen.add(text)
             yield note
 

@@ -1,5 +1,6 @@
 """What each provider takes, worked out without importing its package."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -83,8 +84,7 @@ def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
     """Describe a model. Its last reply may tell what stands behind an alias."""
     if isinstance(model, RunnableBinding):
         model = model.bound
-    classes = " ".join(kind.__name__ for kind in type(model).__mro__)
-    client = next((each for each in _CLIENTS if each in classes), "")
+    client = _client_of(model.__class__)
     if client == "ChatBedrock" and getattr(model, "beta_use_converse_api", False):
         client = "ChatBedrockConverse"
     names = (getattr(model, attribute, None) for attribute in _NAME_ATTRIBUTES)
@@ -104,6 +104,12 @@ def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
     if client == "ChatOpenAI" and (keeps_history or not cache.get("explicit")):
         del facts["breakpoint"]
     return Provider(caches=bool(cache), keeps_history=keeps_history, **facts)
+
+
+@functools.lru_cache
+def _client_of(kind: type) -> str:
+    classes = " ".join(each.__name__ for each in kind.__mro__)
+    return next((each for each in _CLIENTS if each in classes), "")
 
 
 def binds_thinking(name: str) -> bool:

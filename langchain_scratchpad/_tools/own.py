@@ -1,7 +1,7 @@
 """Which tools belong to a middleware's pad, and how they come under its rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -22,6 +22,7 @@ class OwnTools:
     state_key: str
     home: InState | InStore
     rules: Rules
+    _adopted: list[PadTool] = field(default_factory=list)
 
     def adopt(self, tool: BaseTool) -> PadTool:
         """Return a tool from `tools=`, pointed at this pad and named after it."""
@@ -42,12 +43,18 @@ class OwnTools:
             )
         if namespace is not None:
             tool = tool.model_copy(update={"namespace": namespace})
-        return for_state_key(tool, self.state_key)._under(self.rules)
+        adopted = for_state_key(tool, self.state_key)._under(self.rules)
+        self._adopted.append(adopted)
+        return adopted
 
     def among(self, tools: Sequence[Any]) -> list[PadTool]:
         """Return this pad's tools, under its rules. One given to `create_agent` replaces ours."""
-        own = [tool for tool in tools if isinstance(tool, PadTool) and tool._home() == self.home]
-        return [tool._under(self.rules) for tool in own]
+        adopted = {id(tool): tool for tool in self._adopted}  # These need no checks.
+        return [bound for tool in tools if (bound := adopted.get(id(tool)) or self._bound(tool))]
+
+    def _bound(self, tool: Any) -> PadTool | None:
+        is_own = isinstance(tool, PadTool) and tool._home() == self.home
+        return tool._under(self.rules) if is_own else None
 
     def guard(self, request: ToolCallRequest) -> ToolCallRequest:
         """Return a call's request, with its tool under the rules if it is one of this pad's."""

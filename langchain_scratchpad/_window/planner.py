@@ -165,7 +165,7 @@ def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     free = cutter.limit - plan.tokens - for_pads
     next_step = min(POLICY.next_step * cutter.last_step_cost(cut), POLICY.max_for_next_step * free)
     heading = transcript.count(f"{render.QUOTES_HEADING}\n")
-    pack = _pack_for(plan, cutter, free - int(max(POLICY.slack * cutter.room, next_step, heading)))
+    pack = _pack_for(plan, cutter, free - heading - int(max(POLICY.slack * cutter.room, next_step)))
     shown = (plan.clips.get(at, transcript.messages[at]) for at in plan.positions)
     pack.in_view = "\n".join(map(all_text_of, shown))
     for section in _FOR_A_QUESTION if transcript.ends_in_a_question else _IN_A_TOOL_LOOP:
