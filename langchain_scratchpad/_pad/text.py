@@ -27,8 +27,3 @@ def key_entry(key: str, value: Any) -> str:
 def note_entry(number: int, text: str) -> str:
     """Return the lines of one note."""
     return f"{number}. {indent(text)}"
-
-
-def sameness(note: str) -> str:
-    """Return what two notes have in common if one only repeats the other."""
-    return " ".join(note.casefold().split()).rstrip(".")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from langchain_scratchpad._errors import require_count
 from langchain_scratchpad._pad.entries import Entries, Entry
-from langchain_scratchpad._pad.text import key_label, sameness
-from langchain_scratchpad._search.memo import by_text
+from langchain_scratchpad._pad.text import key_label
+from langchain_scratchpad._pad_view.relevance import sameness
 from langchain_scratchpad._text.escape import escape
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import Redact, check_redact
@@ -251,14 +251,11 @@ def _whole_note(note: Entry) -> Shown:
     return Shown(note, note.text, False, estimate_tokens(escape(note.text) + "\n"))
 
 
-_sameness = by_text(sameness)
-
-
 def _distinct(notes: Iterable[Entry]) -> Iterator[Entry]:
     """Yield the first of each set of copies, which would otherwise push other notes out."""
     seen = set()
     for note in notes:
-        if (text := _sameness(note.value)) not in seen:
+        if (text := sameness(note.value)) not in seen:
             seen.add(text)
             yield note
 

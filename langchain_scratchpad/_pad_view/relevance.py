@@ -1,11 +1,18 @@
 """Which of a pad's entries bear on a question."""
 
 from langchain_scratchpad._pad.entries import Entries, Entry
+from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._search.ranking import recall
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.redaction import Redact
 
 _FLOOR = 0.1  # The share of the best entry's score that another needs.
+
+
+@by_text
+def sameness(note: str) -> str:
+    """Return what two notes have in common if one only repeats the other."""
+    return " ".join(note.casefold().split()).rstrip(".")
 
 
 def texts_to_rank(entries: Entries, redact: Redact | None) -> list[str]:

@@ -10,7 +10,8 @@ from langchain_core.tools import ToolException
 from langchain_scratchpad._errors import WrongTypeError, wrong_type
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._pad.text import key_label, sameness
+from langchain_scratchpad._pad.text import key_label
+from langchain_scratchpad._pad_view.relevance import sameness
 from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.base import blaming_the_model
 from langchain_scratchpad._tools.keys import FieldPath, locate, refuse_a_lookalike, with_field

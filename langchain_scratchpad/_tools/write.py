@@ -8,8 +8,8 @@ from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, model_validator
 
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._pad.text import sameness
 from langchain_scratchpad._pad_view.record import Receipt
+from langchain_scratchpad._pad_view.relevance import sameness
 from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.arguments import RuntimeField, as_text, explain, given, take
 from langchain_scratchpad._tools.base import (
