@@ -39,6 +39,10 @@ graph = StateGraph(State).add_node("search", search).add_edge(START, "search").c
 model = ScriptedChatModel(script=[call("write_to_scratchpad", notes="a"), "ok"])
 middleware = ls.ScratchpadMiddleware(placement="tail", schema=Plan, token_counter=len)
 ls.ScratchpadMiddleware(placement="inline", redact=str.lower)
+window = ls.Window(8000, token_counter=len, redact=str.lower)
+ls.ScratchpadMiddleware(window=window)
+why: str = window.plan([("user", "go")]).explain()
+window.wrap(model).invoke(window.plan("go").messages)
 agent = create_agent(model, [look_up], middleware=[middleware], checkpointer=saver)
 tools: list[BaseTool] = [
     ls.WriteToScratchPad(name="jot", return_history=True),

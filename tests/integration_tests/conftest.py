@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.postgres import find_binaries, running_server
+from tests.providers import mock_providers
 from tests.savers import open_saver
 
 
@@ -28,3 +29,10 @@ def new_location(request, tmp_path_factory):
 def inner(new_location):
     with open_saver(new_location()) as saver:
         yield saver
+
+
+@pytest.fixture
+def mock():
+    with mock_providers() as server:
+        yield server
+    assert [each.refusal for each in server.exchanges if each.refusal] == []

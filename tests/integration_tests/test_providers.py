@@ -51,13 +51,6 @@ BINDING = ["anthropic", "bedrock-converse", "bedrock-invoke"]
 FETCH = call("fetch", page="p")
 
 
-@pytest.fixture
-def mock():
-    with mock_providers() as server:
-        yield server
-    assert [each.refusal for each in server.exchanges if each.refusal] == []
-
-
 def grew(exchanges):
     """For each request but the first, whether it starts with the whole of the one before."""
     return [new.parts[: len(old.parts)] == old.parts for old, new in pairwise(exchanges)]

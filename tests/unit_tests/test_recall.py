@@ -13,14 +13,9 @@ from langgraph.types import Command
 from langchain_scratchpad import Scratchpad, ScratchpadError, render_scratchpad
 from langchain_scratchpad.testing import call
 from tests.helpers import READ, THREAD, text_of, write
+from tests.plans import small_talk
 from tests.reading import Thread, belief, reminders
 from tests.unit_tests.test_window import page, pages, search
-
-
-def small_talk(turns):
-    for turn in range(turns):
-        yield HumanMessage(f"Describe cloud number {turn}.")
-        yield AIMessage("It drifts over the hills, grey and slow, and brings a little rain. " * 14)
 
 
 def chat(*said, **options):
