@@ -54,6 +54,8 @@ class Pack:
         limit, misses = min(self.used + tokens, self.budget), 0
         for quote in quotes:
             before = self.stretches.get(quote.event, [])
+            if (quote.start, quote.end) in before:
+                continue
             after = [*before, (quote.start, quote.end)]
             extra = self._cost(quote.event, after) - self._cost(quote.event, before)
             if self.used + extra <= limit:

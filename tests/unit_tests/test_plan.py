@@ -108,9 +108,10 @@ def test_the_latest_calls_are_the_ones_that_are_kept():
 
 def test_a_value_that_was_used_comes_before_those_that_were_only_seen():
     listing = "\n".join(f"A file that is called src/module_{n}.py is here." for n in range(300))
-    work = [*step("ls", listing), *step("edit", "Done.", note="x " * 90, path="src/module_7.py")]
+    edit = step("edit", "Done.", note="x " * 90, path="src/module_used.py", more="x " * 90)
+    work = [*edit, *step("ls", listing)]
     plan = Window(1500).plan([HumanMessage("Fix it."), *work, *reading(12)])
-    assert "src/module_7.py" in quotes(plan, "values")[0]
+    assert "src/module_used.py" in quotes(plan, "values")[0]
 
 
 def test_a_value_that_is_in_view_is_not_quoted():
