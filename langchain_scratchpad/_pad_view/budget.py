@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from langchain_scratchpad._errors import require_count
 from langchain_scratchpad._pad.entries import Entries, Entry
-from langchain_scratchpad._pad.text import key_label
 from langchain_scratchpad._pad_view.relevance import sameness
+from langchain_scratchpad._pad_view.shortened import ends_of, last_items
 from langchain_scratchpad._text.escape import escape
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import Redact, check_redact
@@ -101,16 +101,6 @@ def fit(
             return selection
         room -= excess
     return nothing
-
-
-def last_items(entry: Entry, count: int, about_the_rest: str) -> str:
-    """Return the lines of a list's last `count` items, with a remark on the earlier ones."""
-    skipped = len(entry.value) - count
-    lines = entry._replace(value=entry.value[skipped:]).text
-    if not skipped:
-        return lines
-    header = f"{key_label(str(entry.label))}:"
-    return f"{header} [{skipped:,} earlier item(s) {about_the_rest}]{lines.removeprefix(header)}"
 
 
 class _Fitter:
@@ -206,14 +196,14 @@ class _Fitter:
 
         if isinstance(visible.value, list):
             # One long item must not hide the rest.
-            items = [_cut(str(item), cap // 2) for item in visible.value]
+            items = [ends_of(str(item), cap // 2) for item in visible.value]
             clipped = visible._replace(value=items)
             part = self._largest(lambda n: last_items(clipped, n, "left out"), len(items), cap)
         else:
             text = str(visible.value)
 
             def ends(size: int) -> str:
-                return visible._replace(value=_cut(text, size)).text
+                return visible._replace(value=ends_of(text, size)).text
 
             part = self._largest(ends, len(text), cap)
 
@@ -272,10 +262,3 @@ def _take(candidates: Iterable[Shown], room: int) -> list[Shown]:
             break
         taken.append(candidate)
     return taken
-
-
-def _cut(text: str, size: int) -> str:
-    if size >= len(text):
-        return text
-    head, tail = text[: size - size // 3], text[len(text) - size // 3 :]
-    return f"{head}… [{len(text) - size:,} more characters] …{tail}"

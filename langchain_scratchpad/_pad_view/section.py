@@ -7,12 +7,13 @@ from itertools import accumulate
 
 from langchain_scratchpad._crdt.operations import OpSet, has_seen, newest_id
 from langchain_scratchpad._pad.entries import Entries, Entry
-from langchain_scratchpad._pad_view.budget import Display, Selection, Shown, fit, last_items
+from langchain_scratchpad._pad_view.budget import Display, Selection, Shown, fit
 from langchain_scratchpad._pad_view.frame import frame_entries, reminder_name
 from langchain_scratchpad._pad_view.parts import parts_shown
 from langchain_scratchpad._pad_view.record import Line, PadRecord, label_of
 from langchain_scratchpad._pad_view.relevance import relevant_entries, texts_to_rank
 from langchain_scratchpad._pad_view.seen import SeenPad, read_seen
+from langchain_scratchpad._pad_view.shortened import last_items
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._text.redaction import redacted
@@ -73,7 +74,7 @@ class Section:
             return None
         if host is None and self._cannot_wait(seen):
             return None
-        records = (seen.records.get(link.reply) for link in chain.links)
+        records = (seen.records[link.reply] if link.record.pad else None for link in chain.links)
         earlier = [PadLines(self._text_of(each)) if each else PadLines() for each in records]
         if self._have_piled_up(earlier):
             return None

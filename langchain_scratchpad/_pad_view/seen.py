@@ -1,6 +1,5 @@
 """What a model has seen of a pad, going by the records and receipts in its history."""
 
-import re
 from dataclasses import dataclass, field
 
 from langchain_scratchpad._pad.entries import Entries, Entry
@@ -14,13 +13,11 @@ from langchain_scratchpad._pad_view.record import (
     read_pad_record,
     read_receipt,
 )
+from langchain_scratchpad._pad_view.shortened import continued, is_a_view
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._text.redaction import Redact, redacted
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.record import Chain
-
-_AS_BEFORE = re.compile(r" \[[\d,]+ earlier item\(s\) as before\]")
-_GAP = re.compile(r"… \[[\d,]+ more characters\] …| \[[\d,]+ earlier item\(s\) left out\]")
 
 
 @dataclass
@@ -56,12 +53,8 @@ class SeenPad:
             self.lines.clear()
             self._texts_under.clear()
         for line in record.lines:
-            before, (heading, newline, items) = (
-                self.lines.get(line.label),
-                line.text.partition("\n"),
-            )
-            is_continued = before and _AS_BEFORE.search(heading)
-            text = before.text + newline + items if before and is_continued else line.text
+            before = self.lines.get(line.label)
+            text = continued(before.text, line.text) if before else line.text
             self.lines[line.label] = line._replace(text=text)
             self._texts_under.setdefault(line.label, []).append(line.text)
             if isinstance(line.label, int):
@@ -117,9 +110,7 @@ class SeenPad:
             visible, label = entry.redacted(redact), label_of(entry)
             if not all(_is_under(visible, text) for text in self._texts_under[label]):
                 return True
-            is_other = self.has_current(entry) and not _is_from(
-                self.lines[label].text, visible.text
-            )
+            is_other = self.has_current(entry) and not is_a_view(self.lines[label].text, visible)
             # A `redact` that gives another text each time cannot be held to this.
             if is_other and entry.redacted(redact) == visible:
                 return True
@@ -146,16 +137,3 @@ def _is_under(entry: Entry, text: str) -> bool:
     """Tell whether a line has an entry's label. With another's, it would speak for that one."""
     label = f"{entry.label}." if entry.is_note else f"{key_label(str(entry.label))}:"
     return f"{text} ".startswith((f"{label} ", f"{label}\n"))
-
-
-def _is_from(shown: str, whole: str) -> bool:
-    """Tell whether a line is an entry's text, with gaps where it was shortened."""
-    first, *others = _GAP.split(shown)
-    if shown == whole or not others or not whole.startswith(first):
-        return shown == whole
-    at = len(first)
-    for piece in others:
-        if (found := whole.find(piece, at)) < 0:
-            return False
-        at = found + len(piece)
-    return whole.endswith(others[-1])
