@@ -8,10 +8,15 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import (
     Runnable,
     RunnableConfig,
+    RunnableParallel,
     RunnableSequence,
     RunnableWithFallbacks,
+    ensure_config,
 )
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.configurable import DynamicRunnable
+from pydantic import BaseModel
 
 from langchain_scratchpad._providers import thinking
 from langchain_scratchpad._providers.draft import Draft
@@ -70,7 +75,7 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     def _prepare(
         self, given: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> tuple[Plan, Draft]:
-        draft = self._draft(given, kwargs)
+        draft = self._draft(given, config, kwargs)
         plan = self._window.plan(draft)
         if figures := figures_of(plan):
             report_cut(figures, config)
@@ -79,24 +84,41 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     async def _aprepare(
         self, given: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> tuple[Plan, Draft]:
-        draft = self._draft(given, kwargs)
+        draft = self._draft(given, config, kwargs)
         plan = await self._window.aplan(draft)
         if figures := figures_of(plan):
             await areport_cut(figures, config)
         return plan, _adapted(plan, draft)
 
-    def _draft(self, given: LanguageModelInput, kwargs: dict[str, Any]) -> Draft:
-        """Look through bindings, retries and output parsers for the chat model and its tools."""
-        model: Any = self._model
-        while isinstance(model, RunnableBindingBase | RunnableSequence):
-            if isinstance(model, RunnableSequence):
-                model = model.first
-            else:
-                kwargs = {**model.kwargs, **kwargs}
-                model = model.bound
+    def _draft(
+        self, given: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> Draft:
+        model, options = _chat_model_in(self._model, ensure_config(config))
         draft = draft_of(model, given)
-        draft.tools = list(kwargs.get("tools") or ())
+        draft.tools = list({**options, **kwargs}.get("tools") or ())
         return draft
+
+
+def _chat_model_in(model: Any, config: RunnableConfig) -> tuple[object, dict[str, Any]]:
+    """Look through bindings, parsers and configurable fields for the model and what is bound."""
+    options: dict[str, Any] = {}
+    while True:
+        if isinstance(model, RunnableBindingBase):
+            options, config = {**model.kwargs, **options}, merge_configs(model.config, config)
+            model = model.bound
+        elif isinstance(model, RunnableSequence):
+            model = model.first
+        elif isinstance(model, RunnableParallel) and "raw" in model.steps__:
+            model = model.steps__["raw"]
+        elif isinstance(model, DynamicRunnable):
+            model, config = model.prepare(config)
+        elif model is None or isinstance(model, BaseModel):
+            return model, options
+        else:
+            # `init_chat_model`'s stand-in passes an attribute on to the model that it would call.
+            chosen = model.with_config(config)
+            copy = None if isinstance(chosen, BaseModel) else getattr(chosen, "model_copy", None)
+            model = copy() if copy else None
 
 
 def wrap(window: Standalone, model: Runnable[Any, Any]) -> Runnable[Any, Any]:
@@ -135,6 +157,8 @@ def _adapted(plan: Plan, draft: Draft) -> Draft:
 
 
 def _recorded(reply: Any, plan: Plan, sent: Draft) -> Any:
+    if isinstance(reply, dict) and type(reply.get("raw")) is AIMessage:  # From `include_raw=True`.
+        return {**reply, "raw": _recorded(reply["raw"], plan, sent)}
     if not isinstance(reply, AIMessage):
         return reply
     return with_metadata(reply, _metadata_for(reply, plan, sent))
