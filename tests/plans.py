@@ -13,6 +13,14 @@ def small_talk(turns):
         yield AIMessage("It drifts over the hills, grey and slow, and brings a little rain. " * 14)
 
 
+def chatter(turns):
+    """Small talk in which the user says more than a recap can hold."""
+    for turn in range(turns):
+        drift = "It drifts over the hills, grey and slow, and brings a little rain. "
+        yield HumanMessage(f"Here is cloud number {turn}. {drift * 6}")
+        yield AIMessage(drift * 8)
+
+
 def said(text, reply="Noted."):
     return [HumanMessage(text), AIMessage(reply)]
 

@@ -13,6 +13,7 @@ from langchain.agents.middleware import (
     ToolCallRequest,
 )
 from langchain_core.embeddings import Embeddings
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -42,6 +43,7 @@ from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
 from langchain_scratchpad._text.measure import digest
+from langchain_scratchpad._text.redaction import both
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.own import OwnTools
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
@@ -54,8 +56,13 @@ from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, fig
 from langchain_scratchpad._window.plan import Setup
 from langchain_scratchpad._window.planner import passages_to_embed
 from langchain_scratchpad._window.window import Window
+from langchain_scratchpad._window.wrapped import WrappedModel
 
 _FEW_OPERATIONS = 200  # A pad this small is not worth a thread.
+_WRAPPED = (
+    "The model comes from Window.wrap(), which would hide the pad. Give the agent the model "
+    "itself, and the window to the middleware as window=."
+)
 _T = TypeVar("_T")
 _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
@@ -153,9 +160,10 @@ class ScratchpadMiddleware(StreamingMiddleware):
         self._seed = None if initial is None else make_seed(initial)
         self._home = InState(state_key) if namespace is None else InStore(check_option(namespace))
         schemas = () if schema is None else (schema,)
-        self._redact_cut = (self._window and self._window.redact) or redact
+        redact_cut = self._window.redact if self._window else None
+        self._redact_cut = both(redact, redact_cut)
         rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
-        rules = replace(rules, redact_cut=self._redact_cut, vectors=self._vectors)
+        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 
@@ -254,6 +262,8 @@ class ScratchpadMiddleware(StreamingMiddleware):
 
     def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
         """Start a model call, and return the state update that goes with its reply."""
+        if isinstance(request.model, WrappedModel):
+            raise ScratchpadError(_WRAPPED)
         if not self._home.is_shared:
             warn_if_lost(request.state, self._key, self.tools)
         update: dict[str, Any] = {}
@@ -290,11 +300,14 @@ class ScratchpadMiddleware(StreamingMiddleware):
             size=self._window.size if self._window else None,
             field=field,
             vectors=self._vectors if placement == "inline" else None,
+            keep_tools=self._window.keep_tools if self._window else (),
             name=reminder_name(self._key),
             pad=partial(Section, pad),
         )
         names = {each.name for each in (*self.tools, *request.tools) if isinstance(each, PadTool)}
-        transcript = Transcript(request.messages, display.count, self._redact_cut, names, stored)
+        transcript = Transcript(
+            request.messages, display.count, self._redact_cut, names, stored, me=_agents_name()
+        )
         return Source(placement, renderer, transcript, setup, self._warn_once)
 
     def _cut_in(
@@ -342,3 +355,8 @@ CLASS_FOR_STREAMING[ScratchpadMiddleware] = _Streaming
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:
     return work(*args)
+
+
+def _agents_name() -> str:
+    """Return the `name` that `create_agent` was given, which it puts on each reply."""
+    return str(ensure_config()["metadata"].get("lc_agent_name") or "")

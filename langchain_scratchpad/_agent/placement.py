@@ -55,6 +55,7 @@ class Source:
         if setup.size is not None:
             setup = replace(
                 setup,
+                provider=draft.provider,
                 keeps_opening=needs_its_opening(draft),
                 search_tool=self.renderer.search_tool(draft.tools),
                 other_pads=[other.inline.plan.setup for other in others if other.inline],

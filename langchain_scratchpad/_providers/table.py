@@ -49,6 +49,7 @@ class Provider:
         return self.caches or self.binds_thinking or self.keeps_history
 
 
+ANY_PROVIDER = Provider()
 ANTHROPIC = Breakpoint("cache_control")
 _NOVA = Breakpoint("cachePoint", (HumanMessage,), takes_a_lifetime=False, only_if_asked=True)
 # This client leaves a result's marker inside the result, where Claude refuses it.

@@ -1,5 +1,6 @@
 """Cuts a text into passages, which are what gets ranked and quoted."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from langchain_scratchpad._search.words import terms_of
 PASSAGE_CHARS = 400
 # Where to end a passage, from the best place to the worst.
 _BREAKS = (("\n",), (". ", "? ", "! ", "。"), (", ", "; ", "，"), (" ",))  # noqa: RUF001
+_GAP = re.compile(r"\s")
+_SENTENCE_END = re.compile(r"(?:[.?!][\"')]?\s|[\n。？！])\s*")  # noqa: RUF001
 
 
 class Passage(NamedTuple):
@@ -45,3 +48,21 @@ def break_before(text: str, start: int, limit: int) -> int:
         if found >= 0:
             return found + 1
     return limit
+
+
+def break_after(text: str, earliest: int) -> int:
+    """Return a place to start a stretch of text that is not inside a word."""
+    gap = _GAP.search(text, earliest, earliest + 100)
+    return gap.end() if gap else earliest
+
+
+@by_text
+def sentences_of(text: str) -> Sequence[tuple[int, int]]:
+    """Return where each sentence or line starts and ends. A long one is split as passages are."""
+    sentences, start = [], 0
+    while start < len(text):
+        found = _SENTENCE_END.search(text, start, start + PASSAGE_CHARS)
+        end = found.end() if found else break_before(text, start, start + PASSAGE_CHARS)
+        sentences.append((start, end))
+        start = end
+    return sentences

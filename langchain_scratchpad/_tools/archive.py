@@ -37,7 +37,8 @@ class Archive:
         messages, rules = self.call.turn.messages, self.call.rules
         pad_tools = {tool.name for tool in self.call.tools if isinstance(tool, PadTool)}
         redact = both(rules.redact, rules.redact_cut)
-        events = Transcript(messages, redact=redact, pad_tools=pad_tools).events
+        me = next(each.name for each in reversed(messages) if isinstance(each, AIMessage)) or ""
+        events = Transcript(messages, redact=redact, pad_tools=pad_tools, me=me).events
         return [event for event in events if self._has(event.position)]
 
     def quote(self, events: Sequence[Event], best: Sequence[Span], total: int) -> list[str]:

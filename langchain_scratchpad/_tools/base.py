@@ -28,6 +28,7 @@ from langchain_scratchpad._text.escape import escape
 from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules
 from langchain_scratchpad._tools.turn import Turn, turn_of
+from langchain_scratchpad._transcript.metadata import marked_as_the_pads
 
 NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
 _logger = logging.getLogger("langchain_scratchpad")
@@ -71,6 +72,18 @@ class PadTool(BaseTool):
 
     writes: ClassVar[bool] = False
     _outer_rules: Rules = Rules()
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the tool. Its reply is marked, so that a window never quotes it."""
+        return self._marked(super().run(*args, **kwargs))
+
+    async def arun(self, *args: Any, **kwargs: Any) -> Any:
+        """The async form of `run`."""
+        return self._marked(await super().arun(*args, **kwargs))
+
+    def _marked(self, reply: Any) -> Any:
+        is_a_message = isinstance(reply, ToolMessage)
+        return marked_as_the_pads(reply, self.state_key) if is_a_message else reply
 
     @abstractmethod
     def _answer(self, call: Call, args: Any) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,14 @@ from langchain_scratchpad._text.tags import ANY_REMINDER, TAG
 TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
 _TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
 _FILES = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "media")
+_FILE_KINDS = {
+    "image": "an image",
+    "audio": "a recording",
+    "video": "a video",
+    "file": "a file",
+    "text-plain": "a file",
+}
+_MAX_FILES_NAMED = 8
 _CALLS = ("tool_use", "tool_call", "function_call")
 _CUSTOM = "custom_tool_call_output"
 _SCREENSHOT = "computer_call_output"
@@ -86,6 +95,17 @@ def files_in(message: BaseMessage) -> list[dict[str, Any]]:
     return list(filter(_is_file, _blocks(message)))
 
 
+def describe_files(message: BaseMessage) -> str:
+    """Say what a message holds beside its text, such as "an image, the file plan.pdf"."""
+    if isinstance(message.content, str):
+        return ""
+    files = [each for each in message.content_blocks if each["type"] in _FILE_KINDS]
+    described = [_describe_file(dict(each)) for each in files]
+    described += ["a file"] * (len(files_in(message)) - len(files))
+    counts = Counter(described).most_common(_MAX_FILES_NAMED)
+    return ", ".join(f"{each} x{count}" if count > 1 else each for each, count in counts)
+
+
 def with_text(result: AnyMessage, text: str, files: list[dict[str, Any]]) -> AnyMessage:
     """Return a tool's result that holds only this text and these files."""
     content: Any = [{"type": "text", "text": text}, *files] if files else text
@@ -97,6 +117,15 @@ def with_text(result: AnyMessage, text: str, files: list[dict[str, Any]]) -> Any
 def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
     content = message.content
     return [] if isinstance(content, str) else [each for each in content if isinstance(each, dict)]
+
+
+def _describe_file(block: dict[str, Any]) -> str:
+    holders = (block, block.get("extras"), block.get("metadata"))
+    names = (
+        each.get("filename") or each.get("title") for each in holders if isinstance(each, dict)
+    )
+    name = re.sub(r"[^\w.-]", "_", str(next(filter(None, names), ""))[:64])
+    return f"the file {name}" if name else _FILE_KINDS[block["type"]]
 
 
 def _is_file(block: dict[str, Any]) -> bool:

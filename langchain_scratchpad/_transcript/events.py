@@ -1,17 +1,23 @@
-"""A history as events: who said what, in which message."""
+"""An event: who said or did what, in which message."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
-
-from langchain_scratchpad._transcript.blocks import is_question, text_of
-from langchain_scratchpad._transcript.metadata import has_receipt
+from langchain_scratchpad._text.escape import as_read
 
 Kind = Literal["user", "assistant", "call", "result", "notice"]
-# Over a whole thread, `isinstance` on pydantic classes would take most of the time.
-REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
+Outcome = Literal["returned", "failed", "edited", "answered", "rejected"]
+"""How a call ended. The last three are a reviewer's doing."""
+
+_CALLS = {
+    "edited": "a reviewer changed the call, and {tool} ran with",
+    "answered": "{who} asked for {tool}, which did not run",
+}
+_RESULTS = {
+    "failed": "{tool} failed",
+    "answered": "a reviewer answered in place of {tool}",
+    "rejected": "a reviewer rejected a call of {tool}, so it did not run",
+}
 
 
 class Event(NamedTuple):
@@ -23,59 +29,49 @@ class Event(NamedTuple):
 
     kind: Kind
     text: str
+
+    name: str = ""
+    """The user's name, another agent's, or where a notice is from."""
+
+    files: str = ""
+    """What the user sent beside the text."""
+
     tool: str = ""
-    failed: bool = False
+    outcome: Outcome = "returned"
+
+    result_at: int = 0
+    """For a call, the position of its result."""
+
+    lasts: bool = False
+    """Whether it is meant for the rest of the conversation, as a summary or a skill is."""
+
+    outdated: bool = False
+    """For a result, whether the same call has run again since."""
+
+    @property
+    def order(self) -> tuple[int, bool]:
+        """What sorts events by time, with each call just before its result."""
+        return self.result_at or self.position, not self.result_at
 
     @property
     def speaker(self) -> str:
-        """Who said it, as a quote's label names them."""
-        if self.kind not in ("call", "result"):
-            return "you" if self.kind == "assistant" else self.kind
-        tool = re.sub(r"[^\w.-]", "_", self.tool)[:64] or "a tool"
+        """Its label in a quote. Only the user's starts with "user"."""
+        name = _as_a_word(self.name)
+        if self.kind == "user":
+            who = f"user {name}".strip()
+            return f"{who} (sent {self.files})" if self.files else who
+        if self.kind == "notice":
+            return f"notice from {name}" if name else "notice"
+        who, tool = f"agent {name}" if name else "you", _as_a_word(self.tool) or "a tool"
+        if self.kind == "assistant":
+            return who
         if self.kind == "call":
-            return f"you called {tool}"
-        return f"{tool} failed" if self.failed else f"{tool} returned"
+            return _CALLS.get(self.outcome, "{who} called {tool}").format(who=who, tool=tool)
+        if not tool.isascii() or as_read(tool).strip("_.-").startswith("user"):
+            tool = f"the tool {tool}"
+        label = _RESULTS.get(self.outcome, "{tool} returned").format(tool=tool)
+        return f"{label} (outdated: it ran again later)" if self.outdated else label
 
 
-def read_events(
-    messages: Sequence[BaseMessage], positions: range, pad_tools: Collection[str]
-) -> Iterator[Event]:
-    """Yield all that may be quoted from some messages, each call just before its result.
-
-    That leaves out the pad's own tools, as the pad has their text or has lost it on purpose. It
-    also leaves out the arguments of a call that did not succeed, as it may have been rejected.
-    """
-    waiting: dict[int, ToolCall] = {}
-    asked_at = 0
-    for position in positions:
-        message = messages[position]
-        if message.type in RESULTS:
-            result = cast(ToolMessage, message)
-            part = next((n for n, call in waiting.items() if call["id"] == result.tool_call_id), 0)
-            call = waiting.pop(part, None)
-            name = call["name"] if call else result.name or ""
-            if name not in pad_tools and not has_receipt(result):
-                failed = result.status == "error"
-                if call and not failed:
-                    yield Event(asked_at, part, "call", _arguments(call), name)
-                yield Event(position, 0, "result", text_of(result), name, failed)
-            continue
-
-        kind: Kind = "assistant"
-        if message.type in REPLIES:
-            waiting, asked_at = dict(enumerate(cast(AIMessage, message).tool_calls, 1)), position
-        else:
-            kind = "user" if is_question(message) else "notice"
-        if text := text_of(message):
-            yield Event(position, 0, kind, text)
-
-
-def all_text_of(message: BaseMessage) -> str:
-    """Return all that a quote could take from a message."""
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
-    return "\n".join([text_of(message), *map(_arguments, calls)])
-
-
-def _arguments(call: ToolCall) -> str:
-    """Return a call's arguments, with text as it was written and not as JSON escapes it."""
-    return ", ".join(f"{name}={value}" for name, value in call["args"].items())
+def _as_a_word(name: str) -> str:
+    return name and re.sub(r"[^\w.-]", "_", name[:64])

@@ -1,11 +1,17 @@
 """What a message keeps for us in its `response_metadata`, which no provider is sent."""
 
+import re
 from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 
 _Message = TypeVar("_Message", bound=BaseMessage)
 PAD_FIELD = "scratchpad:"  # With a state key, the field of that pad's record or receipt.
+# How a reply that quotes a pad starts, for those that were stored with no mark or have lost it.
+_UNMARKED = re.compile(
+    r"(?:Your scratchpad notes|Matches, best first|The best \d+ of \d+ matches"
+    r"(?: in earlier messages, oldest first)?):\n"
+)
 
 
 def with_metadata(message: _Message, added: dict[str, Any], **fields: Any) -> _Message:
@@ -20,6 +26,13 @@ def without_metadata(message: _Message, name: str, **fields: Any) -> _Message:
     return message.model_copy(update={"response_metadata": metadata, **fields})
 
 
-def has_receipt(result: BaseMessage) -> bool:
-    """Tell whether a tool's result is the reply to a change of any pad."""
-    return any(str(name).startswith(PAD_FIELD) for name in result.response_metadata)
+def marked_as_the_pads(result: _Message, state_key: str) -> _Message:
+    """Return a reply of one of the pad's tools, with the mark by which it is known later."""
+    return with_metadata(result, {PAD_FIELD + state_key: {"v": 1}, **result.response_metadata})
+
+
+def is_the_pads(result: BaseMessage) -> bool:
+    """Tell whether a result is from a tool of any pad, whichever tools the model has now."""
+    if any(str(name).startswith(PAD_FIELD) for name in result.response_metadata):
+        return True
+    return isinstance(result.content, str) and _UNMARKED.match(result.content) is not None

@@ -10,8 +10,14 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import Redact, redacted
 from langchain_scratchpad._transcript.blocks import cost_of, is_question, text_of
-from langchain_scratchpad._transcript.events import REPLIES, Event, all_text_of, read_events
+from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.hosts import without_imitations
+from langchain_scratchpad._transcript.reading import (
+    REPLIES,
+    all_text_of,
+    mark_outdated,
+    read_events,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class Transcript:
 
     genuine: Collection[str] = ()
     """What other pads have put in these messages, which is not to be escaped."""
+
+    me: str = ""
+    """The name of the agent that the request is for. A reply with another is not its own."""
 
     _costs: dict[int, int] = field(default_factory=dict, init=False)
 
@@ -62,8 +71,24 @@ class Transcript:
     @cached_property
     def events(self) -> list[Event]:
         """All that may be quoted, redacted."""
-        events = read_events(self.messages, range(len(self)), self.pad_tools)
-        return list(map(self._redacted, events) if self.redact else events)
+        events = list(read_events(self.messages, range(len(self)), self.pad_tools, self.me))
+        mark_outdated(events)
+        return list(map(self._redacted, events)) if self.redact else events
+
+    @cached_property
+    def steps(self) -> list[tuple[Event | None, Event]]:
+        """Each result, with its call if that may be quoted."""
+        pairs = zip([None, *self.events], self.events, strict=False)
+        return [
+            (before if before and before.kind == "call" else None, event)
+            for before, event in pairs
+            if event.kind == "result"
+        ]
+
+    def question_before(self, position: int) -> int | None:
+        """Return the position of the user's message that a later one follows from."""
+        earlier = reversed(range(position))
+        return next((at for at in earlier if is_question(self.messages[at])), None)
 
     def event(self, position: int, part: int) -> Event | None:
         """Return one event, for which only the messages of its step are read."""
@@ -74,11 +99,14 @@ class Transcript:
             start -= 1
         while part and end < len(self) and not self.is_reply(end):
             end += 1
-        step = read_events(self.messages, range(start, end), self.pad_tools)
+        step = read_events(self.messages, range(start, end), self.pad_tools, self.me)
         return next((self._redacted(each) for each in step if each[:2] == (position, part)), None)
 
     def is_reply(self, position: int) -> bool:
         return self.messages[position].type in REPLIES
+
+    def is_system(self, position: int) -> bool:
+        return isinstance(self.messages[position], SystemMessage)
 
     def escaped(self, position: int) -> AnyMessage:
         """Return a message as it is sent when whole, with no imitation of our tags."""
@@ -117,4 +145,6 @@ class Transcript:
         return {message.id: n for n, message in enumerate(self.stored, 1) if message.id}
 
     def _redacted(self, event: Event) -> Event:
-        return event._replace(text=redacted(event.text, self.redact))
+        files = event.files and redacted(event.files, self.redact)
+        name = event.name and redacted(event.name, self.redact)
+        return event._replace(text=redacted(event.text, self.redact), name=name, files=files)

@@ -1,11 +1,13 @@
 """Chooses which messages a request shows. It cuts rarely, and deeply."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 from pydantic import NonNegativeInt
 
+from langchain_scratchpad._providers.table import Provider
 from langchain_scratchpad._transcript.blocks import cost_of, is_screenshot, takes_text
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.clip import clip
@@ -22,7 +24,7 @@ class Cut(NamedTuple):
     """The length of the history when it was cut."""
 
     pinned: tuple[NonNegativeInt, ...] = ()
-    """Earlier messages that are shown too: the user's latest, and any that a provider requires."""
+    """Earlier messages that are shown too: the user's latest, what lasts, and a needed step."""
 
     cap: NonNegativeInt = 0
     """If set, the most tokens that are shown of each result before `end`."""
@@ -30,7 +32,9 @@ class Cut(NamedTuple):
     def positions(self, transcript: Transcript) -> list[int]:
         """Return the positions of the messages that are shown."""
         lead = range(min(transcript.lead, self.start))
-        return [*lead, *self.pinned, *range(self.start, len(transcript))]
+        # Providers take a system message at the start, but differ on where else.
+        pinned = sorted(self.pinned, key=lambda at: not transcript.is_system(at))
+        return [*lead, *pinned, *range(self.start, len(transcript))]
 
 
 UNCUT = Cut()
@@ -54,7 +58,9 @@ class Cutter:
     def clips(self, cut: Cut) -> dict[int, AnyMessage]:
         """Return the results that a cut shows in part, by position."""
         capped = [at for at in cut.positions(self._transcript) if at < cut.end]
-        return {at: clipped for at in capped if (clipped := self._clip(at, cut.cap))}
+        clips = {at: clipped for at in capped if (clipped := self._clip(at, cut.cap))}
+        skills = {at for at in clips if at in cut.pinned and self._lasts(at)}
+        return {at: clipped for at, clipped in clips.items() if at not in skills}
 
     def cost(self, positions: Iterable[int], cap: int = 0) -> int:
         """Return what messages cost, with results clipped to `cap` unless that is 0."""
@@ -79,16 +85,17 @@ class Cutter:
             return False
         if not cut.start <= cut.end <= len(self._transcript):
             return False
+        first = next((at for at in cut.pinned if not self._transcript.is_system(at)), cut.start)
         edges = set(order) ^ {at + 1 for at in cut.pinned}
         has_the_question = all(at >= cut.start or at in cut.pinned for at in self._pinned)
-        is_well_formed = all(map(self._starts_a_step, edges)) and self._can_come_first(order[0])
+        is_well_formed = all(map(self._starts_a_step, edges)) and self._can_come_first(first)
         return has_the_question and is_well_formed
 
-    def choose(self, reserved: int, *, keep_opening: bool) -> Cut:
+    def choose(self, reserved: int, provider: Provider, *, keep_opening: bool) -> Cut:
         """Return a new cut.
 
         Args:
-            reserved: The tokens that the pads need.
+            reserved: The tokens that the reminders need.
             keep_opening: Keep the first step after the user's message as well as the last.
         """
         size = len(self._transcript)
@@ -101,17 +108,47 @@ class Cutter:
 
         needed = [*opening, *range(start, size)]
         most = self.room - max(reserved, int(POLICY.reminder * self.room))
+        lasting = self._lasting(start, provider, int(POLICY.lasting * self.room))
+        most -= self.cost(lasting)
         cap = 0
         if self.cost(needed) > most:
             cap = self._cap_for(needed, min(most, int(POLICY.clipped_step * self.room)))
             if self.cost(needed, cap) > most and self._pinned:
                 # The call itself is too large, so the reminder quotes this step.
-                return Cut(size, size, self._pinned)
-        if opening:
-            return Cut(start, size, (*self._pinned, *opening), cap)
+                before = (at for at in lasting if at < after)
+                return Cut(size, size, tuple(sorted({*before, *self._pinned})))
+        if not opening:
+            start = self._reach_back(start, cap, min(most, int(POLICY.latest_steps * self.room)))
+        pinned = {*lasting, *self._pinned, *opening}
+        return Cut(start, size, tuple(sorted(at for at in pinned if at < start)), cap)
 
-        start = self._reach_back(start, cap, min(most, int(POLICY.latest_steps * self.room)))
-        return Cut(start, size, tuple(at for at in self._pinned if at < start), cap)
+    def _lasting(self, before: int, provider: Provider, budget: int) -> set[int]:
+        """Return the system messages, summaries and skills that fit, the latest first."""
+        kept: set[int] = set()
+        texts = set()
+        for event in reversed(self._transcript.events):
+            is_due = event.lasts and self._transcript.lead <= event.position < before
+            if is_due and not event.outdated and event.text not in texts:
+                texts.add(event.text)
+                more = kept.union(self._needed_for(event.position, provider))
+                if self.cost(more.difference(self._pinned)) <= budget:
+                    kept = more
+        return kept.difference(self._pinned)
+
+    def _needed_for(self, at: int, provider: Provider) -> list[int]:
+        """Return what a message cannot be sent without: for a result, its step and its question."""
+        if self._starts_a_step(at):
+            return [at]
+        asked = self._transcript.question_before(at)
+        if asked is None or (asked != self._question and not provider.takes_user_after_result):
+            return []
+        start = next(filter(self._starts_a_step, reversed(range(at))))
+        end = next(filter(self._starts_a_step, count(at)))
+        return [asked, *range(start, end)]
+
+    def _lasts(self, at: int) -> bool:
+        event = self._transcript.event(at, 0)
+        return event is not None and event.lasts
 
     def _reach_back(self, start: int, cap: int, budget: int) -> int:
         """Return the earliest start at which the latest messages are within `budget`."""

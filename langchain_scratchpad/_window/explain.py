@@ -17,9 +17,15 @@ _REASONS = {
     "question": "it bears on message {asked}",
     "correction": "it may correct an earlier quote",
     "answered": "the user is answering it",
+    "agreed": "the user answered it briefly, and has set no other task since",
+    "said": "all of the user's words fit",
+    "rule": "it reads as a standing rule",
+    "latest": "it is one of the user's latest messages that were cut",
     "task": "it is the user's first message",
+    "kept": "it is meant to outlast a cut",
     "step": "it is of the latest step, which was too large to keep",
-    "call": "it is one of the latest calls that were cut",
+    "call": "it is one of the latest calls of its kind, or how that ended",
+    "current": "it replaces a result that is quoted",
     "values": "it holds ids, paths or names that were out of view",
 }
 _SHOWN_CHARS = 80
@@ -33,9 +39,8 @@ def explain(plan: Plan) -> str:
         summary += f" It is newly cut, from {plan.tokens_before:,}."
     quoted = [(quote, each.host) for each in plan.reminders for quote in each.quotes]
     taken = {quote[:3] for quote, _ in quoted}
-    missed = [
-        (quote, len(plan.transcript) - 1) for quote in plan.passed_over if quote[:3] not in taken
-    ]
+    left = {quote[:3]: quote for quote in plan.passed_over if quote[:3] not in taken}
+    missed = [(quote, len(plan.transcript) - 1) for quote in left.values()]
     parts = {
         "Tokens": list(_tokens(plan)),
         "Messages": list(_messages(plan)),

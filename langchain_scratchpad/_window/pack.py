@@ -1,20 +1,26 @@
 """Packs the quotes that sections offer into a budget."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from langchain_scratchpad._search.passages import break_before
+from langchain_scratchpad._search.passages import break_after, break_before
+from langchain_scratchpad._search.signals import troubles_in
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.corrections import Corrections
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote, Stretch, quote_line
+from langchain_scratchpad._window.quotes import Quote, Stretch, by_event, is_within, quote_line
 
-Offer = tuple[Iterable[Quote], int]
-"""A section's quotes, the best first, and the most tokens that they may take."""
+Group = Sequence[Quote]
+"""Quotes that are taken together or not at all."""
 
-_LABEL_TOKENS = 12
+Offer = tuple[Iterable[Group], int]
+"""A section's groups, the best first, and the most tokens that they may take."""
+
+_LABEL_TOKENS = 4
+_IN_CONTEXT = ("said", "answered", "step")  # All that the user said after these is shown too.
 
 
 @dataclass
@@ -29,6 +35,8 @@ class Pack:
     whole: set[int]
     """The positions of the messages that the model sees whole."""
 
+    keep_tools: Collection[str] = ()
+
     in_view: str = ""
     """After a new cut, the text of all the messages that it sees."""
 
@@ -36,6 +44,7 @@ class Pack:
     taken: list[Quote] = field(default_factory=list)
     passed_over: list[Quote] = field(default_factory=list)
     stretches: dict[Event, list[Stretch]] = field(default_factory=dict)
+    _costs: dict[tuple[Event, tuple[Stretch, ...]], int] = field(default_factory=dict)
 
     @cached_property
     def gone(self) -> list[Event]:
@@ -46,36 +55,109 @@ class Pack:
     def lost_results(self) -> bool:
         return any(event.kind == "result" for event in self.gone)
 
-    def share(self, share: float) -> int:
-        return min(int(share * self.room), POLICY.max_for_a_section)
+    @cached_property
+    def said(self) -> list[Event]:
+        """The user's messages that were cut."""
+        return [event for event in self.gone if event.kind == "user"]
 
-    def take(self, quotes: Iterable[Quote], tokens: int) -> None:
-        """Take quotes in turn, until they have used `tokens` or there is no more room."""
+    def share(self, share: float) -> int:
+        return int(share * self.room)
+
+    def capped_share(self, share: float) -> int:
+        """Return a share for quotes that are only likely to matter."""
+        return min(self.share(share), POLICY.max_for_guesses)
+
+    def take(self, groups: Iterable[Group], tokens: int) -> None:
+        """Take groups in turn, until they have used `tokens` or there is no more room."""
         limit, misses = min(self.used + tokens, self.budget), 0
-        for quote in quotes:
-            before = self.stretches.get(quote.event, [])
-            if (quote.start, quote.end) in before:
-                continue
-            after = [*before, (quote.start, quote.end)]
-            extra = self._cost(quote.event, after) - self._cost(quote.event, before)
+        for offered in groups:
+            group = self._unquoted(offered)
+            group += self._unquoted(self._later_word(group))
+            after = {
+                event: self.stretches.get(event, []) + new for event, new in by_event(group).items()
+            }
+            extra = sum(
+                self.cost(event, stretches) - self.cost(event, self.stretches.get(event, []))
+                for event, stretches in after.items()
+            )
             if self.used + extra <= limit:
-                self.stretches[quote.event] = after
-                self.taken.append(quote)
+                self.stretches |= after
+                self.taken += group
                 self.used += extra
                 continue
-            self.passed_over.append(quote)
+            self.passed_over += offered
             if (misses := misses + 1) == POLICY.max_misses:
                 return
 
     def start_of(self, event: Event, tokens: int, reason: str) -> Quote:
         """Return the start of an event, within about `tokens`."""
-        size = min(len(event.text), 4 * max(tokens - _LABEL_TOKENS, 0))
-        while size and self._cost(event, [(0, size)]) > tokens:
-            size = size * 4 // 5
+        size = self._chars_within(event, tokens, lambda size: [(0, size)])
         return Quote(event, 0, break_before(event.text, size * 3 // 4, size), reason)
 
-    def _cost(self, event: Event, stretches: Sequence[Stretch]) -> int:
+    def ends_of(self, event: Event, tokens: int, reason: str) -> list[Quote]:
+        """Return all of an event or else its start and its end, within about `tokens`."""
+        text = event.text
+
+        def ends(size: int) -> list[Stretch]:
+            if size >= len(text):
+                return [(0, len(text))]
+            head = break_before(text, size // 2, size * 3 // 5)
+            return [(0, head), (break_after(text, len(text) - size * 2 // 5), len(text))]
+
+        return [
+            Quote(event, *each, reason) for each in ends(self._chars_within(event, tokens, ends))
+        ]
+
+    def outcome_of(self, result: Event, reason: str) -> list[Quote]:
+        """Return what says how a call ended: a short result, or else its start and its verdict."""
+        start = self.start_of(result, POLICY.outcome_tokens, reason)
+        size, troubles = len(result.text), troubles_in(result.text)
+        if self.cost(result, [(0, min(size, 1000))]) <= 2 * POLICY.outcome_tokens:
+            return [start._replace(end=size)]
+        end = break_after(result.text, max(size - 2 * POLICY.outcome_tokens, 0)), size
+        return [start, Quote(result, *(troubles[-1] if troubles else end), reason)]
+
+    def cost(self, event: Event, stretches: Sequence[Stretch]) -> int:
+        """Return the tokens of an event's line."""
         if not stretches:
             return 0
-        line = quote_line(event, self.transcript.number(event.position), stretches)
-        return self.transcript.count(line + "\n")
+        key = event, tuple(stretches)
+        if key not in self._costs:
+            line = quote_line(event, self.transcript.number(event.position), stretches)
+            self._costs[key] = self.transcript.count(line + "\n")
+        return self._costs[key]
+
+    def _chars_within(
+        self, event: Event, tokens: int, stretches: Callable[[int], Sequence[Stretch]]
+    ) -> int:
+        size = min(len(event.text), 4 * max(tokens - _LABEL_TOKENS, 0))
+        while size and self.cost(event, stretches(size)) > tokens:
+            size = size * 9 // 10
+        return size
+
+    def _unquoted(self, quotes: Iterable[Quote]) -> list[Quote]:
+        return [
+            quote for quote in quotes if not is_within(quote, self.stretches.get(quote.event, ()))
+        ]
+
+    def _later_word(self, group: Group) -> Iterator[Quote]:
+        """Yield what may take back or replace these quotes, so that none is shown alone."""
+        offered = {quote.event for quote in group}
+        for quote in group:
+            if quote.event.outdated:
+                yield from self._current_result(quote.event)
+            elif quote.event.kind in ("user", "assistant") and quote.reason not in _IN_CONTEXT:
+                later = self._corrections.of(quote)
+                yield from (each for each in later if each.event not in offered)
+
+    def _current_result(self, outdated: Event) -> list[Quote]:
+        steps = [(call, result) for call, result in self.transcript.steps if call]
+        first = next(call for call, result in steps if result == outdated)
+        same = (r for c, r in reversed(steps) if (c.tool, c.text) == (first.tool, first.text))
+        current = next(result for result in same if result.outcome != "answered")
+        return [] if current.position in self.whole else self.outcome_of(current, "current")
+
+    @cached_property
+    def _corrections(self) -> Corrections:
+        asked = self.transcript.question or 0
+        return Corrections([each for each in self.transcript.events if each.position < asked])

@@ -1,6 +1,6 @@
 """The plan: all that is decided about one request. Everything else is a view of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._providers.draft import Draft
-from langchain_scratchpad._providers.table import provider_of
+from langchain_scratchpad._providers.table import ANY_PROVIDER, Provider, provider_of
 from langchain_scratchpad._providers.thinking import withhold_stale
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._transcript.blocks import cost_of
@@ -50,6 +50,8 @@ class Setup:
     """Where replies keep their records."""
 
     vectors: Vectors | None = None
+    keep_tools: Collection[str] = ()
+    provider: Provider = ANY_PROVIDER
 
     keeps_opening: bool = False
     """Whether the provider needs the tool loop's first step."""
@@ -73,6 +75,10 @@ class Reminder(NamedTuple):
     quotes: Sequence[Quote] = ()
     mid_task: bool = False
 
+    @property
+    def has_users_words(self) -> bool:
+        return any(quote.event.kind == "user" for quote in self.quotes)
+
 
 @dataclass(frozen=True, repr=False)
 class Plan:
@@ -83,6 +89,9 @@ class Plan:
     cut: Cut = UNCUT
     clips: Mapping[int, AnyMessage] = field(default_factory=dict)
     earlier: Sequence[Reminder] = ()
+    recap: Reminder | None = None
+    """After a cut in a tool loop, the user's words. They never follow a tool's result."""
+
     new: Reminder | None = None
     passed_over: Sequence[Quote] = ()
 
@@ -109,7 +118,7 @@ class Plan:
 
     @property
     def reminders(self) -> list[Reminder]:
-        return [*self.earlier, self.new] if self.new else list(self.earlier)
+        return [*self.earlier, *filter(None, (self.recap, self.new))]
 
     @cached_property
     def positions(self) -> list[int]:

@@ -4,32 +4,21 @@ from dataclasses import replace
 from itertools import accumulate
 
 from langchain_scratchpad._search.ranking import passage_texts
-from langchain_scratchpad._transcript.events import all_text_of
 from langchain_scratchpad._transcript.hosts import last_host
+from langchain_scratchpad._transcript.reading import all_text_of
 from langchain_scratchpad._transcript.transcript import Transcript
-from langchain_scratchpad._window import render
-from langchain_scratchpad._window.cut import UNCUT, Cut, Cutter
+from langchain_scratchpad._window import recap, render
+from langchain_scratchpad._window.cut import UNCUT, Cutter
 from langchain_scratchpad._window.pack import Pack
 from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Reminder, Setup
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import by_event
-from langchain_scratchpad._window.record import read_chain, read_record
-from langchain_scratchpad._window.sections import (
-    answered,
-    calls,
-    first_request,
-    latest_step,
-    passages,
-    values,
-)
-
-# The sections of the reminder that follows a cut, the most needed first.
-_FOR_A_QUESTION = (passages, answered, first_request, calls, values)
-_IN_A_TOOL_LOOP = (latest_step, first_request, calls, values, passages)
+from langchain_scratchpad._window.quotes import by_event, is_within
+from langchain_scratchpad._window.record import Record, read_chain, read_record
+from langchain_scratchpad._window.sections import passages
 
 _TOO_SMALL = (
-    "The user's latest message leaves too little of window={size} for anything else. It is sent "
-    "whole, so the request is larger than the window. Raise the window, or shorten such messages."
+    "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
+    "request is larger than the window. Raise the window, or shorten such messages."
 )
 _CANNOT_FIT = (
     "A request is larger than window={size}, as what it must hold does not fit. Raise the window."
@@ -43,19 +32,26 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         return _carry_on(bare, pad) or _afresh(bare, pad)
 
     cutter = Cutter(transcript, setup.size, setup.search_tool)
-    cut = _last_cut(transcript, setup.field)
-    if cut != UNCUT and cutter.is_sound(cut):
-        bare = replace(bare, cut=cut, clips=cutter.clips(cut))
-    plan = _carry_on(bare, pad) or (_afresh(bare, pad) if bare.cut == UNCUT else None)
+    last = _last_record(transcript, setup.field)
+    plan: Plan | None
+    if last.cut == UNCUT:
+        plan = _carry_on(bare, pad) or _afresh(bare, pad)
+    elif last.size >= setup.size and cutter.is_sound(last.cut):
+        bare = replace(bare, cut=last.cut, clips=cutter.clips(last.cut))
+        plan = _carry_on(bare, pad)
+    else:
+        plan = _afresh(bare, pad)
     if plan and plan.cut != UNCUT and plan.tokens <= cutter.limit:
         plan = _with_passages(plan, cutter)
     if plan is None or plan.tokens > cutter.limit:
         plan = replace(_cut_anew(bare, pad, cutter), tokens_before=(plan or bare).tokens)
 
-    if cutter.is_too_small or plan.tokens > cutter.limit:
-        warning = _TOO_SMALL if cutter.is_too_small else _CANNOT_FIT
-        return replace(plan, warning=warning.format(size=setup.size))
-    return plan
+    if plan.tokens <= setup.size:
+        return plan
+    is_the_system = cutter.cost(range(transcript.lead)) > setup.size // 2
+    what = "The system message" if is_the_system else "The user's latest message"
+    warning = _TOO_SMALL if cutter.is_too_small else _CANNOT_FIT
+    return replace(plan, warning=warning.format(what=what, size=setup.size))
 
 
 def start_afresh(transcript: Transcript, setup: Setup) -> Plan:
@@ -82,11 +78,11 @@ def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
     return setup.pad(transcript, max(int(POLICY.pad * room), 1))
 
 
-def _last_cut(transcript: Transcript, field: str) -> Cut:
+def _last_record(transcript: Transcript, field: str) -> Record:
     for at in filter(transcript.is_reply, reversed(range(len(transcript)))):
         if record := read_record(transcript.messages[at], field):
-            return record.cut
-    return UNCUT
+            return record
+    return Record(count=0)
 
 
 def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
@@ -140,11 +136,10 @@ def _with_passages(plan: Plan, cutter: Cutter) -> Plan:
         return plan
     pack = _pack_for(plan, cutter, cutter.room)
     pack.take(*passages.offer_between_cuts(pack))
-    held = by_event(quote for reminder in plan.earlier for quote in reminder.quotes)
-    if all(
-        any(start <= quote.start and quote.end <= end for start, end in held.get(quote.event, ()))
-        for quote in pack.taken
-    ):
+    earlier = (quote for reminder in plan.earlier for quote in reminder.quotes)
+    held = {event[:2]: stretches for event, stretches in by_event(earlier).items()}
+    wanted = (quote for quote in pack.taken if quote.event.position not in pack.whole)
+    if all(is_within(quote, held.get(quote.event[:2], ())) for quote in wanted):
         return plan
     new = (plan.new or Reminder(len(plan.transcript) - 1))._replace(quotes=pack.taken)
     return replace(plan, new=new, passed_over=pack.passed_over)
@@ -153,27 +148,39 @@ def _with_passages(plan: Plan, cutter: Cutter) -> Plan:
 def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     transcript, setup = last.transcript, last.setup
     lines = pad.whole() if pad else PadLines()
-    for_pads = _frame_cost(transcript, setup, pad)
+    fixed = _frame_cost(transcript, setup, pad) + recap.overhead(transcript, setup.name)
     for other in setup.other_pads:
-        for_pads += _frame_cost(transcript, other, _pad_of(transcript, other))
-    cut = cutter.choose(for_pads, keep_opening=setup.keeps_opening)
+        fixed += _frame_cost(transcript, other, _pad_of(transcript, other))
+    # The thread of the work outranks the latest results, so its room is set aside first.
+    least = cutter.choose(0, setup.provider, keep_opening=setup.keeps_opening)
+    room = cutter.room - cutter.cost(at for at in least.pinned if at != transcript.question)
+    budget = int(POLICY.thread * (room - fixed))
+    trial = _pack_for(Plan(transcript, setup, least), cutter, budget)
+    reserved = fixed + recap.need_of(trial)
+    cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
     plan = Plan(transcript, setup, cut, cutter.clips(cut))
     host = last_host(transcript.messages, plan.positions)
     if host is None:
         return plan
 
-    free = cutter.limit - plan.tokens - for_pads
+    free = cutter.limit - plan.tokens - fixed
     next_step = min(POLICY.next_step * cutter.last_step_cost(cut), POLICY.max_for_next_step * free)
-    heading = transcript.count(f"{render.QUOTES_HEADING}\n")
-    pack = _pack_for(plan, cutter, free - heading - int(max(POLICY.slack * cutter.room, next_step)))
+    pack = _pack_for(plan, cutter, free)
     shown = (plan.clips.get(at, transcript.messages[at]) for at in plan.positions)
     pack.in_view = "\n".join(map(all_text_of, shown))
-    for section in _FOR_A_QUESTION if transcript.ends_in_a_question else _IN_A_TOOL_LOOP:
-        pack.take(*section.offer(pack))
+    recap.fill(pack, leave=int(max(POLICY.slack * cutter.room, next_step)))
 
+    asked = transcript.question or 0
+    theirs, others = (
+        recap.split(pack.taken) if recap.is_apart(transcript, host) else ([], pack.taken)
+    )
     mid_task = cut.start == len(transcript) and not transcript.ends_in_a_question
-    new = Reminder(host, lines, pack.taken, mid_task) if lines.text or pack.taken else None
-    return replace(plan, new=new, passed_over=pack.passed_over)
+    return replace(
+        plan,
+        recap=Reminder(asked, quotes=theirs) if theirs else None,
+        new=Reminder(host, lines, others, mid_task) if lines.text or others else None,
+        passed_over=pack.passed_over,
+    )
 
 
 def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) -> int:
@@ -183,4 +190,7 @@ def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) ->
 
 def _pack_for(plan: Plan, cutter: Cutter, budget: int) -> Pack:
     whole = set(plan.positions).difference(plan.clips)
-    return Pack(plan.transcript, plan.setup.vectors, cutter.room, max(budget, 0), whole)
+    setup = plan.setup
+    return Pack(
+        plan.transcript, setup.vectors, cutter.room, max(budget, 0), whole, setup.keep_tools
+    )

@@ -8,9 +8,12 @@ class Policy:
     """Shares are of the *room*: what the user's latest message leaves of the window."""
 
     # The cut
-    latest_steps: float = 0.25
+    latest_steps: float = 0.2
+    lasting: float = 0.4  # System messages, summaries and skills that stay as messages.
     reminder: float = 0.2  # The latest step is shown whole only if it leaves at least this.
     clipped_step: float = 0.45
+    clipped_middle: float = 0.6  # Of a clipped result, the most for errors and passages.
+    max_clipped_passages: int = 3
     min_room: int = 200  # With less, the model could be shown no step at all.
     min_cap: int = 70
     slack: float = 0.1  # The least that a cut leaves free, or the next step would cause another.
@@ -19,22 +22,41 @@ class Policy:
 
     # The reminder
     pad: float = 0.25
+    thread: float = 0.55  # The most that is set aside for it, at the cost of the latest results.
+    kept: float = 0.3
+    said: float = 0.4
+    min_said: int = 60  # If each message cannot have this many tokens, only some are quoted.
+    rules: float = 0.12
+    task: float = 0.15
+    task_in_a_chat: float = 0.1
+    latest_said: float = 0.1
+    answered: float = 0.35
+    answered_earlier: float = 0.06
+    brief_answer_chars: int = 40
+    max_brief_answers: int = 6
     passages: float = 0.4
-    first_request: float = 0.1
-    calls: float = 0.06
-    call_tokens: int = 32
+    calls: float = 0.07
+    min_for_calls: int = 160
+    call_tokens: int = 40
+    outcome_tokens: int = 24
+    short_result_chars: int = 300
     values: float = 0.25
     min_for_values: int = 1000  # A small window needs as many values as a large one.
-    max_for_a_section: int = 2500  # In a large window, more would only add noise.
+    max_for_guesses: int = 2500  # In a large window, more would only add noise.
     max_misses: int = 3  # After a quote that does not fit, a shorter one may yet.
 
     # The ranking
     floor: float = 0.45  # The share of the best passage's score that another needs.
     users_weight: float = 2
     replys_use: float = 0.5  # How much a value in a reply counts, against one in a call.
-    max_corrections: int = 2  # For each of as many of the best passages.
-    max_correction_chars: int = 300
     embed_from: float = 0.5  # Of the window. A shorter history is not about to be cut.
+
+    # Corrections
+    max_corrections: int = 3  # Of one quote.
+    max_correction_chars: int = 300
+    short_message_chars: int = 120
+    rare_word: int = 4  # It is in no more than so many of the user's messages.
+    uncommon_word: float = 0.05  # Or in this share of them.
 
     # The search tool
     fetched_part: float = 0.3  # Of the window.

@@ -1,13 +1,16 @@
 """A quote: a stretch of an event, with the reason for showing it, and how it is written out."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from langchain_scratchpad._text.escape import escape
+from langchain_scratchpad._text.escape import as_read, escape
 from langchain_scratchpad._text.layout import indent
 from langchain_scratchpad._transcript.events import Event
 
 Stretch = tuple[int, int]
+_LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
+_USERS_LABEL = re.compile(r"[\d\s-]*\]\W*user")
 
 
 class Quote(NamedTuple):
@@ -26,30 +29,45 @@ class Quote(NamedTuple):
 def by_event(quotes: Iterable[Quote]) -> dict[Event, list[Stretch]]:
     """Return the stretches of each quoted event, the oldest event first."""
     grouped: dict[Event, list[Stretch]] = {}
-    for quote in sorted(quotes):
+    for quote in sorted(quotes, key=lambda quote: quote.event.order):
         grouped.setdefault(quote.event, []).append((quote.start, quote.end))
     return grouped
 
 
 def quote_line(event: Event, number: int | None, stretches: Sequence[Stretch]) -> str:
-    """Return an excerpt under its label. Further lines are indented, so none can forge a label."""
+    """Return an excerpt under its label. No text in it can pass for another label."""
     label = f"[{number or '-'}] {event.speaker}"
-    shown = excerpt(event.text, stretches)
+    shown = _LIKE_A_LABEL.sub(_unless_harmless, excerpt(event.text, stretches))
     return escape(f"{label}: {indent(shown)}" if shown else label)
+
+
+def is_within(quote: Quote, stretches: Iterable[Stretch]) -> bool:
+    """Tell whether some stretches of its event already hold a quote."""
+    return any(start <= quote.start and quote.end <= end for start, end in joined(stretches))
+
+
+def joined(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """Return stretches in order, with those that touch or nearly touch made one."""
+    runs: list[Stretch] = []
+    for start, end in sorted(stretches):
+        if runs and start <= runs[-1][1] + 3:  # No longer than the mark for a gap.
+            runs[-1] = runs[-1][0], max(runs[-1][1], end)
+        else:
+            runs.append((start, end))
+    return runs
 
 
 def excerpt(text: str, stretches: Sequence[Stretch]) -> str:
     """Return stretches of a text, with a mark wherever something is left out."""
-    joined: list[Stretch] = []
-    for start, end in sorted(stretches):
-        if joined and start <= joined[-1][1] + 3:  # No longer than the mark for a gap.
-            joined[-1] = joined[-1][0], max(joined[-1][1], end)
-        else:
-            joined.append((start, end))
-    pieces = [text[start:end].strip() for start, end in joined]
-    (first, _), (_, last) = joined[0], joined[-1]
+    runs = joined(stretches)
+    pieces = [text[start:end].strip() for start, end in runs]
+    (first, _), (_, last) = runs[0], runs[-1]
     if text[:first].strip():
         pieces.insert(0, "")
     if text[last : last + 100].strip():
         pieces.append("")
     return " … ".join(pieces).strip()
+
+
+def _unless_harmless(bracket: re.Match[str]) -> str:
+    return "&#91;" if _USERS_LABEL.match(as_read(bracket[1])) else bracket[0]

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
 
 from langchain_scratchpad._text.measure import digest
-from langchain_scratchpad._transcript.blocks import takes_text
+from langchain_scratchpad._transcript.blocks import is_question, takes_text
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.cut import UNCUT, Cut
 from langchain_scratchpad._window.quotes import Quote
@@ -24,10 +24,46 @@ Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt
 """An event's position and part, and the start and the end of a stretch of its text."""
 
 
-class Record(BaseModel):
-    """What a request showed, and the reminder that it added, if any."""
+class Quoted(BaseModel):
+    """A reminder's quotes."""
 
     model_config = ConfigDict(frozen=True)
+
+    quotes: dict[str, list[Reference]] = {}
+    """By their reason."""
+
+    outdated: list[NonNegativeInt] = []
+    """The positions of the results among them that were outdated then."""
+
+    sources: str = ""
+    """The digest of the events that they are from."""
+
+    @staticmethod
+    def fields_for(quotes: Sequence[Quote], transcript: Transcript) -> dict[str, Any]:
+        """Return what refers to these quotes."""
+        references: dict[str, list[Reference]] = {}
+        for event, start, end, reason, _ in quotes:
+            references.setdefault(reason, []).append((event.position, event.part, start, end))
+        outdated = sorted({quote.event.position for quote in quotes if quote.event.outdated})
+        return {"quotes": references, "outdated": outdated, "sources": _sources(quotes, transcript)}
+
+    def find_quotes(self, transcript: Transcript) -> list[Quote] | None:
+        """Return the quotes, unless a source has been edited, removed, moved or redacted anew."""
+        places = {reference[:2] for references in self.quotes.values() for reference in references}
+        events = {place: transcript.event(*place) for place in places}
+        quotes = []
+        for reason, references in self.quotes.items():
+            for position, part, start, end in references:
+                if (event := events[position, part]) is None:
+                    return None
+                if position in self.outdated:
+                    event = event._replace(outdated=True)
+                quotes.append(Quote(event, start, end, reason))
+        return quotes if _sources(quotes, transcript) == self.sources else None
+
+
+class Record(Quoted):
+    """What a request showed, and the reminder that it added, if any."""
 
     count: NonNegativeInt
     """How many reminders the request held. It shows when one is lost, and where they start anew."""
@@ -38,14 +74,14 @@ class Record(BaseModel):
     pad: dict[str, Any] = {}
     """The pad's part of the new reminder, which the pad's section reads and checks."""
 
-    quotes: dict[str, list[Reference]] = {}
-    """Its quotes, by their reason."""
-
-    sources: str = ""
-    """The digest of the events that they are from."""
+    recap: Quoted | None = None
+    """A second reminder, which went on the user's latest message."""
 
     mid_task: bool = False
     cut: Cut = UNCUT
+
+    size: NonNegativeInt = 0
+    """The window that the cut was made for. A larger one does not take it over."""
 
     searchable: list[tuple[NonNegativeInt, NonNegativeInt]] = []
     """The messages in state that were cut or clipped, as ranges of positions."""
@@ -59,18 +95,6 @@ class Record(BaseModel):
 
     def to_json(self) -> dict[str, Any]:
         return {"v": _VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
-
-    def find_quotes(self, transcript: Transcript) -> list[Quote] | None:
-        """Return the quotes, unless a source has been edited, removed, moved or redacted anew."""
-        places = {reference[:2] for references in self.quotes.values() for reference in references}
-        events = {place: transcript.event(*place) for place in places}
-        quotes = []
-        for reason, references in self.quotes.items():
-            for position, part, start, end in references:
-                if (event := events[position, part]) is None:
-                    return None
-                quotes.append(Quote(event, start, end, reason))
-        return quotes if sources_of(quotes, transcript) == self.sources else None
 
 
 class Link(NamedTuple):
@@ -103,22 +127,27 @@ def read_record(reply: BaseMessage, field: str) -> Record | None:
 
 def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> Chain | None:
     """Return the reminders that go with these messages, or `None` if some have been lost."""
-    chain, is_broken, host = Chain([], 0), False, None
+    chain, is_broken, host, asked = Chain([], 0), False, None, None
     for at in positions:
         message = transcript.messages[at]
         if not transcript.is_reply(at):
             host = at if takes_text(message) else host
+            asked = at if is_question(message) else asked
         elif record := read_record(message, field):
-            earlier = record.count - record.has_reminder
+            earlier = record.count - record.has_reminder - (record.recap is not None)
             if earlier != len(chain.links) or is_broken:
                 chain, is_broken = Chain([], at), earlier != 0
+            if record.recap and asked is not None:
+                recap = Record(count=0, agent=record.agent, **dict(record.recap))
+                chain.links.append(Link(asked, at, recap))
+            is_broken |= record.recap is not None and asked is None
             if record.has_reminder and host is not None:
                 chain.links.append(Link(host, at, record))
             is_broken |= record.has_reminder and host is None
     return None if is_broken else chain
 
 
-def sources_of(quotes: Sequence[Quote], transcript: Transcript) -> str:
+def _sources(quotes: Sequence[Quote], transcript: Transcript) -> str:
     """Return the digest of all that these quotes' lines are made from."""
     events = sorted({quote.event for quote in quotes})
     labelled = [f"{transcript.number(e.position)} {e.speaker} {digest(e.text)}" for e in events]

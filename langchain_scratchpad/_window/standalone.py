@@ -45,7 +45,8 @@ class Standalone:
         return await asyncio.to_thread(self._plan, transcript, draft)
 
     def _plan(self, transcript: Transcript, draft: Draft) -> Plan:
-        plan = make_plan(transcript, replace(self.setup, keeps_opening=needs_its_opening(draft)))
+        setup = replace(self.setup, provider=draft.provider, keeps_opening=needs_its_opening(draft))
+        plan = make_plan(transcript, setup)
         self.warn(plan.warning)
         return plan
 

@@ -1,6 +1,6 @@
 """`Window`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -32,14 +32,18 @@ class Window:
         self,
         size: int,
         *,
+        keep_tools: Collection[str] = ("write_todos",),
         embeddings: Embeddings | None = None,
         token_counter: Callable[[str], int] | None = None,
         redact: Callable[[str], str] | None = None,
     ) -> None:
-        """Configure the window. Under the middleware, an option left out is the middleware's.
+        """Configure the window.
+
+        Under the middleware, an option left out is the middleware's, and both `redact`s apply.
 
         Args:
             size: The most tokens that a request's messages may take, reminders included.
+            keep_tools: The names of tools whose latest call and result outlast a cut.
             embeddings: Ranks by meaning as well as by words.
             token_counter: Counts the tokens in a string. The default is a quarter of its bytes.
             redact: Changes the text of cut messages before it is quoted or embedded. Messages
@@ -52,11 +56,19 @@ class Window:
                 "token_counter takes a function from text to a number, not "
                 f"{quote(token_counter)}. Write `token_counter=model.get_num_tokens`."
             )
+        is_a_list = isinstance(keep_tools, Collection) and not isinstance(keep_tools, str)
+        if not is_a_list or not all(isinstance(name, str) for name in keep_tools):
+            raise ScratchpadError(
+                f"keep_tools takes a list of tools' names, not {quote(keep_tools)}. "
+                'Write `keep_tools=["write_todos", my_tool.name]`.'
+            )
         self.size = size
+        self.keep_tools = frozenset(keep_tools)
         self.embeddings = embeddings
         self.token_counter = token_counter
         self.redact = redact
-        setup = Setup(size, FIELD, None if embeddings is None else Vectors(embeddings))
+        vectors = None if embeddings is None else Vectors(embeddings)
+        setup = Setup(size, FIELD, vectors, self.keep_tools)
         self._standalone = Standalone(setup, token_counter or estimate_tokens, redact)
 
     def plan(self, messages: LanguageModelInput) -> Plan:
@@ -70,7 +82,7 @@ class Window:
             >>> plan = window.plan(history)
             >>> "My locker is 41." in plan.messages[-1].text
             True
-            >>> "because it bears on message 3, by the words: locker" in plan.explain()
+            >>> "because all of the user's words fit" in plan.explain()
             True
         """
         return self._standalone.plan(draft_of(None, messages))

@@ -4,18 +4,20 @@ import asyncio
 from itertools import pairwise
 
 import pytest
+from langchain.chat_models import init_chat_model
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.output_parsers import StrOutputParser
+from langchain_core.runnables import ConfigurableField
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 
-from langchain_scratchpad import Window
+from langchain_scratchpad import ScratchpadError, ScratchpadState, ScratchpadToolkit, Window
 from langchain_scratchpad.testing import ScriptedChatModel, call
-from tests.helpers import ASK, THREAD, agent, scripted, text_of, tool_graph
+from tests.helpers import ASK, READ, THREAD, agent, scripted, text_of, tool_graph, write
 from tests.integration_tests.test_providers import BINDING, FETCH, grew
-from tests.plans import said, small_talk
+from tests.plans import said, small_talk, step
 from tests.providers import CLIENTS
 from tests.reading import contents, fetch, grows
 
@@ -23,7 +25,7 @@ LONG = [*said("My locker is 41."), *small_talk(12), HumanMessage("Which locker?"
 
 
 def steps(count):
-    return [call("fetch", page=f"page-{step} " * 30) for step in range(count)]
+    return [call("fetch", page=f"page-{n} " * 30) for n in range(count)]
 
 
 async def _astream(model, messages):
@@ -85,6 +87,52 @@ def test_other_tools_make_the_thinking_stale(mock):
     reply = windowed.invoke("Hello.")
     windowed.bind_tools([fetch]).with_retry().invoke(["Hello.", reply, "Again."])
     assert mock.exchanges[-1].thinking == 0
+
+
+@pytest.mark.filterwarnings("ignore:You are attempting to use structured output")
+@pytest.mark.parametrize("how", ["include_raw", "configurable_fields", "init_chat_model"])
+def test_the_model_and_its_tools_are_found_behind_what_langchain_wraps_them_in(mock, how):
+    client, window = mock.client("anthropic"), Window(1500)
+    reply = window.wrap(client).invoke("Hello.")
+    if how == "include_raw":
+        schema = {"title": "Page", "description": "A page.", "type": "object", "properties": {}}
+        model = client.with_structured_output(schema, include_raw=True, method="function_calling")
+    elif how == "configurable_fields":
+        model = client.configurable_fields(max_tokens=ConfigurableField("most")).bind_tools([fetch])
+    else:
+        where = {"base_url": client.anthropic_api_url, "api_key": "unused"}
+        model = init_chat_model(configurable_fields=["model"], **where).bind_tools([fetch])
+    config = {"configurable": {"model": client.model}}
+    mock.script = [call("Page") if how == "include_raw" else "ok"]
+    second = window.wrap(model).invoke(["Hello.", reply, "Again."], config)
+    assert mock.exchanges[-1].thinking == 0
+    second = second["raw"] if how == "include_raw" else second
+    assert "scratchpad_window" in second.response_metadata
+
+
+def test_a_larger_window_does_not_take_over_a_smaller_ones_cut():
+    history = [*LONG, Window(1000).wrap(scripted("41.")).invoke(LONG), HumanMessage("Sum it up.")]
+    assert contents(Window(50_000).plan(history).messages) == contents(history)
+
+
+def test_the_pads_replies_are_never_quoted_whatever_their_words(run):
+    class State(MessagesState, ScratchpadState):
+        pass
+
+    tools = ScratchpadToolkit().get_tools()
+    refused = call("edit_scratchpad", action="revise_note", note=1, old="Vault 9911", new="x")
+    model = scripted(write("Vault 9911"), READ, refused, "ok")
+    messages = run(tool_graph(State, model, tools), ASK)["messages"]
+    reworded = [each.model_copy(update={"content": "Vault 9911"}) for each in messages[2:-1:2]]
+    messages[2:-1:2] = reworded
+    stored_with_no_mark = step("read_from_scratchpad", "Your scratchpad notes:\n1. Vault 9911")
+    plan = Window(1000).plan([*messages, *stored_with_no_mark, *small_talk(12), "Which vault?"])
+    assert "9911" not in text_of(plan.messages)
+
+
+def test_the_middleware_refuses_a_wrapped_model():
+    with pytest.raises(ScratchpadError, match="as window="):
+        agent(Window(1000).wrap(scripted("ok")), []).invoke(ASK)
 
 
 def test_a_fallback_gets_a_request_that_suits_it(mock):

@@ -32,6 +32,13 @@ def test_a_wrapped_models_cut_is_repeated():
     assert ("My locker is 41." in asked.text, latest.text) == (True, "go")
 
 
+def test_a_recap_on_the_users_message_is_repeated_with_what_was_outdated():
+    plan = Window(1500).plan(stored_thread("recap")["messages"])
+    assert (plan.tokens_before, plan.messages[-1].text) == (None, "go")
+    assert "user: Never send mail." in plan.messages[0].text
+    assert "(outdated: it ran again later): 1 failed" in text_of(plan.messages[1:])
+
+
 def test_thinking_that_is_still_valid_is_kept():
     model, graph = v1.thinker()
     graph.invoke(stored_thread("thinking"))

@@ -11,13 +11,13 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_scratchpad import ScratchpadError, Window
 from langchain_scratchpad.testing import call
 from tests.helpers import text_of
-from tests.plans import quotes, reading, said, small_talk, step
+from tests.plans import chatter, quotes, reading, said, small_talk, step
 from tests.reading import Thread, contents
 from tests.unit_tests.test_recall import Topics
 
 
 def ask(question, *history, size=1200, **options):
-    messages = [*small_talk(2), *history, *small_talk(12), HumanMessage(question)]
+    messages = [*chatter(2), *history, *chatter(20), HumanMessage(question)]
     return Window(size, **options).plan(messages)
 
 
@@ -101,21 +101,24 @@ def test_an_answer_beside_the_matching_words_comes_too():
 
 def test_the_latest_calls_are_the_ones_that_are_kept():
     plan = Window(1500).plan([HumanMessage("Read."), *reading(200)])
-    topics = [len(text) for text in quotes(plan, "call")]
-    assert topics == sorted(topics, reverse=True)
-    assert min(topics) > len("topic=") + 15
+    topics = [text for text in quotes(plan, "call") if text.startswith("topic=")]
+    assert topics[0] == "topic=" + "g" * 25
+    assert min(map(len, topics)) > len("topic=") + 15
 
 
 def test_a_value_that_was_used_comes_before_those_that_were_only_seen():
     listing = "\n".join(f"A file that is called src/module_{n}.py is here." for n in range(300))
-    edit = step("edit", "Done.", note="x " * 90, path="src/module_used.py", more="x " * 90)
+    edit = step("edit", "Done.", note="x " * 90 + "src/module_used.py" + " x" * 90)
     work = [*edit, *step("ls", listing)]
     plan = Window(1500).plan([HumanMessage("Fix it."), *work, *reading(12)])
     assert "src/module_used.py" in quotes(plan, "values")[0]
 
 
 def test_a_value_that_is_in_view_is_not_quoted():
-    work = [*step("ls", "src/old.py\n" + "word " * 30 + "\nsrc/new.py"), *reading(12)]
+    work = [
+        *step("ls", ("word " * 30).join(["", "\nsrc/old.py\n", "\nsrc/new.py\n", ""])),
+        *reading(12),
+    ]
     plan = Window(1500).plan([HumanMessage("Fix src/new.py."), *work])
     assert [text for text in quotes(plan, "values") if "src/" in text] == ["src/old.py"]
 
@@ -147,7 +150,12 @@ def test_under_the_middleware_an_option_is_the_windows_or_else_the_middlewares()
         return text.replace("41", "[n]")
 
     assert shown(Window(1500)) == shown(1500)
-    for text in (shown(Window(1500, redact=hide)), shown(Window(1500), redact=hide)):
+    for text in (
+        shown(Window(1500, redact=hide)),
+        shown(Window(1500), redact=hide),
+        shown(Window(1500, redact=str.strip), redact=hide),
+        shown(Window(1500, redact=hide), redact=str.strip),
+    ):
         assert (text.count("locker is [n]"), text.count("41")) == (2, 0)
 
 
@@ -162,6 +170,15 @@ def test_under_the_middleware_an_option_is_the_windows_or_else_the_middlewares()
 )
 def test_it_takes_what_a_chat_model_takes(given):
     assert Window(500).plan(given).messages == [HumanMessage("Hello.")]
+
+
+@pytest.mark.parametrize(
+    ("system", "user", "blamed"),
+    [(900, 1, "The system message"), (1, 900, "The user's latest message"), (1, 330, None)],
+)
+def test_a_warning_names_what_took_a_request_over_the_window(system, user, blamed, caplog):
+    Window(500).plan([SystemMessage("word " * system), HumanMessage("word " * user)])
+    assert [each.partition(" leaves")[0] for each in caplog.messages] == [blamed] * bool(blamed)
 
 
 def test_an_empty_history_gives_an_empty_request():

@@ -13,20 +13,20 @@ from langgraph.types import Command
 from langchain_scratchpad import Scratchpad, ScratchpadError, render_scratchpad
 from langchain_scratchpad.testing import call
 from tests.helpers import READ, THREAD, text_of, write
-from tests.plans import small_talk
+from tests.plans import chatter, small_talk
 from tests.reading import Thread, belief, reminders
 from tests.unit_tests.test_window import page, pages, search
 
 
 def chat(*said, **options):
     """A thread in which each thing was said, by the user unless it is a message, long ago."""
-    thread, history = Thread([page], **{"window": 1200, **options}), [*small_talk(3)]
+    thread, history = Thread([page], **{"window": 1200, **options}), [*chatter(3)]
     for each in said:
         if isinstance(each, str):
             history += [HumanMessage(each), AIMessage("Noted.")]
         else:
             history += [HumanMessage("Hm?"), each]
-        history += small_talk(12)
+        history += chatter(12)
     thread.graph.update_state(THREAD, {"messages": history}, as_node="tools")
     return thread
 
@@ -96,7 +96,7 @@ def test_the_reply_that_the_user_is_answering_stays(words, is_whole):
         f"Dear all, {'blah ' * words}Shall I send it?",
     )
     thread.say("Write it.", draft)
-    thread.say("Hm. " * 1000, draft)
+    thread.say("Hm. " * 1400, draft)
     shown = thread.say("Yes please.")
     assert not thread.grew
     assert all(part in shown for part in ("Dear all, blah", "blah Shall I send it?"))
@@ -130,7 +130,7 @@ def test_after_a_cut_the_model_has_its_task_its_calls_and_the_values_it_will_nee
     assert "Nothing to report. " * 10 not in shown
     assert "[1] user: Refund order A-1009, but never by cheque." in shown
     assert "[2] you called open_case: customer=c_77" in shown
-    assert "[3] open_case returned: … Your ticket is TCK-88213, in queue two. …" in shown
+    assert "Your ticket is TCK-88213, in queue two. …" in shown
     assert "you called read: topic=f" in shown
 
 

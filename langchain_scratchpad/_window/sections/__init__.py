@@ -1,1 +1,1 @@
-"""Each module offers one kind of quote. `planner.py` has their order."""
+"""Each module offers one kind of quote. `recap.py` has their order."""

@@ -10,4 +10,4 @@ def offer(pack: Pack) -> Offer:
     if reply is None or reply in pack.whole or transcript.ends_in_a_question:
         return [], 0
     step = [event for event in transcript.events if event.position >= reply]
-    return [pack.start_of(event, tokens // len(step), "step") for event in reversed(step)], tokens
+    return [pack.ends_of(event, tokens // len(step), "step") for event in reversed(step)], tokens

@@ -17,5 +17,5 @@ def offer(pack: Pack) -> Offer:
         [uses.get(event.kind, 0) for event in pack.gone],
         "\n".join([pack.in_view, *quoted]),
     )
-    quotes = (Quote(pack.gone[source], start, end, "values") for source, start, end in spans)
-    return quotes, max(pack.share(POLICY.values), POLICY.min_for_values)
+    quotes = ([Quote(pack.gone[source], start, end, "values")] for source, start, end in spans)
+    return quotes, max(pack.capped_share(POLICY.values), POLICY.min_for_values)

@@ -1,0 +1,139 @@
+"""Reads messages into events."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+    get_notification_metadata,
+)
+
+from langchain_scratchpad._transcript.blocks import describe_files, is_question, text_of
+from langchain_scratchpad._transcript.events import Event, Outcome
+from langchain_scratchpad._transcript.metadata import is_the_pads
+
+# Over a whole thread, `isinstance` on pydantic classes would take most of the time.
+REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
+_LASTING_SOURCES = ("summarization", "pinned_skill")
+_REVIEWER = "hitl_interrupt_decision"
+# `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
+_EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
+_AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
+_MAX_NOTICE_CHARS = 1000
+_SHORT_CHARS = 120
+
+
+def read_events(
+    messages: Sequence[BaseMessage], positions: range, pad_tools: Collection[str], me: str
+) -> Iterator[Event]:
+    """Yield all that may be quoted from some messages, each call just before its result.
+
+    That leaves out the pad's own tools, as the pad has their text or has lost it on purpose. It
+    also leaves out the arguments of a call that a reviewer rejected or replaced.
+
+    Args:
+        me: The name of the agent that will read them.
+    """
+    waiting: dict[int, ToolCall] = {}
+    asked_at, name = 0, ""
+    for position in positions:
+        message = messages[position]
+        if message.type in RESULTS:
+            result = cast(ToolMessage, message)
+            part = next((n for n, call in waiting.items() if call["id"] == result.tool_call_id), 0)
+            call = waiting.pop(part, None)
+            tool = call["name"] if call else result.name or ""
+            if tool not in pad_tools and not is_the_pads(result):
+                asked = Event(asked_at, part, "call", "", name, tool=tool, result_at=position)
+                yield from _read_step(asked, call["args"] if call else None, result)
+        elif message.type in REPLIES:
+            waiting, asked_at = dict(enumerate(cast(AIMessage, message).tool_calls, 1)), position
+            name = "" if message.name in (None, me) else str(message.name)
+            if text := text_of(message):
+                yield Event(position, 0, "assistant", text, name)
+        elif is_question(message):
+            text, files = text_of(message), describe_files(message)
+            if text or files:
+                yield Event(position, 0, "user", text, message.name or "", files)
+        elif text := text_of(message):
+            notice = get_notification_metadata(message)
+            is_system, source = (
+                isinstance(message, SystemMessage),
+                notice["source"] if notice else "",
+            )
+            lasts = is_system or source in _LASTING_SOURCES
+            yield Event(position, 0, "notice", text, "system" if is_system else source, lasts=lasts)
+
+
+def mark_outdated(events: list[Event]) -> None:
+    """Mark each result whose call has run again since, with the same arguments."""
+    ran = set()
+    for index in reversed(range(len(events))):
+        call = events[index]
+        if call.kind == "call" and call.outcome != "answered":
+            if (call.tool, call.text) in ran:
+                events[index + 1] = events[index + 1]._replace(outdated=True)
+            ran.add((call.tool, call.text))
+
+
+def all_text_of(message: BaseMessage) -> str:
+    """Return all that a quote could take from a message."""
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    return "\n".join([text_of(message), *(_as_text(call["args"]) for call in calls)])
+
+
+def _read_step(asked: Event, args: dict[str, Any] | None, result: ToolMessage) -> Iterator[Event]:
+    """Yield a call as it ran, and its result."""
+    text, tool, outcome = text_of(result), asked.tool, _outcome_of(result)
+    how = outcome
+    if outcome in ("returned", "failed") and args is not None and (edit := _edit_in(text)):
+        (tool, args, text), how = edit, "edited"
+    if args is not None and outcome != "rejected":
+        yield asked._replace(text=_as_text(args), tool=tool, outcome=how)
+    lasts = outcome == "returned" and _loads_a_skill(tool, args or {})
+    yield Event(asked.result_at, 0, "result", text, tool=tool, outcome=outcome, lasts=lasts)
+
+
+def _outcome_of(result: ToolMessage) -> Outcome:
+    notice = get_notification_metadata(result) if result.additional_kwargs else None
+    if notice and notice["source"] == _REVIEWER:
+        return "rejected" if result.status == "error" else "answered"
+    return "failed" if result.status == "error" else "returned"
+
+
+def _edit_in(text: str) -> tuple[str, dict[str, Any], str] | None:
+    """Return the tool and the arguments that a reviewer put in a call's place, and the result."""
+    if found := _EDIT.search(text, 0, _MAX_NOTICE_CHARS):
+        with suppress(ValueError, RecursionError):
+            args, end = json.JSONDecoder().raw_decode(text, found.end())
+            if after := _AFTER_AN_EDIT.match(text, end):
+                return found[1], args, text[after.end() :]
+    return None
+
+
+def _loads_a_skill(tool: str, args: dict[str, Any]) -> bool:
+    """Deepagents reads a skill's file. LangChain's own recipe has a tool for it."""
+    is_read = tool == "read_file" and str(args.get("file_path")).endswith("/SKILL.md")
+    return is_read or tool == "load_skill"
+
+
+def _as_text(args: dict[str, Any]) -> str:
+    """Return a call's arguments, with text as it was written and not as JSON escapes it.
+
+    The short ones come first, as they say what the call was about. That also makes the text the
+    same in whichever order the model gave them.
+    """
+    written = [f"{name}={value}" for name, value in args.items()]
+    return ", ".join(
+        sorted(
+            written,
+            key=lambda each: (len(each) > _SHORT_CHARS, each.count("\n"), each.count(" "), each),
+        )
+    )

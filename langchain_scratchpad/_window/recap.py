@@ -1,0 +1,68 @@
+"""Fills the recap that follows a cut: the sections in order, and the message that each goes on."""
+
+from collections.abc import Sequence
+
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window import render
+from langchain_scratchpad._window.pack import Pack
+from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.sections import (
+    answered,
+    calls,
+    kept,
+    latest_step,
+    passages,
+    rules,
+    said,
+    values,
+)
+
+# The thread of the work. It may use the room that the next step would have had.
+_THREAD = (
+    kept.offer,
+    said.offer_all,
+    rules.offer,
+    answered.offer,
+    said.offer_task,
+    calls.offer_least,
+)
+_MORE = (said.offer_latest, calls.offer, answered.offer_earlier, values.offer)
+
+
+def need_of(trial: Pack) -> int:
+    """Return the tokens that the thread of the work takes, of a trial pack's budget."""
+    for offer in _THREAD:
+        trial.take(*offer(trial))
+    return trial.used
+
+
+def fill(pack: Pack, leave: int) -> None:
+    """Take each section's quotes. All but the most needed `leave` that many tokens free."""
+    for offer in (latest_step.offer, *_THREAD):
+        pack.take(*offer(pack))
+    pack.budget -= leave
+    is_asked = pack.transcript.ends_in_a_question
+    for offer in (passages.offer, *_MORE) if is_asked else (*_MORE, passages.offer):
+        pack.take(*offer(pack))
+
+
+def is_apart(transcript: Transcript, host: int) -> bool:
+    """Tell whether the user's earlier words need a reminder of their own, beside one at `host`."""
+    asked = transcript.question or 0
+    return asked != host and transcript.question_before(asked) is not None
+
+
+def split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
+    """Return the quotes for the user's message, and those that may follow a tool's result."""
+    theirs = {
+        q.event for q in quotes if q.event.kind == "user" or q.reason in ("answered", "agreed")
+    }
+    return [q for q in quotes if q.event in theirs], [q for q in quotes if q.event not in theirs]
+
+
+def overhead(transcript: Transcript, name: str) -> int:
+    """Return the most that the words around the quotes take, beyond one reminder's frame."""
+    words = render.USERS_HEADING
+    if is_apart(transcript, len(transcript) - 1):
+        words += render.frame(name, "", render.DATA_HEADING, render.AFTER_QUOTES)
+    return transcript.count(f"{words}\n\n\n")
