@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 
 
 class NotesCase(NamedTuple):
@@ -24,6 +30,13 @@ class ChatCase(NamedTuple):
     question: str
     answer: str
     evidence: list[AnyMessage]
+
+
+class Timed(NamedTuple):
+    """A message, and when it was sent."""
+
+    message: AnyMessage
+    seconds: float
 
 
 def locomo(folder: Path) -> Iterator[NotesCase]:
@@ -60,6 +73,32 @@ def recorded_runs(folder: Path, name: str) -> Iterator[list[AnyMessage]]:
         messages = run.get("traj") or run["messages"]
         roles = ("system", "user", "assistant", "tool")
         yield convert_to_messages(each for each in messages if each["role"] in roles)
+
+
+def pi_sessions(folder: Path) -> Iterator[list[Timed]]:
+    """Yield each conversation, without aborted replies or calls that never got a result."""
+    for entries in _load(folder, "pi-sessions"):
+        recorded = [entry["message"] for entry in entries if entry["type"] == "message"]
+        answered = {each["toolCallId"] for each in recorded if each["role"] == "toolResult"}
+        messages = ((_from_pi(each, answered), each["timestamp"] / 1000) for each in recorded)
+        yield [Timed(message, seconds) for message, seconds in messages if message]
+
+
+def _from_pi(recorded: dict[str, Any], answered: set[str]) -> AnyMessage | None:
+    blocks = recorded.get("content", [])
+    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    if recorded["role"] == "toolResult":
+        status = "error" if recorded["isError"] else "success"
+        name, call_id = recorded["toolName"], recorded["toolCallId"]
+        return ToolMessage(text, name=name, tool_call_id=call_id, status=status)
+    calls = [
+        {"name": block["name"], "args": block["arguments"], "id": block["id"]}
+        for block in blocks
+        if block["type"] == "toolCall" and block["id"] in answered
+    ]
+    if not text and not calls:
+        return None
+    return HumanMessage(text) if recorded["role"] == "user" else AIMessage(text, tool_calls=calls)
 
 
 def _load(folder: Path, name: str) -> Any:

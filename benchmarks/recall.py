@@ -15,7 +15,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from tqdm import tqdm
 
-from benchmarks import datasets
+from benchmarks import datasets, thread_of_work
 from benchmarks.replay import CONDITIONS, replay
 from benchmarks.tables import print_table
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
@@ -102,6 +102,21 @@ def _runs(folder: Path, name: str, tokens: int) -> None:
     print_table(f"{name}, {tokens:,} tokens", header, rows)
 
 
+def _sessions(folder: Path, tokens: int = 16_000) -> None:
+    sessions = [list(thread_of_work.with_todos(each)) for each in datasets.pi_sessions(folder)]
+    columns = {}
+    for name in tqdm(("The whole history", "A sliding trim", "`window=`"), leave=False):
+        each = (thread_of_work.measure(one, CONDITIONS[name](tokens), tokens) for one in sessions)
+        columns[name] = sum(each, Counter())
+    rows = [
+        [title, *(f"{each[name] / each[f'{name} wanted']:.1%}" for each in columns.values())]
+        for name, title in thread_of_work.MEASURES.items()
+    ]
+    prices = [each["price"] for each in columns.values()]
+    rows.append(["Priced input", *(f"{price / prices[0]:.2f}" for price in prices)])
+    print_table(f"pi-sessions, {tokens:,} tokens", ["", *columns], rows)
+
+
 def _plain(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))
 
@@ -111,6 +126,7 @@ def main() -> None:
     parts = {
         "notes": _notes,
         "chats": _chats,
+        "sessions": _sessions,
         "coding": lambda folder: _runs(folder, "mini-swe", 8000),
         "support": lambda folder: _runs(folder, "tau-airline", 1500),
     }

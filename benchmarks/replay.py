@@ -92,37 +92,43 @@ def replay(run: Sequence[AnyMessage], middleware: list[Any]) -> Counter[str]:
     return totals
 
 
+def price_of(prompt: Sequence[Any], cached: Sequence[Any]) -> float:
+    """Return a request's tokens, weighed by whether they repeat the start of a cached one."""
+    repeated = 0
+    for old, new in zip(cached, prompt, strict=False):
+        if (old.content, _arguments(old)) != (new.content, _arguments(new)):
+            break
+        repeated += 1
+    old_part, new_part = map(count_tokens_approximately, (prompt[:repeated], prompt[repeated:]))
+    return CACHED * old_part + UNCACHED * new_part
+
+
 def _totals(prompts: list[list[Any]], history: list[AnyMessage]) -> Counter[str]:
     totals: Counter[str] = Counter()
     previous: list[Any] = []
-    for prompt, wanted in zip(prompts, _values_of_each_reply(history), strict=False):
-        text = "\n".join(map(_text, prompt))
+    for prompt, wanted in zip(prompts, values_of_each_reply(history), strict=False):
+        text = "\n".join(map(full_text, prompt))
         totals["values"] += len(wanted)
         totals["shown"] += sum(value in text for value in wanted)
         totals["largest"] = max(totals["largest"], count_tokens_approximately(prompt[1:]))
 
-        repeated = 0
-        for old, new in zip(previous, prompt, strict=False):
-            if _text(old) != _text(new):
-                break
-            repeated += 1
-        totals["price"] += CACHED * count_tokens_approximately(prompt[:repeated])
-        totals["price"] += UNCACHED * count_tokens_approximately(prompt[repeated:])
+        totals["price"] += price_of(prompt, previous)
         previous = prompt
     return totals
 
 
-def _values_of_each_reply(history: list[AnyMessage]) -> Iterator[set[str]]:
+def values_of_each_reply(history: list[AnyMessage]) -> Iterator[set[str]]:
     """Yield the ids, paths and names in each reply's calls that appeared earlier in the run."""
     seen: set[str] = set()
     for message in history:
         if isinstance(message, AIMessage):
             used = seen.intersection(_TOKEN.findall(_arguments(message)))
             yield set(filter(_ID_PATH_OR_NAME.search, used))
-        seen.update(_TOKEN.findall(_text(message)))
+        seen.update(_TOKEN.findall(full_text(message)))
 
 
-def _text(message: Any) -> str:
+def full_text(message: Any) -> str:
+    """Return a message's text and the arguments of its calls."""
     return f"{message.text}\n{_arguments(message)}"
 
 
