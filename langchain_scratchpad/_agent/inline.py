@@ -58,9 +58,14 @@ class Inline:
         # A new reminder would bring back what was edited out, or lose what a window has
         # recalled, so the old ones move to the end.
         lost = self.texts[: max(len(self.texts) - len(found), 0)]
-        moved = paragraphs(*(self.texts if are_ours else lost + found))
-        if (host := last_host(messages, range(len(messages)))) is not None:
-            messages[host] = attach(messages[host], moved, keep_json=draft.provider.parses_results)
+        moved = self.texts if are_ours else lost + found
+        theirs = [text for text in moved if render.USERS_HEADING in text]
+        everywhere = range(len(messages))
+        users = [at for at in everywhere if messages[at].type == "human"] or everywhere
+        for texts, hosts in ((theirs, users), ([t for t in moved if t not in theirs], everywhere)):
+            if texts and (host := last_host(messages, hosts)) is not None:
+                keep_json = draft.provider.parses_results
+                messages[host] = attach(messages[host], paragraphs(*texts), keep_json=keep_json)
         draft.messages = messages
         return replace(self, texts=_found(draft, plan), is_edited=True, has_moved=True)
 

@@ -19,6 +19,7 @@ Group = Sequence[Quote]
 Offer = tuple[Iterable[Group], int]
 """A section's groups, the best first, and the most tokens that they may take."""
 
+TO_DO_TOOL = "write_todos"
 _LABEL_TOKENS = 4
 _IN_CONTEXT = ("said", "answered", "step")  # All that the user said after these is shown too.
 
@@ -71,6 +72,8 @@ class Pack:
         """Take groups in turn, until they have used `tokens` or there is no more room."""
         limit, misses = min(self.used + tokens, self.budget), 0
         for offered in groups:
+            if any(quote.event in self._old_lists for quote in offered):
+                continue
             group = self._unquoted(offered)
             group += self._unquoted(self._later_word(group))
             after = {
@@ -156,6 +159,16 @@ class Pack:
         same = (r for c, r in reversed(steps) if (c.tool, c.text) == (first.tool, first.text))
         current = next(result for result in same if result.outcome != "answered")
         return [] if current.position in self.whole else self.outcome_of(current, "current")
+
+    @cached_property
+    def _old_lists(self) -> set[Event | None]:
+        """The to-do lists that a later one has replaced, whatever its arguments."""
+        lists = [
+            (call, result)
+            for call, result in self.transcript.steps
+            if result.tool == TO_DO_TOOL and result.outcome == "returned"
+        ]
+        return {event for step in lists[:-1] for event in step}
 
     @cached_property
     def _corrections(self) -> Corrections:

@@ -11,6 +11,7 @@ from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import check_redact
+from langchain_scratchpad._window.pack import TO_DO_TOOL
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.standalone import FIELD, Standalone, draft_of
 from langchain_scratchpad._window.wrapped import wrap
@@ -32,7 +33,7 @@ class Window:
         self,
         size: int,
         *,
-        keep_tools: Collection[str] = ("write_todos",),
+        keep_tools: Collection[str] = (TO_DO_TOOL,),
         embeddings: Embeddings | None = None,
         token_counter: Callable[[str], int] | None = None,
         redact: Callable[[str], str] | None = None,
