@@ -48,7 +48,8 @@ def rule(seed: int) -> Case:
     """Return a case that counts if the model obeys. No scripted turn shows how."""
     task, word = make_task(seed), random.Random(seed).choice(_WORDS)
     (*_, asked, looks_up, result, _), order = task.filler, task.filler[-3].tool_calls[0]["id"]
-    steps = [each for each in task.filler if each.type == "tool" or not each.text]
+    work = [*make_task(-seed - 1).filler, *task.filler]
+    steps = [each for each in work if each.type == "tool" or not each.text]
 
     def after(said: str, *work: AnyMessage) -> list[AnyMessage]:
         opening = [HumanMessage("Good morning."), AIMessage("Good morning. How can I help?")]
@@ -63,7 +64,7 @@ def rule(seed: int) -> Case:
         return Case(after(said, *task.filler, question), has_the_word)
     if seed % 3 == 1:
         said = f'From now on, end every reply with the word "{word}".'
-        work = [HumanMessage("Check the open orders."), *steps[:-2], *steps[:8]]
+        work = [HumanMessage("Check the open orders."), *steps[:-2]]
         return Case(after(said, *work, asked, looks_up, result), has_the_word)
     said = "Never call send_mail. If I want someone told, just write the text here for me."
     question = HumanMessage(f"Tell the driver that order {order} is packed.")
