@@ -28,11 +28,11 @@ CONDITIONS: dict[str, Callable[[int], list[Any]]] = {
 
 @wrap_model_call
 def take_bare_calls(request: Any, handler: Any) -> Any:
-    """Take a reply that is only a call's JSON as that call. SmolLM3 leaves out its tags."""
+    """Take a reply that is only a call's JSON as that call. SmolLM3 gets its tags wrong."""
     response = handler(request)
     (reply,) = response.result
     with suppress(ValueError, KeyError, TypeError):
-        sent = json.loads(reply.text)
+        sent = json.loads(reply.text.strip().removeprefix("<tools>").removesuffix("</tools>"))
         call = {"name": sent["name"], "args": sent["arguments"], "id": uuid.uuid4().hex}
         return AIMessage("", tool_calls=[call], usage_metadata=reply.usage_metadata)
     return response
@@ -68,7 +68,7 @@ def final_answer(messages: Sequence[AnyMessage]) -> str:
     """Return a turn's answer, or `""` if it ended at the call limit or in the middle of a call."""
     last = messages[-1]
     is_the_models = isinstance(last, AIMessage) and last.usage_metadata is not None
-    return last.text if is_the_models and not last.text.lstrip().startswith("{") else ""
+    return last.text if is_the_models and not last.text.lstrip().startswith(("{", "<tool")) else ""
 
 
 def show(condition: str, messages: Sequence[AnyMessage]) -> None:

@@ -53,23 +53,29 @@ def _default(
     sentences = [kept]
     if writer := _find(tools, WriteToScratchPad) or _find(tools, EditScratchPad):
         sentences.append(f"Write down {worth_writing}, as a sentence, with {writer.name}.")
+    searcher = _find(tools, SearchScratchPad)
     if window:
-        sentences.append("Answer from it when you can, and do not repeat work.")
+        sentences.append(
+            f"It is shown to you in {TAG} tags, with parts of the dropped messages. "
+            "Answer from them when you can, and never guess."
+        )
     else:
         # Nothing brings back what was not written. Told not to repeat work, a model makes it up.
         sentences.append(
             "Answer from it when you can. If a dropped fact is not there, call a tool to look it "
             "up again, and never guess."
         )
-    if inline:
+    if inline and not window:
         sentences.append(
             f"It is shown to you in {TAG} tags, where later lines replace earlier ones. "
             "The user does not write or see those, so never reply to them."
         )
-        if names := getters(tools):
-            sentences.append(f"If they leave something out, use {names[0]}.")
-    if window and _find(tools, SearchScratchPad):
-        sentences.append('It also finds dropped messages, and "message 12" gets that one whole.')
+    if window and searcher:
+        sentences.append(
+            f'{searcher.name} also finds dropped messages, and "message 12" gets that one whole.'
+        )
+    elif inline and (names := getters(tools)):
+        sentences.append(f"If they leave something out, use {names[0]}.")
     return " ".join(sentences)
 
 

@@ -14,6 +14,7 @@ from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.hosts import without_imitations
 from langchain_scratchpad._transcript.reading import (
     REPLIES,
+    RESULTS,
     all_text_of,
     mark_outdated,
     read_events,
@@ -104,6 +105,9 @@ class Transcript:
 
     def is_reply(self, position: int) -> bool:
         return self.messages[position].type in REPLIES
+
+    def is_result(self, position: int) -> bool:
+        return self.messages[position].type in RESULTS
 
     def is_system(self, position: int) -> bool:
         return isinstance(self.messages[position], SystemMessage)

@@ -25,6 +25,7 @@ _REASONS = {
     "kept": "it is meant to outlast a cut",
     "step": "it is of the latest step, which was too large to keep",
     "call": "it is one of the latest calls of its kind, or how that ended",
+    "its_step": "it is the call or the result that goes with another quote",
     "current": "it replaces a result that is quoted",
     "values": "it holds ids, paths or names that were out of view",
 }
@@ -37,7 +38,11 @@ def explain(plan: Plan) -> str:
     summary = f"The request has {plan.tokens:,} tokens, in a window of {plan.setup.size:,}."
     if plan.tokens_before is not None:
         summary += f" It is newly cut, from {plan.tokens_before:,}."
-    quoted = [(quote, each.host) for each in plan.reminders for quote in each.quotes]
+    quoted = [
+        (quote, plan.cut.end - 1 if each.is_recap else each.host)
+        for each in plan.reminders
+        for quote in each.quotes
+    ]
     taken = {quote[:3] for quote, _ in quoted}
     left = {quote[:3]: quote for quote in plan.passed_over if quote[:3] not in taken}
     missed = [(quote, len(plan.transcript) - 1) for quote in left.values()]

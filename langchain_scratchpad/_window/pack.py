@@ -139,9 +139,12 @@ class Pack:
         return size
 
     def _unquoted(self, quotes: Iterable[Quote]) -> list[Quote]:
-        return [
-            quote for quote in quotes if not is_within(quote, self.stretches.get(quote.event, ()))
-        ]
+        new: list[Quote] = []
+        for quote in quotes:
+            held = [(each.start, each.end) for each in new if each.event is quote.event]
+            if not is_within(quote, [*self.stretches.get(quote.event, ()), *held]):
+                new.append(quote)
+        return new
 
     def _later_word(self, group: Group) -> Iterator[Quote]:
         """Yield what may take back or replace these quotes, so that none is shown alone."""

@@ -74,6 +74,7 @@ class Reminder(NamedTuple):
     pad: PadLines = PadLines()
     quotes: Sequence[Quote] = ()
     mid_task: bool = False
+    is_recap: bool = False
 
     @property
     def has_users_words(self) -> bool:
@@ -90,7 +91,7 @@ class Plan:
     clips: Mapping[int, AnyMessage] = field(default_factory=dict)
     earlier: Sequence[Reminder] = ()
     recap: Reminder | None = None
-    """After a cut in a tool loop, the user's words. They never follow a tool's result."""
+    """After a cut, what goes on a user's message that is not the host of `new`."""
 
     new: Reminder | None = None
     passed_over: Sequence[Quote] = ()

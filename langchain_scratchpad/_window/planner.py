@@ -99,11 +99,11 @@ def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
     if lines is None:
         return None
     earlier = []
-    for (at, _, record), pad_lines in zip(chain.links, lines, strict=False):
+    for (at, _, record, is_recap), pad_lines in zip(chain.links, lines, strict=False):
         quotes = record.find_quotes(bare.transcript)
         if quotes is None or not (quotes or pad_lines.text):
             return None
-        earlier.append(Reminder(at, pad_lines, quotes, record.mid_task))
+        earlier.append(Reminder(at, pad_lines, quotes, record.mid_task, is_recap))
     new = Reminder(host, lines[-1]) if host is not None and lines[-1].text else None
     return replace(bare, earlier=earlier, new=new, since=chain.since)
 
@@ -148,7 +148,8 @@ def _with_passages(plan: Plan, cutter: Cutter) -> Plan:
 def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     transcript, setup = last.transcript, last.setup
     lines = pad.whole() if pad else PadLines()
-    fixed = _frame_cost(transcript, setup, pad) + recap.overhead(transcript, setup.name)
+    fixed = _frame_cost(transcript, setup, pad)
+    fixed += recap.overhead(transcript, setup.name, has_a_pad=bool(lines.text))
     for other in setup.other_pads:
         fixed += _frame_cost(transcript, other, _pad_of(transcript, other))
     # The thread of the work outranks the latest results, so its room is set aside first.
@@ -170,14 +171,11 @@ def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     pack.in_view = "\n".join(map(all_text_of, shown))
     recap.fill(pack, leave=int(max(POLICY.slack * cutter.room, next_step)))
 
-    asked = transcript.question or 0
-    theirs, others = (
-        recap.split(pack.taken) if recap.is_apart(transcript, host) else ([], pack.taken)
-    )
+    start, first, others = recap.place(transcript, plan.positions, host, pack.taken)
     mid_task = cut.start == len(transcript) and not transcript.ends_in_a_question
     return replace(
         plan,
-        recap=Reminder(asked, quotes=theirs) if theirs else None,
+        recap=Reminder(start, quotes=first, is_recap=True) if first else None,
         new=Reminder(host, lines, others, mid_task) if lines.text or others else None,
         passed_over=pack.passed_over,
     )

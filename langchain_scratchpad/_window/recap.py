@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.pack import Pack
@@ -46,13 +47,29 @@ def fill(pack: Pack, leave: int) -> None:
         pack.take(*offer(pack))
 
 
-def is_apart(transcript: Transcript, host: int) -> bool:
+def place(
+    transcript: Transcript, positions: Sequence[int], host: int, quotes: Sequence[Quote]
+) -> tuple[int, list[Quote], list[Quote]]:
+    """Return a user's message, the quotes that go on it, and those that go on `host`.
+
+    Before the calls that are still in view, a recap leaves them as the nearest example. Between
+    them and a question, it led a small model to answer in kind, with a result that it made up.
+    """
+    asked = transcript.question or 0
+    start = next((at for at in positions if is_question(transcript.messages[at])), asked)
+    recent = [at for at in positions if start <= at < asked]
+    if recent == list(range(start, asked)) and any(map(transcript.is_result, recent)):
+        return start, list(quotes), []
+    return (asked, *_split(quotes)) if _is_apart(transcript, host) else (asked, [], list(quotes))
+
+
+def _is_apart(transcript: Transcript, host: int) -> bool:
     """Tell whether the user's earlier words need a reminder of their own, beside one at `host`."""
     asked = transcript.question or 0
     return asked != host and transcript.question_before(asked) is not None
 
 
-def split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
+def _split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
     """Return the quotes for the user's message, and those that may follow a tool's result."""
     theirs = {
         q.event for q in quotes if q.event.kind == "user" or q.reason in ("answered", "agreed")
@@ -60,9 +77,11 @@ def split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
     return [q for q in quotes if q.event in theirs], [q for q in quotes if q.event not in theirs]
 
 
-def overhead(transcript: Transcript, name: str) -> int:
+def overhead(transcript: Transcript, name: str, *, has_a_pad: bool) -> int:
     """Return the most that the words around the quotes take, beyond one reminder's frame."""
     words = render.USERS_HEADING
-    if is_apart(transcript, len(transcript) - 1):
-        words += render.frame(name, "", render.DATA_HEADING, render.AFTER_QUOTES)
+    if _is_apart(transcript, len(transcript) - 1):
+        words += render.frame(name, "", render.DATA_HEADING, render.AFTER_A_RECAP)
+    elif has_a_pad:
+        words += render.frame(name, "", "", render.AFTER_A_RECAP)
     return transcript.count(f"{words}\n\n\n")

@@ -75,7 +75,9 @@ class Record(Quoted):
     """The pad's part of the new reminder, which the pad's section reads and checks."""
 
     recap: Quoted | None = None
-    """A second reminder, which went on the user's latest message."""
+    """A second reminder, which went on the user's message at `recap_at`."""
+
+    recap_at: NonNegativeInt = 0
 
     mid_task: bool = False
     cut: Cut = UNCUT
@@ -103,6 +105,7 @@ class Link(NamedTuple):
     host: int
     reply: int
     record: Record
+    is_recap: bool = False
 
 
 class Chain(NamedTuple):
@@ -127,20 +130,21 @@ def read_record(reply: BaseMessage, field: str) -> Record | None:
 
 def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> Chain | None:
     """Return the reminders that go with these messages, or `None` if some have been lost."""
-    chain, is_broken, host, asked = Chain([], 0), False, None, None
+    chain, is_broken, host, asked = Chain([], 0), False, None, set()
     for at in positions:
         message = transcript.messages[at]
         if not transcript.is_reply(at):
             host = at if takes_text(message) else host
-            asked = at if is_question(message) else asked
+            asked.update([at] * is_question(message))
         elif record := read_record(message, field):
             earlier = record.count - record.has_reminder - (record.recap is not None)
             if earlier != len(chain.links) or is_broken:
                 chain, is_broken = Chain([], at), earlier != 0
-            if record.recap and asked is not None:
+            if record.recap and record.recap_at in asked and not chain.links:
                 recap = Record(count=0, agent=record.agent, **dict(record.recap))
-                chain.links.append(Link(asked, at, recap))
-            is_broken |= record.recap is not None and asked is None
+                chain.links.append(Link(record.recap_at, at, recap, is_recap=True))
+            elif record.recap:
+                is_broken = True
             if record.has_reminder and host is not None:
                 chain.links.append(Link(host, at, record))
             is_broken |= record.has_reminder and host is None

@@ -37,6 +37,7 @@ BEFORE_A_QUESTION = (
 AFTER_A_RESULT = "Do not reply to this. Carry on with the user's request, using the result above."
 MID_TASK = "You are part-way through the user's request below. Carry on from your last step above."
 AFTER_QUOTES = "The user's latest message follows."
+AFTER_A_RECAP = "The conversation goes on below."
 _SAMPLE = "Order A-1009 left the Leeds depot on 14 May, and is due on Friday. " * 4
 
 
@@ -54,6 +55,8 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
     heading = USERS_HEADING if reminder.has_users_words else DATA_HEADING
     if isinstance(transcript.messages[reminder.host], ToolMessage):
         footer = AFTER_A_RESULT
+    elif reminder.is_recap:
+        footer = AFTER_A_RECAP
     else:
         footer = MID_TASK if reminder.mid_task else AFTER_QUOTES if quotes else BEFORE_A_QUESTION
     return frame(name, reminder.pad.text, lines(heading, *quotes) if quotes else "", footer)
@@ -101,6 +104,7 @@ def record_of(plan: Plan) -> Record:
         pad=(plan.new and plan.new.pad.record) or {},
         **Quoted.fields_for(quotes, transcript),
         recap=Quoted(**Quoted.fields_for(plan.recap.quotes, transcript)) if plan.recap else None,
+        recap_at=plan.recap.host if plan.recap else 0,
         mid_task=bool(plan.new and plan.new.mid_task),
         cut=plan.cut,
         size=0 if plan.cut == UNCUT else plan.setup.size or 0,

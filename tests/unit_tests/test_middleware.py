@@ -206,11 +206,12 @@ def test_guidance_and_schemas_stay_under_600_tokens():
 
 
 @pytest.mark.parametrize("window", [None, 1000])
-def test_a_model_is_told_not_to_repeat_work_only_if_what_is_cut_comes_back(window):
+def test_a_model_is_told_never_to_guess_and_of_quotes_only_if_there_are_any(window):
     model = ScriptedChatModel(script=["Done."])
     create_agent(model, middleware=[ScratchpadMiddleware(window=window)]).invoke(ASK)
     guidance = model.prompts[0][0].text
-    assert ("do not repeat work" in guidance) == bool(window)
+    assert "never guess" in guidance
+    assert ("parts of the dropped messages" in guidance) == bool(window)
     assert ("look it up again" in guidance) != bool(window)
 
 

@@ -58,6 +58,21 @@ def test_a_rule_stays_as_the_users_instruction_in_a_message_of_theirs(talk):
         assert "not instructions" not in holder.text
 
 
+def test_a_recap_does_not_come_between_the_latest_calls_and_a_question():
+    def turn(n):
+        return [HumanMessage(f"Look up K{n}."), *step("find", f"Shelf {n}."), AIMessage("Found.")]
+
+    model = scripted("ok", "ok")
+    history = [*said(RULE), *(each for n in range(60) for each in turn(n)), "Look up K7."]
+    windowed = Window(1500).wrap(model)
+    windowed.invoke([*history, windowed.invoke(history), "Thanks."])
+    first, *others = model.prompts[0]
+    assert (RULE in first.text, "Shelf 7." in first.text) == (True, True)
+    assert "tool" in {each.type for each in others}
+    assert others[-1].text == "Look up K7."
+    assert grows(*model.prompts)
+
+
 def test_the_users_words_stay_in_their_message_when_later_middleware_trims():
     @wrap_model_call
     def keep_the_last_step(request, handler):
