@@ -27,7 +27,7 @@ def said(text, reply="Noted."):
 
 def step(tool, result, status="success", **args):
     """A call and its result."""
-    call = {"name": tool, "args": args, "id": f"call_{next(_IDS)}"}
+    call = {"name": tool, "args": args, "id": f"call_{next(_IDS):06}"}
     result = ToolMessage(result, name=tool, tool_call_id=call["id"], status=status)
     return [AIMessage("", tool_calls=[call]), result]
 
