@@ -1,5 +1,6 @@
 """Builds histories, and reads what a plan has chosen without going by the reminder's wording."""
 
+import random
 from itertools import count
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -23,6 +24,13 @@ def chatter(turns):
 
 def said(text, reply="Noted."):
     return [HumanMessage(text), AIMessage(reply)]
+
+
+def remarks(count):
+    """Short messages of the user's, each on its own subject."""
+    rng = random.Random(0)
+    words = ("".join(rng.choices("bcdfgklmnprstvz", k=7)) for _ in range(count))
+    return [each for word in words for each in said(f"The {word} arrived.")]
 
 
 def step(tool, result, status="success", **args):

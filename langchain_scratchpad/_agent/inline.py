@@ -37,7 +37,8 @@ class Inline:
         """Return what to add to the reply's `response_metadata`."""
         record = render.record_of(self.plan)
         if self.has_moved:  # The next call then starts afresh, ahead of whoever edits it.
-            record = Record(count=LOST, searchable=record.searchable, part_bytes=record.part_bytes)
+            kept = record.model_dump(include={"at", "searchable", "part_bytes"})
+            record = Record(count=LOST, **kept)
         return {self.plan.setup.field: record.to_json()}
 
     def keep_in(self, draft: Draft, genuine: Collection[str]) -> "Inline":

@@ -51,6 +51,7 @@ from langchain_scratchpad._tools.tags import numbering_tag
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
 from langchain_scratchpad._tools.turn import Turn, running
 from langchain_scratchpad._transcript.metadata import PAD_FIELD, with_metadata
+from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, figures_of, report_cut
 from langchain_scratchpad._window.plan import Setup
@@ -305,8 +306,15 @@ class ScratchpadMiddleware(StreamingMiddleware):
             pad=partial(Section, pad),
         )
         names = {each.name for each in (*self.tools, *request.tools) if isinstance(each, PadTool)}
+        now = time_now(self._window.clock, request.messages) if self._window else None
         transcript = Transcript(
-            request.messages, display.count, self._redact_cut, names, stored, me=_agents_name()
+            request.messages,
+            display.count,
+            self._redact_cut,
+            names,
+            stored,
+            me=_agents_name(),
+            now=now,
         )
         return Source(placement, renderer, transcript, setup, self._warn_once)
 

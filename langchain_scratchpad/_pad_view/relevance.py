@@ -2,7 +2,7 @@
 
 from langchain_scratchpad._pad.entries import Entries, Entry
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._search.ranking import recall
+from langchain_scratchpad._search.ranking import rank
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.redaction import Redact
 
@@ -29,7 +29,11 @@ def relevant_entries(
     *,
     lenient: bool = True,
 ) -> list[Entry]:
-    """Return the entries that bear on a query, best first. See `recall` for `lenient`."""
-    everything = entries.all
-    hits = recall(query, texts_to_rank(entries, redact), vectors, floor=_FLOOR, lenient=lenient)
+    """Return the entries that bear on a query, best first.
+
+    Args:
+        lenient: Take any match as bearing on it, for a budget that is spent in any case.
+    """
+    everything, ranking = entries.all, rank(query, texts_to_rank(entries, redact), vectors)
+    hits = ranking._replace(bears=ranking.bears or lenient).best(_FLOOR)
     return [everything[position] for position in dict.fromkeys(hit.source for hit in hits)]

@@ -1,8 +1,9 @@
 """Cuts a text into passages, which are what gets ranked and quoted."""
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from langchain_scratchpad._search.memo import by_text
@@ -25,14 +26,18 @@ class Passage(NamedTuple):
     """The number of terms."""
 
 
-@by_text
-def passages_of(text: str) -> Sequence[Passage]:
-    """Return a text's passages, in order. They leave nothing out."""
+@functools.cache
+def passages_in(language: str) -> Callable[[str], Sequence[Passage]]:
+    """Return the function that gives a text's passages, in order. They leave nothing out."""
+    return by_text(functools.partial(_passages_of, language=language))
+
+
+def _passages_of(text: str, language: str) -> Sequence[Passage]:
     passages = []
     start = 0
     while start < len(text):
         end = break_before(text, start, start + PASSAGE_CHARS)
-        terms = terms_of(text[start:end])
+        terms = terms_of(text[start:end], language)
         passages.append(Passage(start, end, dict(Counter(terms)), len(terms)))
         start = end
     return passages

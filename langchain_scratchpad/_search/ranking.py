@@ -5,11 +5,13 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
-from langchain_scratchpad._search.passages import PASSAGE_CHARS, Passage, passages_of
+from langchain_scratchpad._search.languages import ENGLISH, stop_words_of
+from langchain_scratchpad._search.passages import PASSAGE_CHARS, Passage, passages_in
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._search.words import fragments_of, normalise, term_of, terms_of
+from langchain_scratchpad._search.words import fragments_of, language_of, normalise, terms_of
 
 _K1, _B = 1.2, 0.5
 _MAX_TERMS = 64  # Of a long query, the rarest.
@@ -46,7 +48,7 @@ def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> 
 
     Someone who searches may send part of a word, or a phrase, and wants even a weak match.
     """
-    corpus = _Corpus(texts)
+    corpus = _Corpus(texts, language_of(query, texts))
     scores, _ = corpus.by_words(query)
     plain = [normalise(text) for text in corpus.passage_texts(overlap=_OVERLAP_CHARS)]
     phrase = normalise(query)
@@ -57,12 +59,13 @@ def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> 
             scores[at] = scores.get(at, 0) + _PART_OF_A_WORD * corpus.rarity(len(having))
 
     fragments = list(dict.fromkeys(fragments_of(query)))[:_MAX_TERMS] or [phrase]
-    for fragment in filter(term_of, fragments):
-        add_weakly(re.escape(fragment))
+    for fragment in fragments:
+        if fragment not in stop_words_of(ENGLISH):
+            add_weakly(re.escape(fragment))
     # "IT", "US" and "Will" are stop words only in lower case, and beside better ones.
     as_typed = set(re.findall(r"\w+", query)) if scores else set()
     for word in fragments:
-        if not term_of(word) and word not in as_typed:
+        if word in stop_words_of(ENGLISH) and word not in as_typed:
             add_weakly(rf"\b{word}\b")
     lifts = corpus.lifts(query, vectors)
     scores = _fused(
@@ -79,35 +82,40 @@ def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> 
     return list(best.values())
 
 
-def recall(
+class Ranking(NamedTuple):
+    """Each passage that matches a query at all, best first."""
+
+    hits: list[Hit]
+
+    bears: bool
+    """Whether any matches well enough to be worth showing unasked."""
+
+    def best(self, floor: float) -> list[Hit]:
+        """Return those with this share of the best score, or none if nothing bears on the query."""
+        least = floor * self.hits[0].score if self.bears and self.hits else math.inf
+        return list(takewhile(lambda hit: hit.score >= least, self.hits))
+
+
+def rank(
     query: str,
     texts: Sequence[str],
     vectors: Vectors | None = None,
     weights: Sequence[float] | None = None,
-    floor: float = 0,
-    *,
-    lenient: bool = False,
-) -> list[Hit]:
-    """Return the passages that bear on a query, best first, or none if nothing does.
+) -> Ranking:
+    """Rank the passages of some texts.
 
     Args:
         texts: In the order in which they were written.
         weights: How much each text counts.
-        floor: The share of the best score that a passage needs.
-        lenient: Take any match as bearing on the query, for a budget that is spent in any case.
     """
-    corpus = _Corpus(texts)
+    corpus = _Corpus(texts, language_of(query, texts))
     scores, coverage = corpus.by_words(query)
     lifts = corpus.lifts(query, vectors)
     bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
-    if not bears and not (lenient and (scores or lifts)):
-        return []
-
     scores = corpus.spread(_fused(scores, lifts))
     if weights:
         scores = {at: score * weights[corpus.owners[at]] for at, score in scores.items()}
-    least = floor * max(scores.values())
-    return corpus.hits({at: score for at, score in scores.items() if score >= least})
+    return Ranking(corpus.hits(scores), bears)
 
 
 def passage_texts(texts: Sequence[str]) -> list[str]:
@@ -127,14 +135,13 @@ def _fused(by_words: dict[int, float], lifts: dict[int, float]) -> dict[int, flo
 class _Corpus:
     """The passages of some texts, numbered in one run."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.texts = texts
+    def __init__(self, texts: Sequence[str], language: str = ENGLISH) -> None:
+        self.texts, self.language = texts, language
         self.passages: list[Passage] = []
         self.owners: list[int] = []
-        for index, text in enumerate(texts):
-            for passage in passages_of(text):
-                self.passages.append(passage)
-                self.owners.append(index)
+        for index, passages in enumerate(map(passages_in(language), texts)):
+            self.passages += passages
+            self.owners += [index] * len(passages)
 
     def passage_texts(self, overlap: int = 0) -> list[str]:
         pairs = zip(self.owners, self.passages, strict=True)
@@ -149,7 +156,7 @@ class _Corpus:
         """Return the BM25 score of each passage that has a term, and the best coverage."""
         all_counts = [passage.counts for passage in self.passages]
         total_length = sum([passage.length for passage in self.passages])
-        wanted = set(terms_of(query))
+        wanted = set(terms_of(query, self.language))
         matching = [
             at for at, counts in enumerate(all_counts) if not counts.keys().isdisjoint(wanted)
         ]
@@ -206,11 +213,9 @@ class _Corpus:
 
     def hits(self, scores: dict[int, float]) -> list[Hit]:
         """Return the passages from the best to the worst. Of equals, the later is the better."""
-        hits = []
-        for at, score in scores.items():
-            passage = self.passages[at]
-            hits.append(Hit(score, self.owners[at], passage.start, passage.end))
-        return sorted(hits, reverse=True)
+        best_first = sorted(zip(scores.values(), scores, strict=True), reverse=True)
+        passages, owners = self.passages, self.owners
+        return [Hit(score, owners[at], *passages[at][:2]) for score, at in best_first]
 
     def _size(self, at: int) -> int:
         """Return a passage's length. Many short ones in a row are not therefore one subject."""

@@ -3,10 +3,16 @@
 import functools
 import re
 import sys
-import threading
 import unicodedata
+from collections.abc import Iterator, Sequence
 
-import Stemmer  # type: ignore[import-not-found]
+from langchain_scratchpad._search.languages import (
+    ENGLISH,
+    language_of_word,
+    stem,
+    stop_words_of,
+    votes_for,
+)
 
 # Latin, Greek and Cyrillic accents, and Hebrew and Arabic vowel points. Other combining marks,
 # as in Thai, Devanagari or kana, make different words and stay.
@@ -21,22 +27,9 @@ _UNSPACED = re.compile(
 _NOT_A_LETTER = re.compile(r"[^\w ]|_")
 _MAX_WORD_CHARS = 64  # Anything longer is data, and is told apart by its start.
 _ASCII_WORD = re.compile(rf"([a-z0-9]{{1,{_MAX_WORD_CHARS}}})[a-z0-9]*")
-
-# English words that say nothing of a subject, and those with which people only keep a talk going.
-_STOP_WORDS = frozenset(
-    """
-    a about after again all also am an and any are as at be because been before being both but by
-    can could d did didn do does doesn doing don done each for from had has have having he her here
-    hers him his how i if in into is isn it its just ll m many me more most much my no nor not of
-    off on or other our ours out over own re s same she should so some such t than that the their
-    theirs them then there these they this those to too up us ve very was wasn we were what when
-    where which while who whom whose why will with would you your yours
-    bye continue go good great hello hey hi now ok okay please really sure thank thanks yeah yes
-    mention mentioned recall remember remind said say tell told
-    """.split()  # noqa: SIM905
-)
-_STEMMER = Stemmer.Stemmer("english", 0)
-_STEMMER_LOCK = threading.Lock()
+_HAN = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]")
+_SURE_LEAD = 2  # In stop words, of one language over English.
+_SAMPLED_TEXTS, _SAMPLED_CHARS = 8, 300
 
 
 def normalise(text: str) -> str:
@@ -48,31 +41,72 @@ def normalise(text: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """Split into words and, in scripts without spaces, overlapping pairs of characters."""
-    plain = normalise(text)
-    if plain.isascii():
-        return _ASCII_WORD.findall(plain)
-    return _split(_NOT_A_LETTER.sub(_as_boundary, plain))
+    """Split into words, without case. A run of a script without spaces stays whole."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    spaced = _NOT_A_LETTER.sub(_as_boundary, unicodedata.normalize("NFKC", text).casefold())
+    return [word for run in _UNSPACED.split(spaced) for word in run.split()]
 
 
 def fragments_of(query: str) -> list[str]:
-    """Split as `words_of` does, but keep symbols, as in "c++" and "€"."""
+    """Split into words that keep their symbols, as in "c++", and pairs of unspaced characters."""
     kept = (" " if unicodedata.category(char)[0] in "PZ" else char for char in normalise(query))
     return _split("".join(kept))
 
 
-def terms_of(text: str) -> list[str]:
-    """Return the stem of each word that says something."""
-    return list(filter(None, map(term_of, words_of(text))))
+def terms_of(text: str, language: str = ENGLISH) -> list[str]:
+    """Return the stem of each word that says something. `language` is that of Latin words."""
+    return [term for word in words_of(text) for term in terms_of_word(word, language)]
 
 
-@functools.lru_cache(maxsize=65_536)
-def term_of(word: str) -> str:
-    """Return a word's stem, or `""` for a stop word."""
-    if word in _STOP_WORDS:
-        return ""
-    with _STEMMER_LOCK:  # A stemmer has state.
-        return sys.intern(_STEMMER.stemWord(word))
+def terms_of_word(word: str, language: str = ENGLISH) -> Sequence[str]:
+    """Return a word's stem, or nothing for a stop word, or the terms of an unspaced run."""
+    if not word.isascii() and _UNSPACED.match(word):
+        return list(_unspaced_terms(word))
+    return _stems(word[:_MAX_WORD_CHARS], language)
+
+
+def language_of(query: str, texts: Sequence[str]) -> str:
+    """Return the language of a query's Latin words. If it is too short, the latest texts tell."""
+    votes = votes_for(words_of(query[:_SAMPLED_CHARS]))
+    (best, most), (_, second) = votes.most_common(2)
+    if most - second < _SURE_LEAD:
+        sample = " ".join(text[:_SAMPLED_CHARS] for text in texts[-_SAMPLED_TEXTS:])
+        context = votes_for(words_of(sample))
+        if most - votes[ENGLISH] >= _SURE_LEAD:  # It is one of some related languages.
+            return max((each for each in votes if votes[each] == most), key=context.__getitem__)
+        votes.update(context)
+        ((best, most),) = votes.most_common(1)
+    return best if most - votes[ENGLISH] >= _SURE_LEAD else ENGLISH
+
+
+@functools.lru_cache(maxsize=131_072)
+def _stems(word: str, if_latin: str) -> tuple[str, ...]:
+    """A stemmer needs the accents, but people often leave them out. So there may be two stems."""
+    language, plain = language_of_word(word, if_latin), normalise(word)
+    if not plain or word in stop_words_of(language) or plain in stop_words_of(language):
+        return ()
+    forms = [plain] if language == ENGLISH else [word, plain]
+    return tuple(dict.fromkeys(sys.intern(normalise(stem(each, language))) for each in forms))
+
+
+def _unspaced_terms(run: str) -> Iterator[str]:
+    """Yield pairs of characters, and each Han character, as many words are only one."""
+    for part in () if run in stop_words_of("korean") else _unspaced_stop_words().split(run):
+        pairs = (part[at : at + 2] for at in range(len(part) - 1 or 1))
+        characters = _HAN.findall(part) if len(part) > 1 else ()
+        for term in (*pairs, *characters):
+            is_a_particle = len(term) == 1 < len(run) and not _HAN.match(term)
+            if not stop_words_of("chinese").issuperset(term) and not is_a_particle:
+                yield term
+
+
+@functools.cache
+def _unspaced_stop_words() -> re.Pattern[str]:
+    """Return those of several characters. A single one may as well be part of a word."""
+    words = {*stop_words_of("chinese"), *stop_words_of("japanese"), *stop_words_of("korean")}
+    longest_first = sorted((word for word in words if len(word) > 1), key=lambda w: (-len(w), w))
+    return re.compile("|".join(map(re.escape, longest_first)))
 
 
 def _split(spaced: str) -> list[str]:

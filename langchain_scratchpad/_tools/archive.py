@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
@@ -34,18 +35,21 @@ class Archive:
 
     def events(self) -> list[Event]:
         """Return all that may be searched."""
+        return [event for event in self._transcript.events if self._has(event.position)]
+
+    @cached_property
+    def _transcript(self) -> Transcript:
         messages, rules = self.call.turn.messages, self.call.rules
         pad_tools = {tool.name for tool in self.call.tools if isinstance(tool, PadTool)}
         redact = both(rules.redact, rules.redact_cut)
         me = next(each.name for each in reversed(messages) if isinstance(each, AIMessage)) or ""
-        events = Transcript(messages, redact=redact, pad_tools=pad_tools, me=me).events
-        return [event for event in events if self._has(event.position)]
+        return Transcript(messages, redact=redact, pad_tools=pad_tools, me=me)
 
     def quote(self, events: Sequence[Event], best: Sequence[Span], total: int) -> list[str]:
         """Return the lines of a reply for the best matches, in the order that they were said."""
         lines = [f"The best {len(best)} of {total} matches in earlier messages, oldest first:"]
         for index, start, end in sorted(best):
-            lines.append(quote_line(events[index], events[index].position + 1, [(start, end)]))
+            lines.append(self._line(events[index], start, end))
         return lines
 
     def fetch(self, number: int, part: int) -> str:
@@ -60,6 +64,9 @@ class Archive:
             heading += f' For the next, ask for "message {number} part {part + 1}".'
         return f"{heading}\n{escape(parts[part - 1])}"
 
+    def _line(self, event: Event, start: int, end: int) -> str:
+        return quote_line(self._transcript, event, [(start, end)], self.record.at)
+
     def _has(self, position: int) -> bool:
         return any(start <= position < end for start, end in self.record.searchable)
 
@@ -69,7 +76,7 @@ class Archive:
             raise ToolException(f"Message {number} has nothing that can be shown again.")
         if events[0].kind == "result":
             return events[0].text
-        return "\n".join(quote_line(each, number, [(0, len(each.text))]) for each in events)
+        return "\n".join(self._line(each, 0, len(each.text)) for each in events)
 
 
 def _parts_of(text: str, part_bytes: int) -> list[str]:

@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage
 
 _Message = TypeVar("_Message", bound=BaseMessage)
 PAD_FIELD = "scratchpad:"  # With a state key, the field of that pad's record or receipt.
+WINDOW_FIELD = "scratchpad_window"  # The field of a wrapped model's record.
 # How a reply that quotes a pad starts, for those that were stored with no mark or have lost it.
 _UNMARKED = re.compile(
     r"(?:Your scratchpad notes|Matches, best first|The best \d+ of \d+ matches"

@@ -93,7 +93,8 @@ def _read_step(asked: Event, args: dict[str, Any] | None, result: ToolMessage) -
     """Yield a call as it ran, and its result."""
     text, tool, outcome = text_of(result), asked.tool, _outcome_of(result)
     how = outcome
-    if outcome in ("returned", "failed") and args is not None and (edit := _edit_in(text)):
+    edit = _edit_in(text) if outcome in ("returned", "failed") and args is not None else None
+    if edit and edit[0] == result.name:  # A tool can write those words, but not its own name.
         (tool, args, text), how = edit, "edited"
     if args is not None and outcome != "rejected":
         yield asked._replace(text=_as_text(args), tool=tool, outcome=how)

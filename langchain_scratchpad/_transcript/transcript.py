@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import date, datetime
 from functools import cached_property
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
@@ -19,6 +20,7 @@ from langchain_scratchpad._transcript.reading import (
     mark_outdated,
     read_events,
 )
+from langchain_scratchpad._transcript.times import day_of, time_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,11 @@ class Transcript:
     me: str = ""
     """The name of the agent that the request is for. A reply with another is not its own."""
 
+    now: datetime | None = None
+    """The time of the request. With none, no quote is dated."""
+
     _costs: dict[int, int] = field(default_factory=dict, init=False)
+    _times: dict[int, datetime | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.messages)
@@ -127,6 +133,18 @@ class Transcript:
         if self._numbers is None:
             return position + 1
         return self._numbers.get(self.messages[position].id)
+
+    def time(self, position: int) -> datetime | None:
+        """Return when a message was sent, if that is known."""
+        if position not in self._times:
+            self._times[position] = time_of(self.messages, position)
+        return self._times[position]
+
+    def other_day(self, position: int, now: datetime | None) -> date | None:
+        """Return the day of a message, if that is known and is not the day of `now`."""
+        if now is None or (time := self.time(position)) is None:
+            return None
+        return None if (day := day_of(time, now)) == now.date() else day
 
     def is_as_stored(self, position: int) -> bool:
         """Tell whether state has a message, and no earlier middleware has changed its text."""

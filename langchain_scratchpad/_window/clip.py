@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._search.passages import break_after, break_before
-from langchain_scratchpad._search.ranking import recall
+from langchain_scratchpad._search.ranking import rank
 from langchain_scratchpad._search.signals import troubles_in
 from langchain_scratchpad._transcript import blocks
 from langchain_scratchpad._transcript.metadata import is_the_pads
@@ -52,7 +52,7 @@ def _notable(transcript: Transcript, position: int, text: str) -> list[Stretch]:
     """
     asked = transcript.question_before(position)
     task = "" if asked is None else blocks.text_of(transcript.messages[asked])
-    hits = recall(task, [text], floor=POLICY.floor)[: POLICY.max_clipped_passages]
+    hits = rank(task, [text]).best(POLICY.floor)[: POLICY.max_clipped_passages]
     passages = [(hit.start, hit.end) for hit in hits]
     return list(filter(None, chain(*zip_longest(troubles_in(text), passages))))
 

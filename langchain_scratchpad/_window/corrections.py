@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
+from langchain_scratchpad._search.languages import ENGLISH
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._search.passages import passages_of, sentences_of
+from langchain_scratchpad._search.passages import passages_in, sentences_of
 from langchain_scratchpad._search.words import terms_of
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.policy import POLICY
@@ -17,9 +18,21 @@ _CORRECTING = re.compile(
     r"^\W*(?:no|wait|oops|stop)\b|\b(?:sorry|actually|correction|i meant|my mistake"
     r"|make (?:that|it)|(?<!n't )(?<!not )forget|ignore|disregard|scratch that|never ?mind|cancel"
     r"|take (?:that|it) back|no longer|any ?more|instead|changed? (?:my mind|of plan)"
+    r"|after all|(?:delete|erase|remove) (?:that|what i|the \w+ (?:info|details))\w*"
     r"|was wrong|not true|from now on|you (?:can|may) now)\b",
     re.IGNORECASE,
 )
+# A fact that people often change, and how they say so without any of its words.
+_CHANGES = [
+    (frozenset(terms_of(subject)), re.compile(rf"\b(?:{news})\b", re.IGNORECASE))
+    for subject, news in {
+        "live home address based flat apartment house": "moved|relocated|moving to|new place",
+        "work job employer company boss": "new job|joined|quit|resigned|hired|promoted|retired",
+        "drive car own phone laptop use": "sold|traded|switched to|replaced|upgraded to",
+        "married wife husband partner girlfriend boyfriend single": "divorced|broke up|engaged",
+        "study student school university": "graduated|dropped out|transferred",
+    }.items()
+]
 
 
 class Corrections:
@@ -30,7 +43,9 @@ class Corrections:
     once, a figure is taken for one in any language.
     """
 
-    def __init__(self, events: Sequence[Event]) -> None:
+    def __init__(self, events: Sequence[Event], query: str) -> None:
+        self._counts: dict[str, int] = {}
+        self._asked = terms_in(query)
         self._said = [event for event in events if event.kind == "user"]
         self._positions = [event.position for event in self._said]
 
@@ -50,46 +65,82 @@ class Corrections:
         first = bisect_right(self._positions, quote.event.position)
         if first == len(self._said):
             return
-        terms = set(terms_of(quote.event.text[quote.start : quote.end]))
+        terms = terms_in(quote.event.text[quote.start : quote.end])
         is_the_users, following = quote.event.kind == "user", self._said[first]
         if len(following.text) <= POLICY.max_correction_chars:
-            figures = filter(str.isdecimal, terms.intersection(terms_of(following.text)))
-            if _correcting(following.text) or (is_the_users and any(figures)):
+            figures = filter(str.isdecimal, terms & terms_in(following.text))
+            is_short = len(following.text) <= POLICY.short_message_chars
+            if is_the_users and is_short and any(figures):
                 yield Quote(following, 0, len(following.text), "correction")
+            yield from (Quote(following, *at, "correction") for at in correcting(following.text))
+
+        for nearby in self._said[first + 1 : first + POLICY.nearby_messages]:
+            if is_the_users and len(nearby.text) <= POLICY.short_message_chars:
+                yield from (Quote(nearby, *each, "correction") for each in correcting(nearby.text))
+
+        for kind, (subject, _) in enumerate(_CHANGES):
+            if (
+                is_the_users
+                and quote.reason == "question"
+                and subject & terms
+                and subject & self._asked
+            ):
+                later = ((each, _news_in(each.text)[kind]) for each in reversed(self._said[first:]))
+                latest = islice(((each, at) for each, at in later if at), 2)
+                yield from (Quote(event, *at, "correction") for event, at in latest)
 
         most = max(POLICY.rare_word, POLICY.uncommon_word * len(self._said))
-        shared: dict[int, set[str]] = defaultdict(set)
-        for term in terms & self._having.keys():
-            for index in self._having[term] if len(self._having[term]) <= most else ():
-                if index >= first:
-                    shared[index].add(term)
-        for index in sorted(shared, reverse=True):
-            event = self._said[index]
-            is_rare = any(len(self._having[term]) <= POLICY.rare_word for term in shared[index])
-            if is_the_users and is_rare and len(event.text) <= POLICY.short_message_chars:
+        for event, its_terms in self._candidates:
+            if event.position <= quote.event.position:
+                break
+            shared = {term for term in terms & its_terms if self._count(term) <= most}
+            rare = {term for term in shared if self._count(term) <= POLICY.rare_word}
+            if is_the_users and rare and len(event.text) <= POLICY.short_message_chars:
                 yield Quote(event, 0, len(event.text), "correction")
                 continue
-            for start, end in _correcting(event.text):
-                if not shared[index].isdisjoint(terms_of(event.text[start:end])):
+            for start, end in correcting(event.text) if shared else ():
+                said = shared & terms_in(event.text[start:end])
+                if said & rare or (said and end - start <= POLICY.short_message_chars):
                     yield Quote(event, start, end, "correction")
                     break
 
+    def _count(self, term: str) -> int:
+        """Return how many of the user's messages have a term."""
+        if term not in self._counts:
+            self._counts[term] = sum([term in terms for terms in self._terms])
+        return self._counts[term]
+
     @cached_property
-    def _having(self) -> dict[str, list[int]]:
-        having: dict[str, list[int]] = defaultdict(list)
-        for index, event in enumerate(self._said):
-            for term in _terms_in(event.text):
-                having[term].append(index)
-        return having
+    def _terms(self) -> list[frozenset[str]]:
+        return [terms_in(event.text) for event in self._said]
+
+    @cached_property
+    def _candidates(self) -> list[tuple[Event, frozenset[str]]]:
+        """The messages that are short or say that they correct something, the latest first."""
+        return [
+            (event, terms_in(event.text))
+            for event in reversed(self._said)
+            if len(event.text) <= POLICY.short_message_chars or correcting(event.text)
+        ]
 
 
 @by_text
-def _terms_in(text: str) -> frozenset[str]:
-    return frozenset(term for passage in passages_of(text) for term in passage.counts)
+def terms_in(text: str) -> frozenset[str]:
+    """Return a text's distinct terms."""
+    return frozenset(term for passage in passages_in(ENGLISH)(text) for term in passage.counts)
 
 
 @by_text
-def _correcting(text: str) -> Sequence[Stretch]:
+def correcting(text: str) -> Sequence[Stretch]:
     """Return each sentence that says that it corrects something or, of a short message, all."""
     saying = [each for each in sentences_of(text) if _CORRECTING.search(text[slice(*each)])]
     return [(0, len(text))] if saying and len(text) <= POLICY.short_message_chars else saying
+
+
+@by_text
+def _news_in(text: str) -> Sequence[Stretch | None]:
+    """Return the first sentence that tells of each kind of change."""
+    return [
+        next((each for each in sentences_of(text) if news.search(text, *each)), None)
+        for _, news in _CHANGES
+    ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from langchain_scratchpad._search.words import term_of, terms_of, words_of
+from langchain_scratchpad._search.words import terms_of, terms_of_word, words_of
 from langchain_scratchpad._text.layout import lines, paragraphs
 from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _REASONS = {
     "question": "it bears on message {asked}",
+    "day": "it is from a day that message {asked} names",
+    "brief": "it is short, and there was room",
     "correction": "it may correct an earlier quote",
     "answered": "the user is answering it",
     "agreed": "the user answered it briefly, and has set no other task since",
@@ -25,6 +27,7 @@ _REASONS = {
     "kept": "it is meant to outlast a cut",
     "step": "it is of the latest step, which was too large to keep",
     "call": "it is one of the latest calls of its kind, or how that ended",
+    "acted_on": "it says what an earlier call acted on",
     "its_step": "it is the call or the result that goes with another quote",
     "current": "it replaces a result that is quoted",
     "values": "it holds ids, paths or names that were out of view",
@@ -60,7 +63,9 @@ def _tokens(plan: Plan) -> Iterator[str]:
     transcript = plan.transcript
     quotes = sum(
         transcript.count(
-            lines(*(quote_line(e, e.position + 1, s) for e, s in by_event(each.quotes).items()))
+            lines(
+                *(quote_line(transcript, e, s, each.now) for e, s in by_event(each.quotes).items())
+            )
         )
         for each in plan.reminders
         if each.quotes
@@ -97,7 +102,9 @@ def _why(plan: Plan, quote: Quote, host: int) -> str:
     if quote.reason == "question" and users:
         terms = set(terms_of(text))
         words = list(
-            dict.fromkeys(word for word in words_of(users[-1].text) if term_of(word) in terms)
+            dict.fromkeys(
+                w for w in words_of(users[-1].text) if terms.intersection(terms_of_word(w))
+            )
         )
         why += (
             f", by the words: {', '.join(words[:_SHOWN_WORDS])}"

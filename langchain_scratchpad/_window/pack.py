@@ -1,17 +1,25 @@
 """Packs the quotes that sections offer into a budget."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from langchain_scratchpad._search.passages import break_after, break_before
 from langchain_scratchpad._search.signals import troubles_in
-from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.transcript import Transcript
-from langchain_scratchpad._window.corrections import Corrections
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote, Stretch, by_event, is_within, quote_line
+from langchain_scratchpad._window.question import Question
+from langchain_scratchpad._window.quotes import (
+    Quote,
+    Stretch,
+    by_event,
+    excerpt,
+    is_within,
+    quote_line,
+)
 
 Group = Sequence[Quote]
 """Quotes that are taken together or not at all."""
@@ -20,6 +28,7 @@ Offer = tuple[Iterable[Group], int]
 """A section's groups, the best first, and the most tokens that they may take."""
 
 TO_DO_TOOL = "write_todos"
+_T = TypeVar("_T")
 _LABEL_TOKENS = 4
 _IN_CONTEXT = ("said", "answered", "step")  # All that the user said after these is shown too.
 
@@ -29,7 +38,7 @@ class Pack:
     """What a section may look at, and the quotes that have been taken so far."""
 
     transcript: Transcript
-    vectors: Vectors | None
+    question: Question
     room: int
     budget: int
 
@@ -60,6 +69,16 @@ class Pack:
     def said(self) -> list[Event]:
         """The user's messages that were cut."""
         return [event for event in self.gone if event.kind == "user"]
+
+    @property
+    def is_for_the_past(self) -> bool:
+        """Whether the room is best spent on what a question may ask of a long chat."""
+        return self.question.looks_back and not self.lost_results
+
+    def all_shown(self) -> str:
+        """Return the text of the messages in view, and of the quotes so far."""
+        quoted = (excerpt(event.text, stretches) for event, stretches in self.stretches.items())
+        return "\n".join([self.in_view, *quoted])
 
     def share(self, share: float) -> int:
         return int(share * self.room)
@@ -112,13 +131,13 @@ class Pack:
         ]
 
     def outcome_of(self, result: Event, reason: str) -> list[Quote]:
-        """Return what says how a call ended: a short result, or else its start and its verdict."""
-        start = self.start_of(result, POLICY.outcome_tokens, reason)
+        """Return how a call ended: a short result, or else its ends and last error."""
         size, troubles = len(result.text), troubles_in(result.text)
         if self.cost(result, [(0, min(size, 1000))]) <= 2 * POLICY.outcome_tokens:
-            return [start._replace(end=size)]
+            return [Quote(result, 0, size, reason)]
         end = break_after(result.text, max(size - 2 * POLICY.outcome_tokens, 0)), size
-        return [start, Quote(result, *(troubles[-1] if troubles else end), reason)]
+        verdict = [Quote(result, *each, reason) for each in (*sorted(troubles)[-1:], end)]
+        return [self.start_of(result, POLICY.outcome_tokens, reason), *verdict]
 
     def cost(self, event: Event, stretches: Sequence[Stretch]) -> int:
         """Return the tokens of an event's line."""
@@ -126,7 +145,7 @@ class Pack:
             return 0
         key = event, tuple(stretches)
         if key not in self._costs:
-            line = quote_line(event, self.transcript.number(event.position), stretches)
+            line = quote_line(self.transcript, event, stretches, self.transcript.now)
             self._costs[key] = self.transcript.count(line + "\n")
         return self._costs[key]
 
@@ -153,7 +172,7 @@ class Pack:
             if quote.event.outdated:
                 yield from self._current_result(quote.event)
             elif quote.event.kind in ("user", "assistant") and quote.reason not in _IN_CONTEXT:
-                later = self._corrections.of(quote)
+                later = self.question.corrections.of(quote)
                 yield from (each for each in later if each.event not in offered)
 
     def _current_result(self, outdated: Event) -> list[Quote]:
@@ -173,7 +192,13 @@ class Pack:
         ]
         return {event for step in lists[:-1] for event in step}
 
-    @cached_property
-    def _corrections(self) -> Corrections:
-        asked = self.transcript.question or 0
-        return Corrections([each for each in self.transcript.events if each.position < asked])
+
+def in_turns(items: Sequence[_T], key: Callable[[_T], Hashable]) -> list[_T]:
+    """Return the first item of each key, then the second of each, and so on."""
+    seen: Counter[Hashable] = Counter()
+
+    def turn(item: _T) -> int:
+        seen[kind := key(item)] += 1
+        return seen[kind]
+
+    return sorted(items, key=turn)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -76,9 +77,18 @@ class Reminder(NamedTuple):
     mid_task: bool = False
     is_recap: bool = False
 
+    now: datetime | None = None
+    """When it was first shown."""
+
+    new_day: bool = False
+
     @property
     def has_users_words(self) -> bool:
         return any(quote.event.kind == "user" for quote in self.quotes)
+
+    def tells_the_day(self, transcript: Transcript) -> bool:
+        days = (transcript.other_day(quote.event.position, self.now) for quote in self.quotes)
+        return self.new_day or any(days)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,5 +1,6 @@
 """Makes the plan for a request, by cost and with no I/O."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -12,9 +13,9 @@ from langchain_scratchpad._window.cut import UNCUT, Cutter
 from langchain_scratchpad._window.pack import Pack
 from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Reminder, Setup
 from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.question import Question
 from langchain_scratchpad._window.quotes import by_event, is_within
 from langchain_scratchpad._window.record import Record, read_chain, read_record
-from langchain_scratchpad._window.sections import passages
 
 _TOO_SMALL = (
     "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
@@ -32,6 +33,7 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         return _carry_on(bare, pad) or _afresh(bare, pad)
 
     cutter = Cutter(transcript, setup.size, setup.search_tool)
+    question = Question(transcript, setup.vectors)
     last = _last_record(transcript, setup.field)
     plan: Plan | None
     if last.cut == UNCUT:
@@ -42,9 +44,9 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     else:
         plan = _afresh(bare, pad)
     if plan and plan.cut != UNCUT and plan.tokens <= cutter.limit:
-        plan = _with_passages(plan, cutter)
+        plan = _with_passages(plan, question, cutter)
     if plan is None or plan.tokens > cutter.limit:
-        plan = replace(_cut_anew(bare, pad, cutter), tokens_before=(plan or bare).tokens)
+        plan = replace(_cut_anew(bare, pad, question, cutter), tokens_before=(plan or bare).tokens)
 
     if plan.tokens <= setup.size:
         return plan
@@ -101,11 +103,24 @@ def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
     earlier = []
     for (at, _, record, is_recap), pad_lines in zip(chain.links, lines, strict=False):
         quotes = record.find_quotes(bare.transcript)
-        if quotes is None or not (quotes or pad_lines.text):
+        if quotes is None or not (quotes or pad_lines.text or record.new_day):
             return None
-        earlier.append(Reminder(at, pad_lines, quotes, record.mid_task, is_recap))
-    new = Reminder(host, lines[-1]) if host is not None and lines[-1].text else None
+        earlier.append(
+            Reminder(at, pad_lines, quotes, record.mid_task, is_recap, record.at, record.new_day)
+        )
+    now, new = bare.transcript.now, None
+    is_another_day = _is_another_day(earlier, bare.transcript)
+    if host is not None and (lines[-1].text or is_another_day):
+        new = Reminder(host, lines[-1], now=now, new_day=is_another_day)
     return replace(bare, earlier=earlier, new=new, since=chain.since)
+
+
+def _is_another_day(earlier: Sequence[Reminder], transcript: Transcript) -> bool:
+    """Tell whether the day that the reminders last told has passed."""
+    if not earlier or transcript.now is None:
+        return False
+    told = next((each.now for each in reversed(earlier) if each.tells_the_day(transcript)), None)
+    return told is not None and told.date() != transcript.now.date()
 
 
 def _free_host(plan: Plan) -> int | None:
@@ -130,23 +145,25 @@ def _afresh(bare: Plan, pad: PadSection | None) -> Plan:
     )
 
 
-def _with_passages(plan: Plan, cutter: Cutter) -> Plan:
+def _with_passages(plan: Plan, question: Question, cutter: Cutter) -> Plan:
     """Add what bears on a new question, unless the reminders hold all of it already."""
     if not plan.transcript.ends_in_a_question:
         return plan
-    pack = _pack_for(plan, cutter, cutter.room)
-    pack.take(*passages.offer_between_cuts(pack))
+    pack = _pack_for(plan, question, cutter, cutter.room)
+    recap.add_for_a_question(pack)
     earlier = (quote for reminder in plan.earlier for quote in reminder.quotes)
     held = {event[:2]: stretches for event, stretches in by_event(earlier).items()}
     wanted = (quote for quote in pack.taken if quote.event.position not in pack.whole)
     if all(is_within(quote, held.get(quote.event[:2], ())) for quote in wanted):
         return plan
-    new = (plan.new or Reminder(len(plan.transcript) - 1))._replace(quotes=pack.taken)
+    new = (plan.new or Reminder(len(plan.transcript) - 1))._replace(
+        quotes=pack.taken, now=plan.transcript.now
+    )
     return replace(plan, new=new, passed_over=pack.passed_over)
 
 
-def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
-    transcript, setup = last.transcript, last.setup
+def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cutter) -> Plan:
+    transcript, setup, now = last.transcript, last.setup, last.transcript.now
     lines = pad.whole() if pad else PadLines()
     fixed = _frame_cost(transcript, setup, pad)
     fixed += recap.overhead(transcript, setup.name, has_a_pad=bool(lines.text))
@@ -156,7 +173,7 @@ def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     least = cutter.choose(0, setup.provider, keep_opening=setup.keeps_opening)
     room = cutter.room - cutter.cost(at for at in least.pinned if at != transcript.question)
     budget = int(POLICY.thread * (room - fixed))
-    trial = _pack_for(Plan(transcript, setup, least), cutter, budget)
+    trial = _pack_for(Plan(transcript, setup, least), question, cutter, budget)
     reserved = fixed + recap.need_of(trial)
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
     plan = Plan(transcript, setup, cut, cutter.clips(cut))
@@ -166,7 +183,7 @@ def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
 
     free = cutter.limit - plan.tokens - fixed
     next_step = min(POLICY.next_step * cutter.last_step_cost(cut), POLICY.max_for_next_step * free)
-    pack = _pack_for(plan, cutter, free)
+    pack = _pack_for(plan, question, cutter, free)
     shown = (plan.clips.get(at, transcript.messages[at]) for at in plan.positions)
     pack.in_view = "\n".join(map(all_text_of, shown))
     recap.fill(pack, leave=int(max(POLICY.slack * cutter.room, next_step)))
@@ -175,8 +192,8 @@ def _cut_anew(last: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     mid_task = cut.start == len(transcript) and not transcript.ends_in_a_question
     return replace(
         plan,
-        recap=Reminder(start, quotes=first, is_recap=True) if first else None,
-        new=Reminder(host, lines, others, mid_task) if lines.text or others else None,
+        recap=Reminder(start, quotes=first, is_recap=True, now=now) if first else None,
+        new=Reminder(host, lines, others, mid_task, now=now) if lines.text or others else None,
         passed_over=pack.passed_over,
     )
 
@@ -186,9 +203,7 @@ def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) ->
     return transcript.count(f"{frame}\n\n")
 
 
-def _pack_for(plan: Plan, cutter: Cutter, budget: int) -> Pack:
+def _pack_for(plan: Plan, question: Question, cutter: Cutter, budget: int) -> Pack:
     whole = set(plan.positions).difference(plan.clips)
     setup = plan.setup
-    return Pack(
-        plan.transcript, setup.vectors, cutter.room, max(budget, 0), whole, setup.keep_tools
-    )
+    return Pack(plan.transcript, question, cutter.room, max(budget, 0), whole, setup.keep_tools)

@@ -22,25 +22,40 @@ class Policy:
 
     # The reminder
     pad: float = 0.25
-    thread: float = 0.55  # The most that is set aside for it, at the cost of the latest results.
+    thread: float = 0.65  # The most that is set aside for it, at the cost of the latest results.
     kept: float = 0.3
     said: float = 0.4
     min_said: int = 60  # If each message cannot have this many tokens, only some are quoted.
     rules: float = 0.12
+    least_rule: float = 2.5  # The weight that a sentence needs.
+    restated: float = 0.5  # The share of its terms that a later form of a rule has.
     task: float = 0.15
-    task_in_a_chat: float = 0.1
+    task_in_a_chat: float = 0.04
+    brief: float = 0.06
+    brief_in_a_chat: float = 0.02
     latest_said: float = 0.1
     answered: float = 0.35
     answered_earlier: float = 0.06
-    brief_answer_chars: int = 40
+    brief_answer_chars: int = 100
+    closing_chars: int = 300  # A last reply this short may only point to what came before it.
     max_brief_answers: int = 6
-    passages: float = 0.4
+    passages: float = 0.25
+    passages_in_passing: float = 0.08  # For a message that carries a chat on.
+    least_for_passages: int = 80
+    min_for_passages: int = 250
+    passages_in_a_loop: float = 0.12
+    days: float = 0.2
+    surest_rules: float = 0.2
+    max_for_the_past: int = 8000
     calls: float = 0.07
     min_for_calls: int = 160
+    acted_on: float = 0.1
+    subject_chars: int = 64
     call_tokens: int = 40
     outcome_tokens: int = 24
     short_result_chars: int = 300
     values: float = 0.25
+    least_for_values: int = 300
     min_for_values: int = 1000  # A small window needs as many values as a large one.
     max_for_guesses: int = 2500  # In a large window, more would only add noise.
     max_misses: int = 3  # After a quote that does not fit, a shorter one may yet.
@@ -48,11 +63,18 @@ class Policy:
     # The ranking
     floor: float = 0.45  # The share of the best passage's score that another needs.
     users_weight: float = 2
+    days_weight: float = 2
+    max_question_chars: int = 400
+    carries_on: float = (
+        0.45  # A message does, if the last exchange has this much of the best score.
+    )
+    echo: float = 0.8  # What a reply's best passage adds to the message that it answers.
     replys_use: float = 0.5  # How much a value in a reply counts, against one in a call.
     embed_from: float = 0.5  # Of the window. A shorter history is not about to be cut.
 
     # Corrections
     max_corrections: int = 3  # Of one quote.
+    nearby_messages: int = 5  # "Cancel that" may come so many of the user's messages later.
     max_correction_chars: int = 300
     short_message_chars: int = 120
     rare_word: int = 4  # It is in no more than so many of the user's messages.

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
+from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._text.escape import as_read, escape
 from langchain_scratchpad._text.layout import indent
 from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.times import as_text
+from langchain_scratchpad._transcript.transcript import Transcript
 
 Stretch = tuple[int, int]
 _LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
@@ -34,11 +38,15 @@ def by_event(quotes: Iterable[Quote]) -> dict[Event, list[Stretch]]:
     return grouped
 
 
-def quote_line(event: Event, number: int | None, stretches: Sequence[Stretch]) -> str:
+def quote_line(
+    transcript: Transcript, event: Event, stretches: Sequence[Stretch], now: datetime | None
+) -> str:
     """Return an excerpt under its label. No text in it can pass for another label."""
-    label = f"[{number or '-'}] {event.speaker}"
-    shown = _LIKE_A_LABEL.sub(_unless_harmless, excerpt(event.text, stretches))
-    return escape(f"{label}: {indent(shown)}" if shown else label)
+    label = f"[{transcript.number(event.position) or '-'}] {event.speaker}"
+    if day := transcript.other_day(event.position, now):
+        label += f" ({as_text(day)})"
+    shown = _as_quoted(excerpt(event.text, stretches))
+    return f"{escape(label)}: {shown}" if shown else escape(label)
 
 
 def is_within(quote: Quote, stretches: Iterable[Stretch]) -> bool:
@@ -67,6 +75,11 @@ def excerpt(text: str, stretches: Sequence[Stretch]) -> str:
     if text[last : last + 100].strip():
         pieces.append("")
     return " … ".join(pieces).strip()
+
+
+@by_text
+def _as_quoted(text: str) -> str:
+    return escape(indent(_LIKE_A_LABEL.sub(_unless_harmless, text)))
 
 
 def _unless_harmless(bracket: re.Match[str]) -> str:

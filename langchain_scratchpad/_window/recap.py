@@ -1,15 +1,17 @@
 """Fills the recap that follows a cut: the sections in order, and the message that each goes on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import render
-from langchain_scratchpad._window.pack import Pack
+from langchain_scratchpad._window.pack import Offer, Pack
+from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Quote
 from langchain_scratchpad._window.sections import (
     answered,
     calls,
+    days,
     kept,
     latest_step,
     passages,
@@ -19,31 +21,44 @@ from langchain_scratchpad._window.sections import (
 )
 
 # The thread of the work. It may use the room that the next step would have had.
-_THREAD = (
-    kept.offer,
-    said.offer_all,
-    rules.offer,
-    answered.offer,
+_AGREED = (kept.offer, said.offer_all, rules.offer, answered.offer)
+_GOING_ON = (
+    passages.offer_least,
     said.offer_task,
+    said.offer_brief,
     calls.offer_least,
+    values.offer_least,
 )
-_MORE = (said.offer_latest, calls.offer, answered.offer_earlier, values.offer)
+_ASKED = (passages.offer, days.offer)
+_MORE = (said.offer_latest, calls.offer, calls.offer_subjects, answered.offer_earlier, values.offer)
+_THE_PAST = (rules.offer_surest, passages.offer_users, said.offer_all_brief)
 
 
 def need_of(trial: Pack) -> int:
     """Return the tokens that the thread of the work takes, of a trial pack's budget."""
-    for offer in _THREAD:
-        trial.take(*offer(trial))
+    _take(trial, *_AGREED, *_GOING_ON)
     return trial.used
 
 
 def fill(pack: Pack, leave: int) -> None:
     """Take each section's quotes. All but the most needed `leave` that many tokens free."""
-    for offer in (latest_step.offer, *_THREAD):
-        pack.take(*offer(pack))
+    _take(pack, latest_step.offer, *_AGREED)
+    if pack.is_for_the_past:
+        pack.budget = min(pack.budget - leave, pack.used + POLICY.max_for_the_past)
+        _take(pack, *_ASKED, *_GOING_ON, answered.offer_earlier, *_THE_PAST)
+        return
+    _take(pack, *_GOING_ON)
     pack.budget -= leave
-    is_asked = pack.transcript.ends_in_a_question
-    for offer in (passages.offer, *_MORE) if is_asked else (*_MORE, passages.offer):
+    _take(pack, *(_ASKED + _MORE if pack.transcript.ends_in_a_question else _MORE + _ASKED))
+
+
+def add_for_a_question(pack: Pack) -> None:
+    """Take what a new question needs, between cuts."""
+    _take(pack, passages.offer_between_cuts, days.offer)
+
+
+def _take(pack: Pack, *offers: Callable[[Pack], Offer]) -> None:
+    for offer in offers:
         pack.take(*offer(pack))
 
 
@@ -79,7 +94,7 @@ def _split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
 
 def overhead(transcript: Transcript, name: str, *, has_a_pad: bool) -> int:
     """Return the most that the words around the quotes take, beyond one reminder's frame."""
-    words = render.USERS_HEADING
+    words = f"{render.USERS_HEADING} Today is Wed 2000-01-01."
     if _is_apart(transcript, len(transcript) - 1):
         words += render.frame(name, "", render.DATA_HEADING, render.AFTER_A_RECAP)
     elif has_a_pad:

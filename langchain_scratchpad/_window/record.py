@@ -9,7 +9,14 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    NonNegativeInt,
+    TypeAdapter,
+    ValidationError,
+)
 
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._transcript.blocks import is_question, takes_text
@@ -71,6 +78,12 @@ class Record(Quoted):
     agent: str = ""
     """What tells one agent from another on a shared history."""
 
+    at: AwareDatetime | None = None
+    """The time of the request, under a window."""
+
+    new_day: bool = False
+    """Whether the new reminder tells the day, as an earlier one told another."""
+
     pad: dict[str, Any] = {}
     """The pad's part of the new reminder, which the pad's section reads and checks."""
 
@@ -93,7 +106,7 @@ class Record(Quoted):
 
     @property
     def has_reminder(self) -> bool:
-        return bool(self.pad or self.quotes)
+        return bool(self.pad or self.quotes or self.new_day)
 
     def to_json(self) -> dict[str, Any]:
         return {"v": _VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
@@ -141,7 +154,7 @@ def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> 
             if earlier != len(chain.links) or is_broken:
                 chain, is_broken = Chain([], at), earlier != 0
             if record.recap and record.recap_at in asked and not chain.links:
-                recap = Record(count=0, agent=record.agent, **dict(record.recap))
+                recap = Record(count=0, agent=record.agent, at=record.at, **dict(record.recap))
                 chain.links.append(Link(record.recap_at, at, recap, is_recap=True))
             elif record.recap:
                 is_broken = True

@@ -13,6 +13,7 @@ from langchain_scratchpad._text import tags
 from langchain_scratchpad._text.layout import lines, paragraphs
 from langchain_scratchpad._transcript.hosts import attach
 from langchain_scratchpad._transcript.metadata import without_metadata
+from langchain_scratchpad._transcript.times import as_text
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.cut import UNCUT
 from langchain_scratchpad._window.policy import POLICY
@@ -49,7 +50,7 @@ def frame(name: str, pad: str, quotes: str, footer: str) -> str:
 def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
     """Return a reminder's text."""
     quotes = [
-        quote_line(event, transcript.number(event.position), stretches)
+        quote_line(transcript, event, stretches, reminder.now)
         for event, stretches in by_event(reminder.quotes).items()
     ]
     heading = USERS_HEADING if reminder.has_users_words else DATA_HEADING
@@ -58,7 +59,15 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
     elif reminder.is_recap:
         footer = AFTER_A_RECAP
     else:
-        footer = MID_TASK if reminder.mid_task else AFTER_QUOTES if quotes else BEFORE_A_QUESTION
+        footer = (
+            MID_TASK
+            if reminder.mid_task
+            else AFTER_QUOTES
+            if quotes or reminder.new_day
+            else BEFORE_A_QUESTION
+        )
+    if reminder.now and reminder.tells_the_day(transcript):
+        footer = f"Today is {as_text(reminder.now.date())}. {footer}"
     return frame(name, reminder.pad.text, lines(heading, *quotes) if quotes else "", footer)
 
 
@@ -101,6 +110,8 @@ def record_of(plan: Plan) -> Record:
     return Record(
         count=len(plan.reminders),
         agent=plan.setup.agent,
+        at=transcript.now,
+        new_day=bool(plan.new and plan.new.new_day),
         pad=(plan.new and plan.new.pad.record) or {},
         **Quoted.fields_for(quotes, transcript),
         recap=Quoted(**Quoted.fields_for(plan.recap.quotes, transcript)) if plan.recap else None,

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import cast
 
 from langchain_core.language_models import LanguageModelInput
@@ -14,12 +15,11 @@ from langchain_scratchpad._providers.draft import Draft
 from langchain_scratchpad._providers.table import provider_of
 from langchain_scratchpad._providers.thinking import needs_its_opening
 from langchain_scratchpad._text.redaction import Redact
+from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import WarnOnce
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import make_plan, passages_to_embed
-
-FIELD = "scratchpad_window"
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,25 @@ class Standalone:
     setup: Setup
     count: Callable[[str], int]
     redact: Redact | None
+    clock: Callable[[], datetime] | None
     warn: WarnOnce = field(default_factory=WarnOnce)
 
     def plan(self, draft: Draft) -> Plan:
-        transcript = Transcript(draft.messages, self.count, self.redact)
+        transcript = self._read(draft)
         if self.setup.vectors:
             self.setup.vectors.fetch(transcript.query, passages_to_embed(transcript, self.setup))
         return self._plan(transcript, draft)
 
     async def aplan(self, draft: Draft) -> Plan:
-        transcript = Transcript(draft.messages, self.count, self.redact)
+        transcript = self._read(draft)
         if self.setup.vectors:
             texts = await asyncio.to_thread(passages_to_embed, transcript, self.setup)
             await self.setup.vectors.afetch(transcript.query, texts)
         return await asyncio.to_thread(self._plan, transcript, draft)
+
+    def _read(self, draft: Draft) -> Transcript:
+        now = time_now(self.clock, draft.messages)
+        return Transcript(draft.messages, self.count, self.redact, now=now)
 
     def _plan(self, transcript: Transcript, draft: Draft) -> Plan:
         setup = replace(self.setup, provider=draft.provider, keeps_opening=needs_its_opening(draft))

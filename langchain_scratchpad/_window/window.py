@@ -1,6 +1,7 @@
 """`Window`."""
 
 from collections.abc import Callable, Collection
+from datetime import datetime
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -11,9 +12,11 @@ from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import check_redact
+from langchain_scratchpad._transcript.metadata import WINDOW_FIELD
+from langchain_scratchpad._transcript.times import CLOCK_FIX
 from langchain_scratchpad._window.pack import TO_DO_TOOL
 from langchain_scratchpad._window.plan import Plan, Setup
-from langchain_scratchpad._window.standalone import FIELD, Standalone, draft_of
+from langchain_scratchpad._window.standalone import Standalone, draft_of
 from langchain_scratchpad._window.wrapped import wrap
 
 
@@ -34,6 +37,7 @@ class Window:
         size: int,
         *,
         keep_tools: Collection[str] = (TO_DO_TOOL,),
+        clock: Callable[[], datetime] | None = None,
         embeddings: Embeddings | None = None,
         token_counter: Callable[[str], int] | None = None,
         redact: Callable[[str], str] | None = None,
@@ -45,6 +49,8 @@ class Window:
         Args:
             size: The most tokens that a request's messages may take, reminders included.
             keep_tools: The names of tools whose latest call and result outlast a cut.
+            clock: Gives the time now, in the zone whose days the model is to be told. The default
+                is the last message's `created_at` or, failing that, the time in UTC.
             embeddings: Ranks by meaning as well as by words.
             token_counter: Counts the tokens in a string. The default is a quarter of its bytes.
             redact: Changes the text of cut messages before it is quoted or embedded. Messages
@@ -57,6 +63,8 @@ class Window:
                 "token_counter takes a function from text to a number, not "
                 f"{quote(token_counter)}. Write `token_counter=model.get_num_tokens`."
             )
+        if clock is not None and not callable(clock):
+            raise ScratchpadError(f"clock takes a function, not {quote(clock)}. {CLOCK_FIX}")
         is_a_list = isinstance(keep_tools, Collection) and not isinstance(keep_tools, str)
         if not is_a_list or not all(isinstance(name, str) for name in keep_tools):
             raise ScratchpadError(
@@ -65,12 +73,13 @@ class Window:
             )
         self.size = size
         self.keep_tools = frozenset(keep_tools)
+        self.clock = clock
         self.embeddings = embeddings
         self.token_counter = token_counter
         self.redact = redact
         vectors = None if embeddings is None else Vectors(embeddings)
-        setup = Setup(size, FIELD, vectors, self.keep_tools)
-        self._standalone = Standalone(setup, token_counter or estimate_tokens, redact)
+        setup = Setup(size, WINDOW_FIELD, vectors, self.keep_tools)
+        self._standalone = Standalone(setup, token_counter or estimate_tokens, redact, clock)
 
     def plan(self, messages: LanguageModelInput) -> Plan:
         """Work out what a model would be sent, without calling one.

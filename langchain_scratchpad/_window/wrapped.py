@@ -20,11 +20,11 @@ from pydantic import BaseModel
 
 from langchain_scratchpad._providers import thinking
 from langchain_scratchpad._providers.draft import Draft
-from langchain_scratchpad._transcript.metadata import with_metadata
+from langchain_scratchpad._transcript.metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.notices import areport_cut, figures_of, report_cut
 from langchain_scratchpad._window.plan import Plan
-from langchain_scratchpad._window.standalone import FIELD, Standalone, draft_of
+from langchain_scratchpad._window.standalone import Standalone, draft_of
 
 
 class WrappedModel(Runnable[LanguageModelInput, Any]):
@@ -165,4 +165,4 @@ def _recorded(reply: Any, plan: Plan, sent: Draft) -> Any:
 
 
 def _metadata_for(reply: AIMessage, plan: Plan, sent: Draft) -> dict[str, Any]:
-    return {FIELD: render.record_of(plan).to_json(), **thinking.stamp_for(reply, sent)}
+    return {WINDOW_FIELD: render.record_of(plan).to_json(), **thinking.stamp_for(reply, sent)}

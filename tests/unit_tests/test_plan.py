@@ -10,8 +10,8 @@ from langchain_core.prompts import ChatPromptTemplate
 
 from langchain_scratchpad import ScratchpadError, Window
 from langchain_scratchpad.testing import call
-from tests.helpers import text_of
-from tests.plans import chatter, quotes, reading, said, small_talk, step
+from tests.helpers import scripted, text_of
+from tests.plans import chatter, quotes, reading, remarks, said, small_talk, step
 from tests.reading import Thread, contents
 from tests.unit_tests.test_recall import Topics
 
@@ -85,13 +85,16 @@ def test_of_equal_matches_the_users_comes_before_the_assistants():
     assert quotes(plan, "question")[0] == "The locker is blue."
 
 
-def test_a_passage_far_weaker_than_the_best_is_left_out():
+def test_between_cuts_a_passage_far_weaker_than_the_best_is_left_out():
     best, weak = (
         said("Zebra quartz locker 41."),
         said("Hm.", "Some words on a locker, among others."),
     )
-    plan = ask("Zebra quartz locker?", *best, *small_talk(3), *weak, size=2500)
-    assert "Some words on a locker, among others." not in quotes(plan)
+    history = [*chatter(1), *best, *small_talk(3), *weak, *remarks(200), HumanMessage("Thanks.")]
+    history.append(Window(2500).wrap(scripted("ok")).invoke(history))
+    chosen = quotes(Window(2500).plan([*history, "Zebra quartz locker?"]), "question")
+    assert "Zebra quartz locker 41." in chosen
+    assert "Some words on a locker, among others." not in chosen
 
 
 def test_an_answer_beside_the_matching_words_comes_too():

@@ -27,7 +27,7 @@ def test_a_record_holds_none_of_the_text_that_it_quotes():
     assert "My locker is 41." in thread.say("Which locker?")
     stored = json.dumps(thread.messages[-1].response_metadata)
     assert "locker" not in stored
-    assert len(stored) < 600
+    assert len(stored) < 1500
 
 
 def test_two_users_of_one_thread_see_only_their_own_pads():

@@ -8,37 +8,47 @@ from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
 
+_MAX_REPLIES = 3
+_NO_OFFER_CHARS = 20  # "Noted." proposes nothing.
+
 
 def offer(pack: Pack) -> Offer:
     """Give the one before the user's latest message: all of it, or its start and its end."""
     tokens = min(pack.share(POLICY.answered), pack.budget - pack.used)
-    replies = (
-        reply for reply, _ in islice(_exchanges(pack), 1) if reply.position not in pack.whole
-    )
-    return (pack.ends_of(reply, tokens, "answered") for reply in replies), tokens
+    replies = [reply for replies, _ in islice(_exchanges(pack), 1) for reply in replies]
+    return _ends(pack, replies, tokens, "answered"), tokens
 
 
 def offer_earlier(pack: Pack) -> Offer:
     """Give those before it for as long as the user was brief, as after "the second" and "go on"."""
-    tokens = pack.share(POLICY.answered_earlier)
-    return _earlier(pack, tokens), tokens
-
-
-def _earlier(pack: Pack, tokens: int) -> Iterator[Group]:
     brief = takewhile(lambda pair: len(pair[1].text) <= POLICY.brief_answer_chars, _exchanges(pack))
-    # A message that only keeps the talk going chose nothing from the reply before it.
     earlier = list(islice(brief, POLICY.max_brief_answers))[1:]
-    for reply, _ in sorted(earlier, key=lambda pair: not terms_of(pair[1].text)):
-        if reply.position not in pack.whole:
-            yield pack.ends_of(reply, tokens, "agreed")
+    # A message that only keeps the talk going chose nothing from the reply before it.
+    earlier.sort(key=lambda pair: not terms_of(pair[1].text))
+    tokens = pack.share(POLICY.answered_earlier)
+    replies = [
+        reply for replies, _ in earlier for reply in replies if len(reply.text) > _NO_OFFER_CHARS
+    ]
+    return _ends(pack, replies, tokens, "agreed"), tokens
 
 
-def _exchanges(pack: Pack) -> Iterator[tuple[Event, Event]]:
-    """Yield each reply with the user's message that answered it, the latest first."""
-    answer = None
+def _ends(pack: Pack, replies: list[Event], tokens: int, reason: str) -> Iterator[Group]:
+    limit = pack.used + tokens
+    for reply in replies:
+        if reply.position not in pack.whole and limit - pack.used >= POLICY.outcome_tokens:
+            yield pack.ends_of(reply, limit - pack.used, reason)
+
+
+def _exchanges(pack: Pack) -> Iterator[tuple[list[Event], Event]]:
+    """Yield each turn's last replies with the user's answer to them, the latest first."""
+    answer, replies = None, list[Event]()
     for event in reversed(pack.transcript.events):
         if event.kind == "user":
-            answer = event
+            if answer and replies:
+                yield replies, answer
+            answer, replies = event, []
         elif event.kind == "assistant" and answer:
-            yield event, answer
-            answer = None
+            is_enough = sum(len(each.text) for each in replies) > POLICY.closing_chars
+            replies += [] if is_enough or len(replies) == _MAX_REPLIES else [event]
+    if answer and replies:
+        yield replies, answer

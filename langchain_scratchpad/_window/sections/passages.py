@@ -1,10 +1,11 @@
 """The passages that bear on the user's latest message."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from langchain_scratchpad._search.ranking import recall
+from langchain_scratchpad._search.passages import PASSAGE_CHARS, break_before
+from langchain_scratchpad._search.ranking import Hit
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
@@ -14,27 +15,54 @@ _STEP_EVENTS = 4  # A request, a few words of the reply, a call and its result.
 
 
 def offer(pack: Pack) -> Offer:
-    """Give them after a cut. They get half as much where there is work with tools to carry on."""
-    is_a_chat = pack.transcript.ends_in_a_question and not pack.lost_results
-    return _bearing(pack), pack.capped_share(POLICY.passages) // (1 if is_a_chat else 2)
+    """Give them after a cut. For a question on the past, even weak ones."""
+    ranking = pack.question.ranking
+    hits = ranking.hits if pack.is_for_the_past else ranking.best(POLICY.floor)
+    return _groups(pack, hits), _tokens(pack)
+
+
+def offer_least(pack: Pack) -> Offer:
+    """Give the best one or two, which the task may hang on."""
+    return _groups(pack, pack.question.ranking.best(POLICY.floor)), POLICY.least_for_passages
 
 
 def offer_between_cuts(pack: Pack) -> Offer:
-    """Give them for a new question, when nothing else wants the room."""
-    return _bearing(pack), pack.capped_share(POLICY.passages)
+    """Give those that a new question needs."""
+    return _groups(pack, pack.question.ranking.best(POLICY.floor)), _tokens(pack)
 
 
-def _bearing(pack: Pack) -> Iterator[Group]:
-    """Yield them, the best first. Those in view compete, but are left out."""
-    transcript, question = pack.transcript, pack.transcript.question or 0
-    earlier = [event for event in transcript.events if event.position < question]
-    texts = [event.text for event in earlier]
-    weights = [POLICY.users_weight if event.kind == "user" else 1 for event in earlier]
-    hits = recall(transcript.query, texts, pack.vectors, weights, POLICY.floor)
+def offer_users(pack: Pack) -> Offer:
+    """Give more of the user's, with whatever room is left.
+
+    A reply often has the word that a later question uses, such as "airline" for "I flew KLM". So
+    it counts for the message that it answers.
+    """
+    earlier, hits = pack.question.earlier, pack.question.ranking.hits
+    echoes: dict[int, float] = {}
     for hit in hits:
-        if earlier[hit.source].position not in pack.whole:
-            quote = Quote(earlier[hit.source], hit.start, hit.end, "question", hit.score)
-            yield [quote, *_its_step(pack, quote.event)]
+        if earlier[hit.source].kind == "assistant" and earlier[hit.source - 1].kind == "user":
+            echoes.setdefault(hit.source - 1, POLICY.echo * hit.score)
+    theirs = [hit for hit in hits if earlier[hit.source].kind == "user"]
+    for source in echoes.keys() - {hit.source for hit in theirs} - {-1}:
+        theirs.append(Hit(0, source, 0, break_before(earlier[source].text, 0, PASSAGE_CHARS)))
+    scored = (Hit(hit.score + echoes.get(hit.source, 0), *hit[1:]) for hit in theirs)
+    return _groups(pack, sorted(scored, reverse=True)), pack.budget
+
+
+def _tokens(pack: Pack) -> int:
+    if pack.question.looks_back:
+        return pack.capped_share(POLICY.passages)
+    if pack.lost_results:
+        return pack.capped_share(POLICY.passages_in_a_loop)
+    return max(pack.capped_share(POLICY.passages_in_passing), POLICY.min_for_passages)
+
+
+def _groups(pack: Pack, hits: Iterable[Hit]) -> Iterator[Group]:
+    """Those in view have competed, but are left out."""
+    for hit in hits:
+        event = pack.question.earlier[hit.source]
+        if event.position not in pack.whole:
+            yield [Quote(event, hit.start, hit.end, "question", hit.score), *_its_step(pack, event)]
 
 
 def _its_step(pack: Pack, event: Event) -> list[Quote]:

@@ -1,54 +1,54 @@
-"""The user's standing rules, for when they have said more than fits."""
+"""The user's standing rules and preferences, for when they have said more than fits."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 
-from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._search.passages import sentences_of
+from langchain_scratchpad._search.standing import SURE, Standing, sentences_with_weights
+from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Quote
 
-# Each with how sure a sign it is. An order starts its clause: "I never knew" gives none.
-_CLAUSE = r"(?:^\W*|[,;:] |\b(?:please|but|and|also|so|just|you|to|we) )"
-_SIGNS = [
-    (3, r"\b(?:from now on|going forward|in (?:the )?future,|at all times|under no circumstances)"),
-    (3, rf"{_CLAUSE}(?:always|never)\b(?! mind)"),
-    (3, r"(?:^\W*|\b(?:please|but|also) )(?:do not|don['\u2019]t)\b(?! worry)"),
-    (2, rf"{_CLAUSE}(?:only|avoid|make sure|remember|stop)\b"),
-    (2, r"\b(?:you (?:must|should|may not|are not to)|whenever|every time|call me)\b"),
-    (2, r"\b(?:every|each|all|your) (?:answer|reply|replies|response|message)s?\b"),
-    (2, r"^\W*(?:please )?(?:answer|reply|respond|speak) (?:only )?(?:in|with)\b"),
-    (1, r"\bi(?:['\u2019]d)? (?:prefer|hate|dislike|can['\u2019]?t (?:eat|stand))|\ballergic\b"),
-]
-_PATTERNS = [(weight, re.compile(pattern, re.IGNORECASE)) for weight, pattern in _SIGNS]
+_Found = tuple[Event, Standing]
 
 
 def offer(pack: Pack) -> Offer:
-    """Give the sentences that read as rules: the surest first, and of equals the latest."""
-    return _rules(pack), pack.share(POLICY.rules)
+    """Give the sentences that read as such: the surest first, and of equals the latest."""
+    return _rules(pack, POLICY.least_rule), pack.capped_share(POLICY.rules)
 
 
-def _rules(pack: Pack) -> Iterator[Group]:
-    found = [
-        (weight, event.position, Quote(event, start, end, "rule", weight))
-        for event in pack.said
-        for weight, start, end in _rules_in(event.text)
-    ]
-    seen = set()
-    for *_, quote in sorted(found, reverse=True):
-        if (text := quote.event.text[quote.start : quote.end].strip()) not in seen:
+def offer_surest(pack: Pack) -> Offer:
+    """Give more, where the user has set many."""
+    return _rules(pack, SURE), pack.share(POLICY.surest_rules)
+
+
+def _rules(pack: Pack, least: float) -> Iterator[Group]:
+    found = [(event, each) for event in pack.said for each in sentences_with_weights(event.text)]
+    weights, seen = _with_restatements(found), set()
+    chosen = [(weight, index) for index, weight in enumerate(weights) if weight >= least]
+    for weight, index in sorted(chosen, reverse=True):
+        event, (start, end, _, _) = found[index]
+        if len(event.text) <= POLICY.short_message_chars:
+            start, end = 0, len(event.text)
+        if (text := event.text[start:end].strip()) not in seen:
             seen.add(text)
-            yield [quote]
+            yield [Quote(event, start, end, "rule", weight)]
 
 
-@by_text
-def _rules_in(text: str) -> Sequence[tuple[int, int, int]]:
-    rules = []
-    for start, end in sentences_of(text):
-        sentence = text[start:end]
-        weight = max((each for each, sign in _PATTERNS if sign.search(sentence)), default=0)
-        if weight:
-            is_short = len(text) <= POLICY.short_message_chars
-            rules.append((weight, 0, len(text)) if is_short else (weight, start, end))
-    return rules
+def _with_restatements(found: list[_Found]) -> list[float]:
+    """Give a later sentence with most of a rule's terms that rule's weight, cue or no cue."""
+    weights: list[float] = []
+    rules_with: dict[str, list[int]] = defaultdict(list)
+    for index, (_, sentence) in enumerate(found):
+        weight, terms = sentence.weight, sentence.terms
+        if not terms.isdisjoint(rules_with):
+            near = {rule for term in terms if term in rules_with for rule in rules_with[term][-4:]}
+            for rule in near:
+                theirs = found[rule][1].terms
+                shared = len(terms & theirs)
+                if shared > 1 and shared >= POLICY.restated * max(len(terms), len(theirs)):
+                    weight = max(weight, weights[rule])
+        weights.append(weight)
+        for term in terms if sentence.weight >= SURE else ():
+            rules_with[term].append(index)
+    return weights

@@ -3,15 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from langchain_scratchpad._search.words import terms_of
 from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._window.pack import Group, Offer, Pack
+from langchain_scratchpad._window.corrections import correcting, terms_in
+from langchain_scratchpad._window.pack import Group, Offer, Pack, in_turns
 from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.quotes import Quote
 
 
 def offer_all(pack: Pack) -> Offer:
     """Give all of them if they fit, with the longest cut to their starts and ends."""
-    tokens = min(pack.share(POLICY.said), pack.budget - pack.used)
+    tokens = min(pack.share(POLICY.said), int((pack.budget - pack.used) * (1 - POLICY.slack)))
     events = [*pack.said, *_short_and_in_view(pack)] if pack.said else []
     costs: list[int] = []
     least = 0
@@ -24,7 +25,13 @@ def offer_all(pack: Pack) -> Offer:
         return sum(min(cost, cap) for cost in costs) > tokens
 
     cap = bisect_left(range(tokens + 1), True, key=is_too_much) - 1
-    return [[quote for event in events for quote in pack.ends_of(event, cap, "said")]], tokens
+    quotes = [quote for event in events for quote in pack.ends_of(event, cap, "said")]
+    # What a long message takes back may stand in the middle, which is left out.
+    long = (event for event, cost in zip(events, costs, strict=True) if cost > cap)
+    for event in long:
+        middle = correcting(event.text)[: POLICY.max_corrections]
+        quotes += [Quote(event, *stretch, "said") for stretch in middle]
+    return [quotes], pack.budget
 
 
 def offer_task(pack: Pack) -> Offer:
@@ -39,11 +46,31 @@ def offer_latest(pack: Pack) -> Offer:
     return (_latest(pack, tokens) if pack.lost_results else []), tokens
 
 
+def offer_brief(pack: Pack) -> Offer:
+    """Give the short ones. They cost little, and in any language may be all that a rule took."""
+    return _brief(pack), pack.capped_share(
+        POLICY.brief if pack.lost_results else POLICY.brief_in_a_chat
+    )
+
+
+def offer_all_brief(pack: Pack) -> Offer:
+    """Give more of them, with whatever room is left."""
+    return _brief(pack), pack.budget
+
+
+def _brief(pack: Pack) -> Iterator[Group]:
+    """Yield them from the latest. Of those that differ only in figures, the rest come last."""
+    brief = (each for each in reversed(pack.said) if len(each.text) <= POLICY.short_message_chars)
+    telling = [(event, terms) for event in brief if (terms := terms_in(event.text))]
+    for event, _ in in_turns(telling, lambda each: frozenset(filter(str.isalpha, each[1]))):
+        yield [Quote(event, 0, len(event.text), "brief")]
+
+
 def _latest(pack: Pack, tokens: int) -> Iterator[Group]:
     if any(quote.reason == "said" for quote in pack.taken):
         return
     # "Go on" tells nothing of the work, and a run of them must not push out the task.
-    telling = [event for event in pack.said if event.files or terms_of(event.text[:200])]
+    telling = [event for event in pack.said if event.files or terms_in(event.text)]
     distinct = {(event.text, event.name): event for event in telling}.values()
     latest = sorted(distinct, key=lambda event: -event.position)
     for rank, event in enumerate([*latest[:1], *telling[:1], *latest[1:]]):

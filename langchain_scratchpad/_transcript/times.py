@@ -1,0 +1,70 @@
+"""When a message was sent, if anything says so."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime, timedelta, timezone
+
+from langchain_core.messages import BaseMessage
+
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._transcript.metadata import PAD_FIELD, WINDOW_FIELD
+from langchain_scratchpad._transcript.reading import REPLIES, RESULTS
+
+CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+def time_now(clock: Callable[[], datetime] | None, messages: Sequence[BaseMessage]) -> datetime:
+    """Return the time of a request, with a fixed offset as a record keeps it."""
+    if clock is None:
+        now = (stated_time(messages[-1]) if messages else None) or datetime.now(UTC)
+        now = now if now.tzinfo else now.replace(tzinfo=UTC)
+    elif not isinstance(now := clock(), datetime):
+        raise ScratchpadError(f"clock returned a {type(now).__name__}. {CLOCK_FIX}")
+    offset = (now if now.tzinfo else now.astimezone()).utcoffset() or timedelta()
+    return now.replace(microsecond=0, tzinfo=timezone(offset))
+
+
+def time_of(messages: Sequence[BaseMessage], position: int) -> datetime | None:
+    """Return a message's own time or, failing that, the time in the record of the reply to it."""
+    if stated := stated_time(messages[position]):
+        return stated
+    if messages[position].type not in REPLIES:
+        position += 1
+        while position < len(messages) and messages[position].type in RESULTS:
+            position += 1
+    if position == len(messages) or messages[position].type not in REPLIES:
+        return None
+    for field, record in messages[position].response_metadata.items():
+        is_a_record = isinstance(record, dict) and str(field).startswith((PAD_FIELD, WINDOW_FIELD))
+        if is_a_record and (recorded := as_time(record.get("at"))):
+            return recorded
+    return None
+
+
+def stated_time(message: BaseMessage) -> datetime | None:
+    """Return a message's `created_at`."""
+    stated = as_time(message.response_metadata.get("created_at"))
+    return stated or as_time(message.additional_kwargs.get("created_at"))
+
+
+def as_time(value: object) -> datetime | None:
+    """Read ISO text or epoch seconds. Years that cannot be a message's are no time."""
+    try:
+        if isinstance(value, str):
+            is_seconds = len(value.partition(".")[0]) > 8 and value.replace(".", "", 1).isdecimal()
+            value = float(value) if is_seconds else datetime.fromisoformat(value)
+        if isinstance(value, int | float) and value > 1:
+            value = datetime.fromtimestamp(value, UTC)
+    except (OSError, OverflowError, ValueError):
+        return None
+    return value if isinstance(value, datetime) and 1900 < value.year < 3000 else None
+
+
+def day_of(time: datetime, now: datetime) -> date:
+    """Return a time's day in the zone of `now`. One without a zone is taken to be there."""
+    return (time.astimezone(now.tzinfo) if time.tzinfo else time).date()
+
+
+def as_text(day: date) -> str:
+    """Return a day as a model is told it, whatever the locale."""
+    return f"{_WEEKDAYS[day.weekday()]} {day.isoformat()}"

@@ -1,0 +1,80 @@
+"""The user's latest message, and what it makes relevant."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from langchain_scratchpad._search.days import days_in
+from langchain_scratchpad._search.ranking import Ranking, rank
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._search.words import language_of, terms_of
+from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.times import day_of
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.corrections import Corrections
+from langchain_scratchpad._window.policy import POLICY
+
+
+@dataclass
+class Question:
+    """Each part is worked out once for a plan, when it is first needed."""
+
+    transcript: Transcript
+    vectors: Vectors | None
+
+    @cached_property
+    def earlier(self) -> list[Event]:
+        """The events before it, which the ranking's sources are indexes of."""
+        asked = self.transcript.question or 0
+        return [event for event in self.transcript.events if event.position < asked]
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        weights = [POLICY.users_weight if each.kind == "user" else 1 for each in self.earlier]
+        if self.on_its_days:
+            for index, event in enumerate(self.earlier):
+                weights[index] *= POLICY.days_weight if event.position in self.on_its_days else 1
+        texts = [event.text for event in self.earlier]
+        return rank(self.transcript.query, texts, self.vectors, weights)
+
+    @cached_property
+    def corrections(self) -> Corrections:
+        return Corrections(self.earlier, self.transcript.query)
+
+    @cached_property
+    def on_its_days(self) -> set[int]:
+        """The positions of the messages from the days that it names, as in "last Tuesday"."""
+        transcript, now = self.transcript, self.transcript.now
+        if now is None or not self._spans_days():
+            return set()
+        stretches = days_in(transcript.query, self._language, now.date())
+        positions = range(transcript.question or 0) if stretches else ()
+        times = ((at, transcript.time(at)) for at in positions)
+        days = ((at, day_of(time, now)) for at, time in times if time)
+        return {at for at, day in days if any(first <= day <= last for first, last in stretches)}
+
+    @cached_property
+    def looks_back(self) -> bool:
+        """Whether it is short, and leaves the subject of the last exchange.
+
+        Such a message is the one that may need much of the past. One that carries the talk on
+        has most of what it needs in view, and filling the window for each would cost too much.
+        """
+        query = self.transcript.query
+        if not self.transcript.ends_in_a_question or len(query) > POLICY.max_question_chars:
+            return False
+        last = self.transcript.question_before(self.transcript.question or 0) or 0
+        hits = self.ranking.hits
+        recent = (hit.score for hit in hits if self.earlier[hit.source].position >= last)
+        if hits and next(recent, 0) > POLICY.carries_on * hits[0].score:
+            return False
+        return bool(terms_of(query, self._language))
+
+    @cached_property
+    def _language(self) -> str:
+        return language_of(self.transcript.query, [event.text for event in self.earlier[-8:]])
+
+    def _spans_days(self) -> bool:
+        """Go by a sample, as this is asked of every question."""
+        asked = self.transcript.question or 0
+        sample = range(0, asked, asked // 32 + 1 | 1)
+        return any(self.transcript.other_day(at, self.transcript.now) for at in sample)
