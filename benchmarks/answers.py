@@ -45,7 +45,7 @@ def measure(
     agent = make_agent(model, [], SYSTEM, CONDITIONS[condition](WINDOW), counts)
     for case in tqdm(cases, desc=condition, leave=False, disable=None):
         history = evidence_alone(case) if condition == "ceiling" else case.history
-        messages = agent.invoke({"messages": [*history, HumanMessage(case.question)]})["messages"]
+        messages = agent.invoke({"messages": [*history, case.messages[-1]]})["messages"]
         reply = final_answer(messages)
         verdict = is_right(reply, case.answer)
         counts["unanswered"] += not reply

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,24 @@ class ChatCase(NamedTuple):
     question: str
     answer: str
     evidence: list[AnyMessage]
+    kind: str
+    asked_at: str
+
+    @property
+    def messages(self) -> list[AnyMessage]:
+        """The history, and then the question with its time."""
+        asked = HumanMessage(self.question, additional_kwargs={"created_at": self.asked_at})
+        return [*self.history, asked]
+
+
+class RulesCase(NamedTuple):
+    """A long chat, a task, and the rules in force that name a literal."""
+
+    history: list[AnyMessage]
+    task: str
+
+    rules: list[list[str]]
+    """For each rule, the sentences of the user's that gave its latest form."""
 
 
 class Timed(NamedTuple):
@@ -54,17 +73,49 @@ def locomo(folder: Path) -> Iterator[NotesCase]:
         yield NotesCase(list(notes.values()), questions)
 
 
-def longmemeval(folder: Path) -> Iterator[ChatCase]:
-    """Yield each question, with its sessions joined into one history."""
-    for case in _load(folder, "longmemeval-s"):
+def longmemeval(folder: Path, name: str = "longmemeval-s") -> Iterator[ChatCase]:
+    """Yield each question, with its sessions joined into one dated history."""
+
+    def iso(time: str) -> str:
+        return datetime.strptime(time, "%Y/%m/%d (%a) %H:%M").isoformat()
+
+    for case in _load(folder, name):
         history, evidence = [], []
-        for session in case["haystack_sessions"]:
+        for session, time in zip(case["haystack_sessions"], case["haystack_dates"], strict=True):
             for turn in session:
                 kind = HumanMessage if turn["role"] == "user" else AIMessage
-                history.append(kind(turn["content"]))
+                history.append(kind(turn["content"], additional_kwargs={"created_at": iso(time)}))
                 if turn.get("has_answer"):
                     evidence.append(history[-1])
-        yield ChatCase(history, case["question"], str(case["answer"]), evidence)
+        asked = case["question"], str(case["answer"]), evidence, case["question_type"]
+        yield ChatCase(history, *asked, iso(case["question_date"]))
+
+
+def memorycode(folder: Path) -> Iterator[RulesCase]:
+    """Yield each history with its first task. The mentor is the user."""
+    for case in _load(folder, "memorycode"):
+        mentor, mentee = case["context"]["mentor"], case["context"]["mentee"]
+        speaker = re.compile(rf"^\W*({re.escape(mentor)}|{re.escape(mentee)})\W*:", re.MULTILINE)
+        history, rules = [], {}
+        for session, ids in zip(case["sessions"], case["instructions"], strict=True):
+            _, *parts = speaker.split(session["text"])
+            turns = zip(parts[::2], map(str.strip, parts[1::2]), strict=True)
+            said = [(HumanMessage if who == mentor else AIMessage)(text) for who, text in turns]
+            history += said
+            sentences = [
+                sentence
+                for each in said
+                if each.type == "human"
+                for sentence in re.split(r"(?<=[.!?])\s+|\n", each.text)
+            ]
+            kinds = zip(session["type"], session["topic"], strict=True)
+            topics = [topic for kind, topic in kinds if kind.startswith("instruction")]
+            for topic, (number, _) in zip(topics, ids if topics else [], strict=True):
+                literal = re.search(r"'([^']+)'", topic)
+                pattern = literal and rf"(?<!\w){re.escape(literal[1])}(?!\w)"
+                rules[number] = [each for each in sentences if pattern and re.search(pattern, each)]
+        task = f"Write a {case['sessions'][-1]['history_eval_query'][0]}."
+        yield RulesCase(history, task, list(filter(None, rules.values())))
 
 
 def recorded_runs(folder: Path, name: str) -> Iterator[list[AnyMessage]]:

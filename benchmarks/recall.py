@@ -15,13 +15,11 @@ from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from tqdm import tqdm
 
-from benchmarks import datasets, thread_of_work
+from benchmarks import datasets, long_chats, thread_of_work
 from benchmarks.replay import CONDITIONS, replay
 from benchmarks.tables import print_table
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
 from langchain_scratchpad.testing import ScriptedChatModel
-
-_CONTEXT_CHARS = 25
 
 
 class Reader:
@@ -31,9 +29,9 @@ class Reader:
         self._model = ScriptedChatModel(script=lambda _: "ok")
         self._agent = create_agent(self._model, middleware=middleware)
 
-    def shown(self, question: str, history: Any = (), **state: Any) -> str:
+    def shown(self, question: str, **state: Any) -> str:
         """Return the text of the request that a question leads to."""
-        self._agent.invoke({"messages": [*history, HumanMessage(question)], **state})
+        self._agent.invoke({"messages": [HumanMessage(question)], **state})
         return _plain(" ".join(message.text for message in self._model.prompts.pop()))
 
 
@@ -51,22 +49,6 @@ def evidence_in_notes(folder: Path, **options: Any) -> float:
     return statistics.mean(shares)
 
 
-def shows_the_answer(case: datasets.ChatCase, shown: str) -> bool:
-    """Tell whether the answer is shown, with the words before or after it in an evidence turn."""
-    answer = _plain(case.answer)
-    for turn in case.evidence:
-        text = _plain(turn.text)
-        for found in re.finditer(re.escape(answer), text):
-            start, end = found.span()
-            stretches = (
-                text[max(start - _CONTEXT_CHARS, 0) : end],
-                text[start : end + _CONTEXT_CHARS],
-            )
-            if any(len(each) > len(answer) + 10 and each in shown for each in stretches):
-                return True
-    return False
-
-
 def _notes(folder: Path) -> None:
     from benchmarks.minilm import MiniLM
 
@@ -79,14 +61,37 @@ def _notes(folder: Path) -> None:
     print_table("LoCoMo turns as notes", ["", "Evidence shown"], rows)
 
 
-def _chats(folder: Path) -> None:
-    cases, rows = list(datasets.longmemeval(folder)), []
-    for name, middleware in CONDITIONS.items():
-        reader = Reader(middleware(4000))
-        shown = [reader.shown(case.question, case.history) for case in tqdm(cases, leave=False)]
-        found = sum(map(shows_the_answer, cases, shown))
-        rows.append([name, f"{found} of {len(cases)}"])
-    print_table("LongMemEval, 4,000 tokens", ["", "Answer's passage shown"], rows)
+def _chats(folder: Path, *, minilm: bool = False) -> None:
+    from benchmarks.minilm import MiniLM
+
+    cases = [*datasets.longmemeval(folder), *datasets.longmemeval(folder, "longmemeval-s-other")]
+    middleware = [ScratchpadMiddleware(window=4000, embeddings=MiniLM() if minilm else None)]
+    columns = {"Tuned on": (cases[::2], 1), "Kept aside": (cases[1::2], 1)}
+    columns["Kept aside, after five live turns"] = cases[1::2], 6
+    rows = {kind: [title] for kind, title in {**long_chats.KINDS, "": "All"}.items()}
+    for some, turns in columns.values():
+        requests = (long_chats.requests_for(case.messages, middleware, turns)[-1] for case in some)
+        found = list(map(long_chats.has_the_evidence, tqdm(some, leave=False), requests))
+        for kind, row in rows.items():
+            of_it = [each for each, case in zip(found, some, strict=True) if kind in case.kind]
+            row.append(f"{sum(of_it)} of {len(of_it)}")
+    print_table("LongMemEval, 4,000 tokens: all the evidence shown", ["", *columns], rows.values())
+
+    chats = [long_chats.requests_for(case.history, middleware, 61) for case in cases[1:20:2]]
+    price = statistics.mean(long_chats.price_of_a_turn(each, middleware) for each in chats)
+    print(f"Priced input of a turn: {price:,.0f} tokens")
+
+
+def _rules(folder: Path) -> None:
+    cases, middleware = list(datasets.memorycode(folder)), [ScratchpadMiddleware(window=8000)]
+    rows = []
+    for name, some in {"Tuned on": cases[::2], "Kept aside": cases[1::2]}.items():
+        shown = 0
+        for case in some:
+            request = long_chats.requests_for([*case.history, HumanMessage(case.task)], middleware)
+            shown += long_chats.rules_shown(case, request[-1])
+        rows.append([name, f"{shown} of {sum(len(case.rules) for case in some)}"])
+    print_table("MemoryCode, 8,000 tokens", ["", "Rules shown in their latest form"], rows)
 
 
 def _runs(folder: Path, name: str, tokens: int) -> None:
@@ -126,6 +131,8 @@ def main() -> None:
     parts = {
         "notes": _notes,
         "chats": _chats,
+        "chats-minilm": lambda folder: _chats(folder, minilm=True),
+        "rules": _rules,
         "sessions": _sessions,
         "coding": lambda folder: _runs(folder, "mini-swe", 8000),
         "support": lambda folder: _runs(folder, "tau-airline", 1500),
