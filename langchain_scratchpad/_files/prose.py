@@ -3,120 +3,98 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from itertools import groupby, product
+from typing import NamedTuple
 
-from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode
+from langchain_scratchpad._files.blocks import Block, blocks_in
+from langchain_scratchpad._files.outline import Section, as_written, outline
+from langchain_scratchpad._files.paragraphs import ends_in_colon, with_colon
+from langchain_scratchpad._text.layout import LINE_BREAK
 
-# Blocks only. Without the other two rules, link definitions and HTML are paragraphs, and are kept.
-_PARSER = MarkdownIt("commonmark").disable(["inline", "reference", "html_block"])
 _FRONT_MATTER = re.compile(
     r"\A---[ \t]*\n((?:#.*\n)*[\w-]+:.*\n(?:.*\n)*?)---[ \t]*$", re.MULTILINE
 )
-_MARKS = ("- ", "* ", "+ ", "• ", "1. ")
-_BULLET = re.compile(r"[ \t]*[-*+•](?:[ \t]+|$)", re.MULTILINE)
-_ROUND_BULLET = re.compile(r"^([ \t]*)•(?=[ \t])", re.MULTILINE)
-_MAX_LABEL_CHARS = 80
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\sa-z])")
+_MAX_GROWTH = 1.3
+_ALWAYS_FITS_CHARS = 500
+# How much text a note takes in, for each character of its prefix, before the next note starts.
+_FILLS = (0, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 8)
 
 
-@dataclass(frozen=True)
-class _Block:
-    kind: Literal["heading", "paragraph", "code", "list"]
-    texts: list[str]
-    """Its text or, for a list, each item's with all that is nested in it."""
+class _Note(NamedTuple):
+    prefix: str
+    blocks: list[Block]
 
-    level: int = 0
+    def parts(self) -> list[str]:
+        if len(self.blocks) == 1:
+            return [self.prefix, " " if self.prefix else "", self.blocks[0].text]
+        return [self.prefix, *(f"\n{as_written(block)}" for block in self.blocks)]
+
+    def text(self) -> str:
+        return "".join(self.parts())
 
 
 def notes_in(text: str) -> list[str]:
-    """Return a note for each bullet or paragraph, after its headings. Only markup is left out."""
-    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
-    notes = []
+    """Return a note for each bullet or statement, after its headings. Only markup is left out."""
+    room = max(_MAX_GROWTH * len(text), _ALWAYS_FITS_CHARS)
+    text = textwrap.dedent(LINE_BREAK.sub("\n", text.lstrip("\ufeff")))
+    front = ""
     if front_matter := _FRONT_MATTER.match(text):
-        notes.append(front_matter[1].strip())
-        text = text[front_matter.end() :]
+        front, text = front_matter[1].strip(), text[front_matter.end() :]
 
-    headings: dict[int, str] = {}
-    blocks = _joined(_blocks(text))
-    for block, following in zip(blocks, [*blocks[1:], None], strict=False):
-        if block.kind == "heading":
-            headings = {level: title for level, title in headings.items() if level < block.level}
-            headings[block.level] = block.texts[0]
-            is_empty = following is None or 0 < following.level <= block.level
-            if is_empty:
-                notes.append(" > ".join(headings.values()))
-        else:
-            path = " > ".join(headings.values())
-            notes += [f"{path}: {each}" if path else each for each in block.texts]
-    return [note for note in notes if note.strip()]
+    sections = outline(list(blocks_in(text)))
+    for notes in _layouts(sections):
+        if sum(len(part) for note in notes for part in note.parts()) <= room - len(front):
+            break
+    texts = [front, *(note.text() for note in notes)]
+    return [each for each in texts if each.strip()]
 
 
-def _blocks(text: str) -> Iterator[_Block]:
-    """Yield a text's outermost blocks, each in the words that it was written in."""
-    lines = text.split("\n")
+def _layouts(sections: list[Section]) -> Iterator[list[_Note]]:
+    """Yield ways to make notes, each with less repeated than the last.
 
-    def source(node: SyntaxTreeNode) -> str:
-        start, end = node.map or (0, 0)
-        return "\n".join(lines[start:end]).rstrip()
-
-    for node in SyntaxTreeNode(_PARSER.parse(_ROUND_BULLET.sub(r"\1-", text))).children:
-        written = source(node)
-        if node.type in ("bullet_list", "ordered_list"):
-            items = [_without_bullet(source(item)) for item in node.children]
-            if any(items):
-                yield _Block("list", list(filter(None, items)))
-        elif node.type == "heading":
-            yield from _heading(node, written)
-        elif node.type == "code_block" and textwrap.dedent(written).startswith(_MARKS):
-            yield from _blocks(textwrap.dedent(written))  # A list, indented as code would be.
-        elif node.type in ("code_block", "fence"):
-            yield _Block("code", [written])
-        elif node.type != "hr" and written.strip():
-            yield _Block("paragraph", [written.strip()])
-
-
-def _heading(node: SyntaxTreeNode, written: str) -> Iterator[_Block]:
-    title = node.children[0].content
-    is_underlined = node.markup in ("-", "=")
-    if is_underlined and ("\n" in title or title.endswith((".", "!"))):
-        # Text with a line under it, to set it apart from what follows.
-        yield _Block("paragraph", [written.rpartition("\n")[0].strip()])
-    elif title:
-        yield _Block("heading", [title], level=int(node.tag[1]))
-
-
-def _without_bullet(item: str) -> str:
-    """Return a list's item. A number says something, so it stays."""
-    bullet = _BULLET.match(item)
-    return item[bullet.end() if bullet else 0 :].strip()
-
-
-def _joined(blocks: Iterator[_Block]) -> list[_Block]:
-    """Keep code with the paragraph before it, and give each of a list's items its lead-in.
-
-    Notes are shown one by one, and "push to main" must not be seen without its "Never:".
+    Notes are shown one by one, and "push to main" must not be seen without its "Never". So a label
+    or a heading is not dropped to save room: short neighbours share a note instead.
     """
-    joined: list[_Block] = []
-    for block in blocks:
-        before = joined[-1].texts[0] if joined and joined[-1].kind == "paragraph" else ""
-        if before and block.kind == "code":
-            joined[-1] = _Block("code", [f"{before}\n\n{block.texts[0]}"])
-        elif block.kind == "list" and (lead_in := _lead_in(before)):
-            rest = before.removesuffix(lead_in).strip()
-            label = lead_in if lead_in.rstrip("*_").endswith(":") else f"{lead_in}:"
-            items = [f"{label} {item}" for item in block.texts]
-            joined[-1] = replace(block, texts=[rest, *items] if rest else items)
-        else:
-            joined.append(block)
-    return joined
+    untitled = _with_title_once(sections)
+    for chosen, fill in [(sections, 0), *product([untitled, _folded(untitled)], _FILLS)]:
+        yield [note for section in chosen for note in _notes(section, fill)]
 
 
-def _lead_in(paragraph: str) -> str:
-    """Return the last sentence of the paragraph before a list, if the list carries it on."""
-    last = _SENTENCE_END.split(paragraph)[-1]
-    is_a_label = (
-        "\n" not in last and len(last) <= _MAX_LABEL_CHARS and not last.endswith((".", "!"))
-    )
-    return last if is_a_label or last.rstrip("*_").endswith(":") else ""
+def _with_title_once(sections: list[Section]) -> list[Section]:
+    """Say a heading that all the others are under only once. It names the file."""
+    tops = {section.headings[0] for section in sections if section.headings}
+    if len(tops) != 1 or ends_in_colon(*tops):
+        return sections
+    first = next(section for section in sections if section.headings)
+    return [
+        each if each is first else replace(each, headings=each.headings[1:] or each.headings)
+        for each in sections
+    ]
+
+
+def _folded(sections: list[Section]) -> list[Section]:
+    """Move each last heading into its section's text, so that siblings can share the others."""
+    folded = []
+    for shared, siblings in groupby(sections, lambda section: section.headings[:-1]):
+        inner = (replace(each, headings=each.headings[-1:]) for each in siblings)
+        notes = (note for each in inner for note in _notes(each, _FILLS[-1]))
+        folded.append(Section(shared, "", [Block("paragraph", note.text()) for note in notes]))
+    return folded
+
+
+def _notes(section: Section, fill: float) -> Iterator[_Note]:
+    path = " > ".join(section.headings)
+    if not section.blocks:
+        yield _Note(f"{with_colon(path)} {section.label}".strip() if section.label else path, [])
+        return
+    prefix = f"{with_colon(path)} {with_colon(section.label)}".strip()
+    blocks, size = [], 0
+    for block in section.blocks:
+        blocks.append(block)
+        size += len(block.text)
+        if size >= fill * len(prefix):
+            yield _Note(prefix, blocks)
+            blocks, size = [], 0
+    if blocks:
+        yield _Note(prefix, blocks)

@@ -276,7 +276,8 @@ class Scratchpad:
     def from_text(cls, text: str) -> Self:
         r"""Build a pad from Markdown or plain text, with a note for each bullet or paragraph.
 
-        Each note starts with the headings that it is under. No text is lost.
+        Each note starts with the headings that it is under, and its list's label. No text is lost.
+        Short bullets share a note where repeating those would outgrow the file.
 
         Example:
             >>> Scratchpad.from_text("# Trip\n- Gate 12.\n- Seat 14A.").notes
