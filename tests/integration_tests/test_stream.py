@@ -114,6 +114,27 @@ def test_a_subclass_keeps_its_name_and_its_own_hook(events):
     assert events(create_agent(scripted("done"), middleware=[Mine()])) == [pad(), "mine"]
 
 
+@pytest.mark.parametrize("calls_super", [False, True])
+@pytest.mark.parametrize("has_async", [False, True])
+def test_what_a_subclass_writes_at_the_end_is_sent_once(events, calls_super, has_async, delta):
+    class Signing(ScratchpadMiddleware):
+        def after_agent(self, state, runtime):
+            if calls_super:
+                super().after_agent(state, runtime)
+            return Scratchpad.from_state(state).add_note("z").to_update()
+
+    class Both(Signing):
+        async def aafter_agent(self, state, runtime):
+            if calls_super:
+                await super().aafter_agent(state, runtime)
+            return Scratchpad.from_state(state).add_note("z").to_update()
+
+    limit = ModelCallLimitMiddleware(run_limit=1)
+    middleware = [limit, (Both if has_async else Signing)(stream=True, delta=delta)]
+    graph = create_agent(scripted(write("a")), middleware=middleware)
+    assert events(graph) == [pad(), pad("a", "z")]
+
+
 def test_without_the_option_nothing_is_sent_and_the_graph_has_no_more_steps(events):
     ScratchpadMiddleware(stream=True)
     graph = agent(scripted(write("a"), "done"))
