@@ -22,6 +22,7 @@ from langchain_scratchpad._crdt.plain import (
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, entries_of
+from langchain_scratchpad._pad.web import pydantic_schema, tell_fastapi
 from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
 from langchain_scratchpad._text.layout import indent
 
@@ -70,6 +71,7 @@ class Scratchpad:
                 self._log.read(self._take_logged)
         self._state_key: str | None = None  # Set when the pad came from graph state.
         self._has_deleted = False
+        tell_fastapi(type(self))
 
     # Keys
 
@@ -481,6 +483,10 @@ class Scratchpad:
 
         return pad_table(self._entries())
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
+        return pydantic_schema(cls)
+
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self.has(key)
 
@@ -508,6 +514,7 @@ class Scratchpad:
         if "_ledger" in state:  # See `_core.py`.
             state["_writer"] = state.pop("_ledger")
         vars(self).update(state, _lock=threading.RLock())
+        tell_fastapi(type(self))
 
     def _contents(self) -> tuple[dict[str, Any], list[str]]:
         """Return the keyed values, uncopied, and the notes, both as of one moment."""
