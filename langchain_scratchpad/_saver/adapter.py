@@ -25,6 +25,7 @@ from langchain_scratchpad._saver.erased import (
     erased_error,
     is_written_back,
     mark_opened,
+    mark_stored,
 )
 from langchain_scratchpad._saver.overlap import OverlapWatch
 from langchain_scratchpad._saver.scope import Scope, configurable_of, prefix_of
@@ -253,9 +254,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         yield from self._look_for_an_alias(config)
         config = self._scoped(config)
         saved: CheckpointTuple | None = yield ask("get_tuple", config)
-        mark_opened(
-            str(config["configurable"]["thread_id"]), saved.checkpoint["id"] if saved else None
-        )
+        mark_opened(config, saved.checkpoint["id"] if saved else None)
         if saved is not None:
             self._overlaps.loaded(saved.config, saved.checkpoint["id"])
         return saved
@@ -281,6 +280,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         self._overlaps.storing(config, checkpoint["id"], starts_a_run=starts_a_run)
         stored: RunnableConfig = yield ask("put", config, checkpoint, metadata, new_versions)
         yield from self._undo_if_erased(config, checkpoint["id"])
+        mark_stored(config)
         return stored
 
     def _put_writes(

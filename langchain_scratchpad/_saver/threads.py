@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
 from langchain_scratchpad._crdt.folding import forget_folds
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._saver.erased import erase_thread
+from langchain_scratchpad._saver.erased import erase_thread, unstored_threads
 from langchain_scratchpad._saver.scope import Scope, split_id
 from langchain_scratchpad._steps import Steps, ask, scan
 
@@ -44,10 +44,12 @@ class Threads:
 
     def erase(self) -> Steps[list[str]]:
         """Delete them and return their ids, or say why that cannot be done."""
+        # Before the listing, or a first checkpoint that lands during it could escape both.
+        unstored = unstored_threads(self.scope.prefix(self.config))
         stored_ids = yield from self._stored_ids()
         if not stored_ids:
             yield from self._require_listing()
-        for thread_id in stored_ids:
+        for thread_id in [*stored_ids, *unstored.difference(stored_ids)]:
             yield from self._delete(thread_id)
         forget_folds()
         return _plain_ids(stored_ids)

@@ -79,6 +79,49 @@ def test_a_run_in_flight_cannot_write_an_erased_thread_back(inner, delta, durabi
     assert pad_of(quiet.invoke(ASK, who())).notes == ["new", "new"]
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_new_thread_that_has_stored_nothing_is_erased_too(inner, delta, nested):
+    state, saver = state_class(delta), ScratchpadSaver(inner, scope=SCOPE)
+
+    def erase(_):
+        assert ScratchpadSaver(inner, scope=SCOPE).erase_threads(who()) == []
+        saver.get_tuple(who())
+
+    steps = noting("old"), erase, noting("older")
+    busy = stages(state, *([stages(state, *steps)] if nested else steps), checkpointer=saver)
+    with pytest.raises(ScratchpadError, match="erased while it was running"):
+        busy.invoke(ASK, who(), durability="exit")
+    assert list(inner.list(None)) == []
+    stages(state, noting("new"), checkpointer=saver).invoke(ASK, who(), durability="exit")
+    assert saver.get_pad(who()).notes == ["new"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_first_checkpoint_that_was_on_its_way_is_taken_back(durability, run, monkeypatch):
+    saver = ScratchpadSaver(inner := InMemorySaver(), scope=SCOPE)
+    graph = stages(PlainState, noting("a"), noting("b"), checkpointer=saver)
+
+    def erase_first(_, *args):
+        monkeypatch.undo()
+        saver.erase_threads(who())
+        return inner.put(*args)
+
+    monkeypatch.setattr(InMemorySaver, "put", erase_first)
+    with pytest.raises(ScratchpadError, match="erased"):
+        run(graph, ASK, {**who(), "metadata": {"source_app": "web"}}, durability=durability)
+    assert (list(inner.list(None)), any(inner.writes.values())) == ([], False)
+
+
+def test_erasing_spares_another_users_new_thread_and_one_that_was_only_looked_at():
+    saver, config = ScratchpadSaver(InMemorySaver(), scope=SCOPE), {**who(), "metadata": {}}
+    steps = noting("a"), lambda _: saver.erase_threads(who(user="2")) or None
+    graph = stages(PlainState, *steps, checkpointer=saver)
+    graph.get_state(config)
+    assert saver.erase_threads(who()) == []
+    graph.invoke(ASK, config, durability="exit")
+    assert saver.get_pad(who()).notes == ["a"]
+
+
 @pytest.mark.parametrize("method", ["put", "put_writes"])
 def test_a_write_that_was_on_its_way_is_taken_back(method, monkeypatch):
     saver = ScratchpadSaver(inner := InMemorySaver(), scope=SCOPE)
