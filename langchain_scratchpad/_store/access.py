@@ -18,11 +18,11 @@ from langchain_scratchpad._crdt.operations import OpSet, has_seen, id_of, make_o
 from langchain_scratchpad._steps import Steps, arun, ask, run
 from langchain_scratchpad._store.items import StoredPad, merge_items, to_item
 from langchain_scratchpad._store.namespaces import Labels, stored_namespace
+from langchain_scratchpad._store.pages import all_items, largest_page, put_item
 
 _T = TypeVar("_T")
 _MAX_ITEMS = 16
 _MAX_ROUNDS = 3
-_NO_LIMIT = 2**31 - 1  # Paging loses items.
 _memory_lock = threading.Lock()
 
 
@@ -39,8 +39,8 @@ async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
 
 
 def read_stored(labels: Labels) -> Steps[StoredPad]:
-    """Return the pad, in one call of the store."""
-    return merge_items((yield from _items(labels)))
+    """Return the pad, as a rule in one call of the store."""
+    return merge_items((yield from all_items(labels)))
 
 
 def commit_stored(labels: Labels, update: OpSet, seen: StoredPad, call: str = "") -> Steps[None]:
@@ -53,14 +53,14 @@ def commit_stored(labels: Labels, update: OpSet, seen: StoredPad, call: str = ""
     if update["ops"] or update["retired"]:
         outranked = _outranked(union(seen.op_set, [update]))
         update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
-        yield _put(labels, call or uuid.uuid4().hex, to_item(labels, update, call))
+        yield put_item(labels, call or uuid.uuid4().hex, to_item(labels, update, call))
     if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
         yield from _compact(labels)
 
 
 def erase_stored(labels: Labels) -> Steps[None]:
     """Delete every item, also any that a compaction puts meanwhile."""
-    while items := (yield from _items(labels)):
+    while items := (yield from largest_page(labels)).items:
         for key in items:
             yield ask("delete", stored_namespace(labels), key)
     forget_folds()
@@ -72,9 +72,9 @@ def _compact(labels: Labels) -> Steps[None]:
         if len(pad.keys) < 2:
             return
         key, item = uuid.uuid4().hex, to_item(labels, pad.op_set, pad.all_calls())
-        yield _put(labels, key, item)
+        yield put_item(labels, key, item)
 
-        items = yield from _items(labels)
+        items = yield from all_items(labels)
         others = {name: value for name, value in items.items() if name != key}
         if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
             yield ask("delete", stored_namespace(labels), key)
@@ -104,17 +104,6 @@ def _was_erased(read: StoredPad, now: StoredPad) -> bool:
     """Another compaction leaves every id in some item. Only erasing takes one away."""
     ids = chain(map(id_of, read.op_set["ops"]), read.op_set["retired"])
     return not all(has_seen(now.op_set, op_id) for op_id in ids)
-
-
-def _items(labels: Labels) -> Steps[dict[str, Any]]:
-    namespace = stored_namespace(labels)
-    found = yield ask("search", namespace, limit=_NO_LIMIT, refresh_ttl=False)
-    return {item.key: item.value for item in found if tuple(item.namespace) == namespace}
-
-
-def _put(labels: Labels, key: str, item: dict[str, Any]) -> Any:
-    # Items that expired one by one would leave part of a pad, so none has a lifetime.
-    return ask("put", stored_namespace(labels), key, item, index=False, ttl=None)
 
 
 class _OneAtATime:

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
@@ -294,6 +295,62 @@ def test_items_stay_few_a_commit_counts_once_and_erasing_leaves_none(store):
     assert rows(store) == []
     pads.commit(U1, stale.add_note("only this"))
     assert pads.get_pad(U1).to_text() == "1. only this"
+
+
+def scatter(store, count):
+    """Leave what `count` writers do if all of them commit at once. Return their notes."""
+    notes, puts = [f"n{number}" for number in range(count)], []
+    for note in notes:
+        ScratchpadStore(alone := InMemoryStore()).commit(U1, Scratchpad().add_note(note))
+        puts += [PutOp(item.namespace, item.key, item.value) for item in rows(alone)]
+    store.batch(puts)  # A database gives them one time, and so no order.
+    return sorted(notes)
+
+
+def limit_searches(store, most, *, silently=False):
+    search = store.search
+
+    def limited(namespace, *, limit=10, offset=0, **options):
+        if limit + offset > most and not silently:
+            raise ValueError(f"LIMIT exceeds maximum of {most}")
+        return search(namespace, limit=min(limit, most), offset=offset, **options)
+
+    store.search = limited
+
+
+@databases
+@pytest.mark.parametrize("count", [3, 100, 1001])
+def test_many_items_are_read_whole_within_redis_limit_and_left_as_they_are(store, count):
+    notes = scatter(store, count)
+    limit_searches(store, 10_000)
+    assert sorted(ScratchpadStore(store).get_pad(U1).notes) == notes
+    assert len(rows(store)) == count
+
+
+@databases
+@pytest.mark.parametrize(("most", "silently"), [(100, False), (100, True), (150, True)])
+def test_more_items_than_a_store_lists_at_once_are_all_read_and_erased(store, most, silently):
+    pads, notes = ScratchpadStore(store), scatter(store, 230)
+    limit_searches(store, most, silently=silently)
+    assert sorted(pads.get_pad(U1).notes) == notes
+    scatter(store, 130)
+    pads.erase(U1)
+    assert store.search(()) == []
+
+
+@pytest.mark.parametrize("meanwhile", ["erase", "commit"])
+def test_a_reader_that_merges_items_undoes_nothing_that_happened_meanwhile(meanwhile, tmp_path):
+    with open_store(str(tmp_path / "db")) as store:
+        pads, notes, put = ScratchpadStore(store), scatter(store, 130), store.put
+        limit_searches(store, 100)
+
+        def slow_put(*args, **options):
+            store.put = put
+            pads.erase(U1) if meanwhile == "erase" else pads.commit(U1, Scratchpad().add_note("z"))
+            put(*args, **options)
+
+        store.put = slow_put
+        assert sorted(pads.get_pad(U1).notes) == ([] if meanwhile == "erase" else [*notes, "z"])
 
 
 @pytest.mark.parametrize("meanwhile", ["erase", "delete"])
