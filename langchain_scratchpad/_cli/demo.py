@@ -70,13 +70,13 @@ def run_demo(model_name: str | None, say: Callable[[str], None]) -> None:
         model: BaseChatModel = ScriptedChatModel(script=_researcher)
         say("Model: scripted. It decides only from the prompt that it is handed, so it shows the")
         say("plumbing, not a real model's skill. For a real one, pass --model provider:name.")
-        _show_recall(say)
     else:
         try:
             model = init_chat_model(model_name)
         except Exception as error:  # Each provider raises its own kind for a missing key.
             raise ScratchpadError(f"Cannot load the model {model_name!r}: {error}") from error
         say(f"Model: {model_name}")
+    _show_recall(None if model_name is None else model, say)
     say(f"Task: {_QUESTION}")
     say(f"History is trimmed to the last {_STEPS_KEPT} steps; a run stops after {_MAX_STEPS}.")
 
@@ -86,25 +86,43 @@ def run_demo(model_name: str | None, say: Callable[[str], None]) -> None:
     say(f"Repeated searches: {without} without the scratchpad, {with_pad} with it.")
 
 
-def _show_recall(say: Callable[[str], None]) -> None:
-    """Report what a window brings back of a fact that nobody wrote down."""
+def _show_recall(model: BaseChatModel | None, say: Callable[[str], None]) -> None:
+    """Report what a window brings back of a fact that nobody wrote down, and a model's answer."""
     history = [("user", "Let us plan the mission."), ("assistant", "Gladly.")]
     history += [("user", _FACT), ("assistant", "Understood.")]
     for orbit in range(1, 101):
         history += [("user", f"Describe orbit {orbit}."), ("assistant", "Round and slow. " * 20)]
-    model = ScriptedChatModel(script=["Done."])
-    agent = create_agent(model, middleware=[ScratchpadMiddleware(window=_WINDOW)])
-    request: Any = {"messages": [*history, ("user", _LATER_QUESTION)]}
-    agent.invoke(request)
+    sent: list[BaseMessage] = []
+
+    @wrap_model_call
+    def watch(
+        request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        sent.append(request.messages[-1])
+        return handler(request)
+
+    limit = ModelCallLimitMiddleware(run_limit=_MAX_STEPS)
+    middleware: list[Any] = [limit, ScratchpadMiddleware(window=_WINDOW), watch]
+    agent = create_agent(model or ScriptedChatModel(script=["Done."]), middleware=middleware)
+    state = _invoke(agent, [*history, ("user", _LATER_QUESTION)])
 
     say(f"\nWith window={_WINDOW}, a fact that was never written down")
     say(f"  Said {len(history) - 3} messages ago: {_FACT}")
     say(f"  Asked now: {_LATER_QUESTION}")
     say("  Quoted to the model with that question:")
-    for line in model.prompts[0][-1].text.splitlines():
+    for line in sent[0].text.splitlines():
         if line.startswith("["):
             say(f"    {line}")
+    if model:
+        say(f"  Answer: {state['messages'][-1].text}")
     say("")
+
+
+def _invoke(agent: Any, messages: list[tuple[str, str]]) -> Any:
+    try:
+        return agent.invoke({"messages": messages})
+    except Exception as error:  # Each provider raises its own kind for a bad key or no network.
+        raise ScratchpadError(f"The run failed: {type(error).__name__}: {error}") from error
 
 
 def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str], None]) -> int:
@@ -117,10 +135,7 @@ def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str]
         middleware=middleware,
     )
     say(f"\n{title}")
-    try:
-        state = agent.invoke({"messages": [{"role": "user", "content": _QUESTION}]})
-    except Exception as error:  # As above, for a bad key or no network.
-        raise ScratchpadError(f"The run failed: {type(error).__name__}: {error}") from error
+    state = _invoke(agent, [("user", _QUESTION)])
 
     searched: list[str] = []
     steps = [message for message in state["messages"] if isinstance(message, AIMessage)]

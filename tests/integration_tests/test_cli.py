@@ -126,8 +126,12 @@ def test_the_demo_takes_a_providers_model(cli, monkeypatch):
     with recording_providers() as providers:
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
         monkeypatch.setenv("OPENAI_API_BASE", providers.openai.openai_api_base)
-        assert "answer: ok" in cli("demo", "--model", "openai:gpt-4.1")
-    assert [len(request["tools"]) for request in providers.requests] == [1, 5]
+        report = cli("demo", "--model", "openai:gpt-4.1")
+    assert "answer: ok" in report
+    assert "[3] user: Our probe carries 340 kg of fuel.\n" in report
+    assert "  Answer: ok\n" in report
+    assert "340 kg" in str(providers.requests[0]["messages"][-1])
+    assert [len(request["tools"]) for request in providers.requests] == [4, 1, 5]
     assert "Cannot load the model" in cli("demo", "--model", "nobody:nothing", status=1)
 
 
