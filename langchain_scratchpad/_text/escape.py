@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from typing import Literal
 
 _BRACKETS = "<\uff1c\ufe64"  # The full-width and small forms read as "<" too.
 _INSIDE = f"[^{_BRACKETS}>]"
@@ -15,6 +16,7 @@ _UNSEEN = ("Mn", "Me", "Cc", "Cf", "Cn")
 # Cyrillic and Greek letters that are drawn as Latin ones are.
 AS_LATIN = str.maketrans("аеорсухіјѕԁοινα", "aeopcyxijsdoiva")  # noqa: RUF001
 _FILLERS = "\u115f\u1160\u3164\uffa0\u2800"  # Letters and a symbol that are drawn as nothing.
+_STRETCH_CHARS = 256
 
 # What a chat template's tokens look like: `<|x|>`, `<start_of_turn>`, `<<SYS>>`, `[/INST]` and
 # `[TOOL_CALLS]`. The few that look like any other tag or label are named.
@@ -22,13 +24,14 @@ _ANY_OPENING = re.compile(
     rf"[{_BRACKETS}](?=({_INSIDE}*>?))|[\[\uff3b](?=([^\[\uff3b\]\uff3d]*[\]\uff3d]))"
 )
 _ANGLE_TOKEN = re.compile(
-    r"\||(?i:\W*scratchpad)|/?(?:\w*[_\u2581:][\w\u2581:]*|[A-Z]{3,})>"
+    r"\||(?i:\W*scratchpad)|/?(?:[^\W_]*[_\u2581:][\w\u2581:]*|[A-Z]{3,})>"
     r"|/?(?i:s|bos|eos|think|system|user|assistant)>"
 )
 _SQUARE_TOKEN = re.compile(r"(?:/[A-Z_]+|(?!REDACTED)[A-Z]+_[A-Z_]+|INST|THINK|ARGS|g?MASK)\]")
 _OUR_TAG = re.compile(r"[\s/]*scratchpad(?:[\s_-]*reminder|\s*(?:name\s*=|>))")
 # Some clients parse a tool's result as JSON, which turns its escapes into characters.
-_TAG_IN_JSON = re.compile(r"(?:<|\\u003c|\\uff1c|\\ufe64)(?=([^<>]{0,300}>?))", re.IGNORECASE)
+_IN_JSON = r"<|\\u003c|\\uff1c|\\ufe64"
+_TAG_IN_JSON = re.compile(rf"(?:{_IN_JSON})(?=((?:(?!{_IN_JSON})[^>]){{0,300}}>?))", re.IGNORECASE)
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[/nrtbf])")
 
 
@@ -78,10 +81,16 @@ def is_invisible(char: str) -> bool:
     return is_selector or char in _FILLERS or unicodedata.category(char) in ("Cc", "Cf", "Cn")
 
 
+def normalised(form: Literal["NFKC", "NFKD"], text: str) -> str:
+    """Normalise a stretch at a time, as Python sorts a run of accents in quadratic time."""
+    starts = range(0, len(text), _STRETCH_CHARS)
+    return "".join(unicodedata.normalize(form, text[at : at + _STRETCH_CHARS]) for at in starts)
+
+
 def _legible(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
-    plain = unicodedata.normalize("NFKD", text).translate(AS_LATIN)
+    plain = normalised("NFKD", text).translate(AS_LATIN)
     return "".join(
         char for char in plain if unicodedata.category(char) not in _UNSEEN and char not in _FILLERS
     )

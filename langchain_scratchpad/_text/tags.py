@@ -10,7 +10,8 @@ import re
 TAG = "scratchpad_reminder"
 CLOSING = f"</{TAG}>"
 FLAGS = re.IGNORECASE | re.DOTALL
-ANY_REMINDER = re.compile(rf"(<{TAG}[ >].*?{CLOSING})", FLAGS)
+# It gives up at the next opening tag, or each one that is never closed would be read to the end.
+ANY_REMINDER = re.compile(rf"(<{TAG}[ >][^<]*(?:<(?!{TAG}[ >]|/{TAG}>)[^<]*)*{CLOSING})", FLAGS)
 
 
 def opening(name: str) -> str:

@@ -14,7 +14,13 @@ from langchain_scratchpad._pad.text import key_label
 from langchain_scratchpad._pad_view.relevance import sameness
 from langchain_scratchpad._text.redaction import redacted
 from langchain_scratchpad._tools.base import blaming_the_model
-from langchain_scratchpad._tools.keys import FieldPath, locate, refuse_a_lookalike, with_field
+from langchain_scratchpad._tools.keys import (
+    MAX_KEY_CHARS,
+    FieldPath,
+    locate,
+    refuse_a_lookalike,
+    with_field,
+)
 from langchain_scratchpad._tools.outcome import Outcome, brief, what_went
 from langchain_scratchpad._tools.readings import (
     amount_of,
@@ -29,7 +35,6 @@ Action = Literal[
 ]
 _NOTE_ACTIONS = ("revise_note", "delete_note")
 _NEED_NO_VALUE = ("increment", "delete", "delete_note")
-_MAX_KEY_CHARS = 200
 _NUMBERED = re.compile(r"\d+\. ")
 # What a model sends where the schema wants a value and it has none.
 _FILLERS = ("", '""', "''", "null", "none", "n/a", "-", "true", "{}", "[]", "delete", "all")
@@ -53,9 +58,9 @@ class Edit(NamedTuple):
 
 def make_edit(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
     """Change the pad and say what was done, or raise `ToolException` and change nothing."""
-    if not edit.key or len(edit.key) > _MAX_KEY_CHARS:
+    if not edit.key or len(edit.key) > MAX_KEY_CHARS:
         raise ToolException(
-            f"Not changed: `key` must be a note's number or a name of 1 to {_MAX_KEY_CHARS} "
+            f"Not changed: `key` must be a note's number or a name of 1 to {MAX_KEY_CHARS} "
             "characters."
         )
     rules.check_length(edit.value, "value")

@@ -1,26 +1,29 @@
 """What a key that the model sent refers to: a key, a field inside one, or a mistake."""
 
 import re
-import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 from langchain_core.tools import ToolException
 
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._text.escape import AS_LATIN, as_read, is_invisible, unescape
+from langchain_scratchpad._text.escape import AS_LATIN, as_read, is_invisible, normalised, unescape
 from langchain_scratchpad._tools.rules import Rules
 
 FieldPath = tuple[str, ...]
 
+MAX_KEY_CHARS = 200
+
 _NOTE_NUMBER = re.compile(r"(?:note)?[\s#_]*(\d{1,9})\.?", re.IGNORECASE)
 _INDEX = re.compile(r"\[['\"]?([^\[\]'\"]+)['\"]?\]")
+# "1-2" is not "12", so a mark between digits counts.
+_JOINER = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
 _FILE_ENDINGS = ("csv", "html", "js", "json", "md", "pdf", "py", "toml", "ts", "txt", "yaml", "yml")
 
 
 def locate(sent: str, pad: Scratchpad, rules: Rules) -> tuple[str, FieldPath]:
     """Return the key and the path inside it. An existing key with a dot in it means itself."""
-    if sent in pad or sent in rules.named_keys:
+    if sent in pad or sent in rules.named_keys or len(sent) > MAX_KEY_CHARS:
         return sent, ()
     parts = _INDEX.sub(r".\1", sent).split(".")
     for size in reversed(range(1, len(parts))):
@@ -60,10 +63,9 @@ def refuse_a_lookalike(sent: str, action: str, pad: Scratchpad, rules: Rules) ->
 
 def likeness(key: str) -> str:
     """Return what two keys have in common if a reader would take one for the other."""
-    plain = unicodedata.normalize("NFKC", unescape(key))
+    plain = normalised("NFKC", unescape(key))
     seen = "".join(char for char in plain if not is_invisible(char)).strip(" '\"`:")
-    # "1-2" is not "12", so a mark between digits counts.
-    joined = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])", "", seen)
+    joined = _JOINER.sub("", seen)
     return joined.casefold().translate(AS_LATIN)
 
 

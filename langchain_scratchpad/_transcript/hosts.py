@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
@@ -54,14 +54,19 @@ def find(messages: Sequence[AnyMessage], mark: re.Pattern[str]) -> list[str]:
 
 def detach(message: AnyMessage, mark: re.Pattern[str]) -> AnyMessage:
     """Return a message without the reminders that have this mark."""
-    if isinstance(message, HumanMessage):
-        pattern = f"{mark.pattern}(?:\n\n)?"
-    elif isinstance(message, ToolMessage):
-        pattern = f'(?:, )?"{TAG}_*": "{mark.pattern}"|(?:\n\n)?{mark.pattern}'
-    else:
+    if not isinstance(message, HumanMessage | ToolMessage):
         return message
-    attached = re.compile(pattern, mark.flags)
+    attached = as_attached(mark, "human" if isinstance(message, HumanMessage) else "tool")
     return map_text(message, lambda text: attached.sub("", text))
+
+
+def as_attached(mark: re.Pattern[str], role: Literal["human", "tool"]) -> re.Pattern[str]:
+    """Return the pattern of a reminder with what `attach` puts around it."""
+    if role == "human":
+        return re.compile(f"{mark.pattern}(?:\n\n)?", mark.flags)
+    # Atomic, or a field with no quote after its closing tag would be looked for to the text's end.
+    as_field = f'(?:, )?"{TAG}_*": "(?>{mark.pattern})"'
+    return re.compile(f"{as_field}|(?:\n\n)?{mark.pattern}", mark.flags)
 
 
 def without_imitations(message: AnyMessage, genuine: Collection[str]) -> AnyMessage:
