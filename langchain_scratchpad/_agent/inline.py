@@ -33,11 +33,20 @@ class Inline:
         draft.messages = render.messages_of(plan, draft.provider)
         return cls(plan, _found(draft, plan))
 
+    def take_from(self, draft: Draft) -> None:
+        """Take the reminders out of a request that is still as the plan has it."""
+        mark = reminder_mark(self.plan.setup.name)
+        draft.messages = [detach(message, mark) for message in draft.messages]
+
+    def put_back(self, draft: Draft) -> None:
+        """Undo `take_from`. A tail may have been added since."""
+        draft.messages = render.with_reminders(draft.messages, self.plan, draft.provider)
+
     def to_metadata(self) -> dict[str, Any]:
         """Return what to add to the reply's `response_metadata`."""
         record = render.record_of(self.plan)
         if self.has_moved:  # The next call then starts afresh, ahead of whoever edits it.
-            kept = record.model_dump(include={"at", "searchable", "part_bytes"})
+            kept = record.model_dump(include={"at", "ceiling", "searchable", "part_bytes"})
             record = Record(count=LOST, **kept)
         return {self.plan.setup.field: record.to_json()}
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from langchain.agents.middleware import (
     ExtendedModelResponse,
@@ -21,7 +21,7 @@ from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
-from langchain_scratchpad._agent.notices import warn_if_lost
+from langchain_scratchpad._agent.notices import about_the_summariser, warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import KeptRequest, with_pad
@@ -37,6 +37,8 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._pad_view.budget import MAX_TOKENS, Display
 from langchain_scratchpad._pad_view.frame import pad_label, reminder_name
 from langchain_scratchpad._pad_view.section import PadNow, Section
+from langchain_scratchpad._providers.draft import Draft
+from langchain_scratchpad._providers.table import provider_of
 from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._steps import Steps
@@ -50,12 +52,15 @@ from langchain_scratchpad._tools.rules import Rules, read_only_keys
 from langchain_scratchpad._tools.tags import numbering_tag
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
 from langchain_scratchpad._tools.turn import Turn, running
+from langchain_scratchpad._transcript.counters import counter_of
 from langchain_scratchpad._transcript.metadata import PAD_FIELD, with_metadata
 from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, figures_of, report_cut
 from langchain_scratchpad._window.plan import Setup
 from langchain_scratchpad._window.planner import passages_to_embed
+from langchain_scratchpad._window.retries import Retries
+from langchain_scratchpad._window.sizing import size_for
 from langchain_scratchpad._window.window import Window
 from langchain_scratchpad._window.wrapped import WrappedModel
 
@@ -85,10 +90,10 @@ class ScratchpadMiddleware(StreamingMiddleware):
         self,
         *,
         placement: Placement = "auto",
-        window: int | Window | None = None,
+        window: int | Literal["auto"] | Window | None = None,
         embeddings: Embeddings | None = None,
         max_tokens: int | None = MAX_TOKENS,
-        token_counter: Callable[[str], int] | None = None,
+        token_counter: Callable[[Any], int] | None = None,
         guidance: str | None = None,
         redact: Callable[[str], str] | None = None,
         tools: Sequence[BaseTool] | None = None,
@@ -102,6 +107,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
         state_key: str = DEFAULT_KEY,
         namespace: NamespaceOption | None = None,
         stream: bool = False,
+        name: str | None = None,
     ) -> None:
         """Configure the pad. The guard rails bind the model, never your own code.
 
@@ -110,11 +116,12 @@ class ScratchpadMiddleware(StreamingMiddleware):
                 that a request only grows at its end. `"system"` rewrites the system prompt, and
                 `"tail"` a last user message. `"auto"` is `"inline"` for a model that is known to
                 cache or to need it, and otherwise `"system"`.
-            window: The most tokens that a request's messages may take, or a `Window`. Older
-                messages are cut from the request, and what matters in them is recalled.
+            window: The most tokens that a request's messages may take, `"auto"`, or a `Window`.
+                Older messages are cut from the request, and what matters in them is recalled.
             embeddings: Ranks by meaning as well as by words, in recall and in search.
             max_tokens: How much of the pad to show, or `None` for all. Nothing is deleted.
-            token_counter: Counts the tokens in a string. The default is a quarter of its bytes.
+            token_counter: Counts the tokens in a string, or in a list of `messages`. The default
+                is an estimate.
             guidance: Replaces the instructions on when to write. `""` gives none.
             redact: Changes the pad's text before a model sees it, in prompts and tool replies.
             tools: The scratchpad tools that the model gets. The default is all four.
@@ -131,6 +138,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
             stream: Sends `{state_key: pad.to_dict()}` on LangGraph's custom stream, at the start
                 of each run and whenever the pad has changed, and `{"scratchpad_cut": {...}}` at
                 each cut.
+            name: The middleware's name. In deepagents it replaces a built-in one of that name.
         """
         if placement not in get_args(Placement):
             raise ScratchpadError(
@@ -147,15 +155,15 @@ class ScratchpadMiddleware(StreamingMiddleware):
             embeddings = self._window.embeddings or embeddings
             token_counter = self._window.token_counter or token_counter
         limits = {"max_note_chars": max_note_chars, "max_notes": max_notes}
-        for name, limit in limits.items():
+        for option, limit in limits.items():
             if limit is not None:
-                require_count(name, limit)
+                require_count(option, limit)
 
-        self._key = state_key
+        self._key, self._name = state_key, name
         self._placement = placement
         self._vectors = None if embeddings is None else Vectors(embeddings)
         fixed_keys = read_only_keys(read_only)
-        self._display = Display(max_tokens, token_counter, redact, fixed_keys)
+        self._display = Display(max_tokens, counter_of(token_counter), redact, fixed_keys)
         self._warn_once = WarnOnce()
         self._guidance = guidance
         self._seed = None if initial is None else make_seed(initial)
@@ -187,7 +195,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
     def name(self) -> str:
         """Differs for each state key, as `create_agent` refuses two middlewares of one name."""
         suffix = "" if self._key == DEFAULT_KEY else f"[{pad_label(self._key)}]"
-        return super().name + suffix
+        return self._name or super().name + suffix
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -200,9 +208,17 @@ class ScratchpadMiddleware(StreamingMiddleware):
         if self._vectors:
             texts = passages_to_embed(source.transcript, source.setup)
             self._vectors.fetch(source.transcript.query, texts)
-        kept = with_pad(request, source)
-        with kept.scratchpad_version.call.sent.listening():
-            response = handler(kept)
+        retries = Retries()
+        while True:
+            kept = with_pad(request, source)
+            retries.check(kept.plan_of(source))
+            try:
+                with kept.scratchpad_version.call.sent.listening():
+                    response = handler(kept)
+                break
+            except Exception as error:
+                retries.after(error, kept.plan_of(source))
+                source = source.under(retries.ceiling)
         if figures := self._cut_in(kept, source, response):
             report_cut(figures)
         return self._finish(kept, source, response, update)
@@ -221,9 +237,17 @@ class ScratchpadMiddleware(StreamingMiddleware):
         if self._vectors:
             texts = await run(passages_to_embed, source.transcript, source.setup)
             await self._vectors.afetch(source.transcript.query, texts)
-        kept = await run(with_pad, request, source)
-        with kept.scratchpad_version.call.sent.listening():
-            response = await handler(kept)
+        retries = Retries()
+        while True:
+            kept = await run(with_pad, request, source)
+            retries.check(kept.plan_of(source))
+            try:
+                with kept.scratchpad_version.call.sent.listening():
+                    response = await handler(kept)
+                break
+            except Exception as error:
+                retries.after(error, kept.plan_of(source))
+                source = source.under(retries.ceiling)
         if figures := self._cut_in(kept, source, response):
             await areport_cut(figures)
         return self._finish(kept, source, response, update)
@@ -265,6 +289,8 @@ class ScratchpadMiddleware(StreamingMiddleware):
         """Start a model call, and return the state update that goes with its reply."""
         if isinstance(request.model, WrappedModel):
             raise ScratchpadError(_WRAPPED)
+        if self._window:
+            self._warn_once(about_the_summariser(self.name, self._window.size))
         if not self._home.is_shared:
             warn_if_lost(request.state, self._key, self.tools)
         update: dict[str, Any] = {}
@@ -278,6 +304,17 @@ class ScratchpadMiddleware(StreamingMiddleware):
     def _source(self, request: ModelRequest[Any], value: OpSet) -> Source:
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
+        names = {each.name for each in (*self.tools, *request.tools) if isinstance(each, PadTool)}
+        now = time_now(self._window.clock, request.messages) if self._window else None
+        transcript = Transcript(
+            request.messages,
+            self._display.count,
+            self._redact_cut,
+            names,
+            stored,
+            me=_agents_name(),
+            now=now,
+        )
         renderer = Renderer(
             self._key,
             entries,
@@ -286,6 +323,8 @@ class ScratchpadMiddleware(StreamingMiddleware):
             self._own.among,
             has_window=self._window is not None,
             lasts=self._home.is_shared,
+            # "auto" uses the system prompt only where there is no cache that a change could spoil.
+            query=transcript.query if self._placement == "auto" else "",
         )
         placement = self._placement
         replies = (each for each in reversed(stored) if each.type == "ai")
@@ -297,26 +336,17 @@ class ScratchpadMiddleware(StreamingMiddleware):
         )
         display = with_read_only(self._display, self._own.among(request.tools))
         pad = PadNow(self._key, owner, value, entries, display, self._vectors)
+        window = self._window.size if self._window else None
         setup = Setup(
-            size=self._window.size if self._window else None,
+            size=None if window is None else size_for(window, _bare(request), self._warn_once),
+            estimates=display.token_counter is None,
             field=field,
             vectors=self._vectors if placement == "inline" else None,
             keep_tools=self._window.keep_tools if self._window else (),
             name=reminder_name(self._key),
             pad=partial(Section, pad),
         )
-        names = {each.name for each in (*self.tools, *request.tools) if isinstance(each, PadTool)}
-        now = time_now(self._window.clock, request.messages) if self._window else None
-        transcript = Transcript(
-            request.messages,
-            display.count,
-            self._redact_cut,
-            names,
-            stored,
-            me=_agents_name(),
-            now=now,
-        )
-        return Source(placement, renderer, transcript, setup, self._warn_once)
+        return Source(placement, renderer, transcript, setup, self._warn_once, window)
 
     def _cut_in(
         self, request: KeptRequest, source: Source, response: ModelResponse[Any]
@@ -363,6 +393,11 @@ CLASS_FOR_STREAMING[ScratchpadMiddleware] = _Streaming
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:
     return work(*args)
+
+
+def _bare(request: ModelRequest[Any]) -> Draft:
+    """Return a request's model alone, for a first idea of the window's size."""
+    return Draft(provider_of(request.model, ()), [])
 
 
 def _agents_name() -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 from langchain_scratchpad._crdt.checks import check_op_set
@@ -28,3 +29,15 @@ def warn_if_lost(state: Mapping[str, Any], key: str, tools: Sequence[BaseTool]) 
             "graph's state, or keep the thread with a checkpointer.",
             key,
         )
+
+
+def about_the_summariser(name: str, size: int | str) -> str:
+    """Return the warning for a window that runs behind deepagents' own summariser, if it does."""
+    is_a_deep_agent = ensure_config()["metadata"].get("ls_integration") == "deepagents"
+    if not is_a_deep_agent or name == "SummarizationMiddleware":
+        return ""
+    return (
+        "deepagents summarises a long history before the window sees it. That takes a large model "
+        "call, and what it summarises can no longer be recalled. To have the window take its "
+        f'place, write `ScratchpadMiddleware(window={size!r}, name="SummarizationMiddleware")`.'
+    )

@@ -18,6 +18,7 @@ from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.plan import Setup
 from langchain_scratchpad._window.planner import make_plan
+from langchain_scratchpad._window.sizing import size_for
 
 Placement = Literal["auto", "inline", "system", "tail"]
 
@@ -41,6 +42,11 @@ class Source:
     transcript: Transcript
     setup: Setup
     warn: Callable[[str], None]
+    window: int | str | None = None
+
+    def under(self, ceiling: int | None) -> "Source":
+        """Return the same, for a request that stays under a size."""
+        return replace(self, setup=replace(self.setup, ceiling=ceiling))
 
     def goes_inline(self, draft: Draft) -> bool:
         """Tell whether this request gets reminders."""
@@ -52,9 +58,10 @@ class Source:
         """Plan a request that holds the `others`, and give it the plan's messages."""
         names = [tool.name for tool in draft.tools if isinstance(tool, BaseTool)]
         setup = replace(self.setup, agent=digest([draft.system_text, names]))
-        if setup.size is not None:
+        if self.window is not None:
             setup = replace(
                 setup,
+                size=size_for(self.window, draft, self.warn),
                 provider=draft.provider,
                 keeps_opening=needs_its_opening(draft),
                 search_tool=self.renderer.search_tool(draft.tools),

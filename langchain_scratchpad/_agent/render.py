@@ -17,6 +17,7 @@ from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
 from langchain_scratchpad._tools.guidance import getters, write_guidance
 from langchain_scratchpad._tools.search import SearchScratchPad
+from langchain_scratchpad._transcript.counters import counter_of
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Renderer:
             inline=inline,
             window=self.has_window,
             lasts=self.lasts,
+            can_look_up=bool(tools),
         )
         return redacted(text, self.display.redact)
 
@@ -82,7 +84,7 @@ def render_scratchpad(
     *,
     tools: Sequence[Any] = (),
     max_tokens: int | None = MAX_TOKENS,
-    token_counter: Callable[[str], int] | None = None,
+    token_counter: Callable[[Any], int] | None = None,
     guidance: str | None = None,
     redact: Callable[[str], str] | None = None,
     state_key: str = DEFAULT_KEY,
@@ -108,7 +110,7 @@ def render_scratchpad(
     """
     if not isinstance(query, str | None):
         raise ScratchpadError(f"query takes text, such as `message.text`, not {quote(query)}.")
-    display = Display(max_tokens, token_counter, redact)
+    display = Display(max_tokens, counter_of(token_counter), redact)
     if isinstance(state, Scratchpad):
         pad = state
     else:

@@ -20,6 +20,8 @@ from langchain_scratchpad._providers.draft import Draft
 from langchain_scratchpad._providers.table import Provider, provider_of
 from langchain_scratchpad._transcript.hosts import without_imitations
 from langchain_scratchpad._transcript.metadata import with_metadata, without_metadata
+from langchain_scratchpad._transcript.servers import goes_to_code
+from langchain_scratchpad._window.plan import Plan
 
 _Message = TypeVar("_Message", bound=BaseMessage)
 _FIELDS = [field.name for field in dataclasses.fields(ModelRequest)]
@@ -97,6 +99,11 @@ class KeptRequest(ModelRequest[Any]):
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         return KeptRequest(scratchpad_version=_changed(self.scratchpad_version, overrides))
 
+    def plan_of(self, source: Source) -> Plan | None:
+        """Return the plan that a pad's window made for this request."""
+        pads = (pad for pad in self.scratchpad_version.pads if pad.source is source)
+        return next((pad.inline.plan for pad in pads if pad.inline and source.window), None)
+
     def _become(self, version: Version) -> None:
         vars(self).update(_fields(version.request), scratchpad_version=version)
 
@@ -118,11 +125,15 @@ def _with_source(version: Version, source: Source) -> Version:
     draft, pads = _unadjusted(version.request), list(version.pads)
     before = draft.messages
     pads.append(Placed.add_to(draft, source, pads))
-    if source.setup.size is None:
+    if source.window is None:
         return _ready(version, version.request, draft, pads)
     override = Override(draft.system_text, before, changed_messages=True, changed_tools=False)
-    for at, pad in enumerate(pads[:-1]):
-        pads[at] = pad.keep_in(draft, override, pads)
+    if len(pads) > 1 and (window := pads[-1].inline):
+        # The others mend theirs first, so that the order is the same as in the next request.
+        window.take_from(draft)
+        for at, pad in enumerate(pads[:-1]):
+            pads[at] = pad.keep_in(draft, override, pads)
+        window.put_back(draft)
     return dataclasses.replace(
         _ready(version, version.request, draft, pads), before_the_window=version
     )
@@ -143,7 +154,10 @@ def _changed(version: Version, overrides: dict[str, Any]) -> Version:
     if override.changed_messages and any(pad.inline for pad in pads):
         genuine = {text for pad in pads for text in pad.texts}
         draft.messages = [
-            each if is_tail(each) else without_imitations(each, genuine) for each in draft.messages
+            each
+            if is_tail(each) or goes_to_code(draft.messages, at)
+            else without_imitations(each, genuine)
+            for at, each in enumerate(draft.messages)
         ]
     for at, pad in enumerate(pads):
         if pad.turns_inline(draft):
@@ -153,7 +167,8 @@ def _changed(version: Version, overrides: dict[str, Any]) -> Version:
 
 def _unadjusted(request: ModelRequest[Any]) -> Draft:
     messages = [_plain(each) if each.response_metadata else each for each in request.messages]
-    provider, settings = provider_of(request.model, messages), dict(request.model_settings)
+    provider = provider_of(request.model, messages)
+    settings = caching.without_the_default(request.model_settings)
     return Draft(provider, messages, list(request.tools), request.system_message, settings)
 
 
@@ -175,6 +190,8 @@ def _ready(
         tails = [at for at, message in enumerate(draft.messages) if is_tail(message)]
         if tails:
             cache_control = caching.add_breakpoints(draft, tails[0], cache_control)
+    if any(pad.source.window for pad in pads):
+        caching.turn_on(draft)
 
     messages = list(draft.messages)
     if messages and call.versions:

@@ -94,7 +94,11 @@ class Section:
             sum(frame + len(each.text.encode(errors="replace")) for each in earlier)
             - _MAX_SURPLUS_BYTES
         )
-        return not self._has_window and surplus > 0 and surplus > len(self.whole().text.encode())
+        return (
+            not self._has_window
+            and surplus > 0
+            and surplus > len(self.whole().text.encode(errors="replace"))
+        )
 
     def _news(self, seen: SeenPad, host: int) -> PadLines:
         """Return the lines that bring the model up to date, if any are due."""
@@ -108,7 +112,7 @@ class Section:
         was_undone = seen.wrote and not changed
         # A small model goes by the list that stands nearest to the user's words.
         needs_repeating = seen.renumbered and is_new_question
-        if was_undone or needs_repeating or self._misleads(seen, changed):
+        if was_undone or needs_repeating or seen.is_hidden or self._misleads(seen, changed):
             return self._lines(self._whole, seen, whole=True)
         if changed or seen.latest.entries != len(self._entries.all):
             return self._lines(self._update(seen, changed), seen, whole=False)

@@ -16,6 +16,7 @@ from langchain_scratchpad._pad_view.record import (
 from langchain_scratchpad._pad_view.shortened import continued, is_a_view
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._text.redaction import Redact, redacted
+from langchain_scratchpad._transcript.servers import compacts, results_cleared
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.record import Chain
 
@@ -36,6 +37,9 @@ class SeenPad:
     renumbered: bool = False
     """Whether it has deleted a note since a user's message last carried the whole pad."""
 
+    is_hidden: bool = False
+    """Whether the provider may have taken a reminder out of view since the last whole one."""
+
     # All that any of the reminders shows, less what the model itself has since taken off the pad.
     exposed_notes: set[str] = field(default_factory=set)
     exposed_keys: dict[str, set[str]] = field(default_factory=dict)
@@ -50,6 +54,7 @@ class SeenPad:
         self.records[position] = record
         self.wrote = False
         if record.whole:
+            self.is_hidden = False
             self.lines.clear()
             self._texts_under.clear()
         for line in record.lines:
@@ -121,6 +126,7 @@ class SeenPad:
 def read_seen(chain: Chain, transcript: Transcript, state_key: str) -> SeenPad | None:
     """Return what a chain of reminders has shown, or `None` if one of them is damaged."""
     seen, links = SeenPad(), {link.reply: link for link in chain.links if link.record.pad}
+    cleared = 0
     for position in range(min(links, default=chain.since), len(transcript)):
         message = transcript.messages[position]
         if link := links.get(position):
@@ -130,6 +136,9 @@ def read_seen(chain: Chain, transcript: Transcript, state_key: str) -> SeenPad |
             seen.renumbered &= not record.whole or transcript.messages[link.host].type == "tool"
         elif message.type == "tool" and (receipt := read_receipt(message, state_key)):
             seen.take_receipt(receipt)
+        if message.type == "ai" and seen.records:
+            cleared_before, cleared = cleared, results_cleared(message)
+            seen.is_hidden |= compacts(message) or cleared > cleared_before
     return seen
 
 

@@ -1,4 +1,4 @@
-"""Cache breakpoints for a request that ends in the pad.
+"""Cache breakpoints: the default under a window, and those before a tail.
 
 Some providers write their cache only at breakpoints, and the automatic one falls on the last block.
 That would be the tail, which no later request repeats, so a breakpoint has to go before it.
@@ -7,7 +7,7 @@ That would be the tail, which no later request repeats, so a breakpoint has to g
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from langchain_scratchpad._providers.draft import Draft
@@ -19,6 +19,27 @@ Control = dict[str, Any]
 _MAX_BREAKPOINTS = 4
 _MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 _MARKED = "scratchpad_breakpoint"  # On requests only. It tells whether the content was a string.
+_DEFAULT = {"type": "ephemeral"}
+
+
+class _Default(dict[str, Any]):
+    """A setting that is ours, and not the user's."""
+
+
+def turn_on(draft: Draft) -> None:
+    """Ask for a cache where there is none by itself, unless someone else has chosen."""
+    provider = draft.provider
+    if not provider.caches_if_asked or "cache_control" in draft.settings or _breakpoints(draft):
+        return
+    if provider.breakpoint and ToolMessage not in provider.breakpoint.hosts:
+        add_breakpoints(draft, len(draft.messages), _DEFAULT)
+    else:
+        draft.settings["cache_control"] = _Default(_DEFAULT)
+
+
+def without_the_default(settings: dict[str, Any]) -> dict[str, Any]:
+    """Undo `turn_on`. Another provider's client would refuse that setting."""
+    return {name: value for name, value in settings.items() if not isinstance(value, _Default)}
 
 
 def add_breakpoints(draft: Draft, end: int, earlier: Control | None) -> Control | None:

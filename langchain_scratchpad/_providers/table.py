@@ -43,6 +43,13 @@ class Provider:
 
     takes_user_after_result: bool = True
 
+    caches_if_asked: bool = False
+    """It caches nothing by itself, and the user has not chosen on the model."""
+
+    name: str = ""
+    max_input: int = 0
+    max_output: int = 0
+
     @property
     def wants_inline(self) -> bool:
         """Whether a system prompt that changes would fail, or would waste a cache."""
@@ -51,6 +58,7 @@ class Provider:
 
 ANY_PROVIDER = Provider()
 ANTHROPIC = Breakpoint("cache_control")
+_CONVERSE = Breakpoint("cachePoint")
 _NOVA = Breakpoint("cachePoint", (HumanMessage,), takes_a_lifetime=False, only_if_asked=True)
 # This client leaves a result's marker inside the result, where Claude refuses it.
 _INVOKE = _NOVA._replace(marker="cache_control", hosts=(HumanMessage, AIMessage))
@@ -64,12 +72,12 @@ _TABLE: list[tuple[str, str, dict[str, Any]]] = [
     ("", "claude", {"thinks_first": True}),
     ("", "stral", {"takes_user_after_result": False}),
     ("", "qwen3", {"takes_user_after_result": False}),
-    ("Anthropic", "", {"breakpoint": ANTHROPIC}),
+    ("Anthropic", "", {"breakpoint": ANTHROPIC, "caches_if_asked": True}),
     ("ChatBedrock", "", {"may_be_a_gateway": False}),
-    ("ChatBedrock", "claude", {"breakpoint": _INVOKE}),
+    ("ChatBedrock", "claude", {"breakpoint": _INVOKE, "caches_if_asked": True}),
     ("ChatBedrockConverse", "", {"may_be_a_gateway": False}),
     ("ChatBedrockConverse", "nova", {"breakpoint": _NOVA}),
-    ("ChatBedrockConverse", "claude", {"breakpoint": Breakpoint("cachePoint")}),
+    ("ChatBedrockConverse", "claude", {"breakpoint": _CONVERSE, "caches_if_asked": True}),
     ("ChatBedrockConverse", "llama", {"takes_user_after_result": False}),
     ("ChatOpenAI", "", {"breakpoint": Breakpoint("prompt_cache_breakpoint")}),
     ("ChatOpenAI", "", {"binds_thinking": False}),  # It sends no thinking back, even to a Claude.
@@ -83,23 +91,30 @@ _CLAUDE = re.compile(r"claude-([a-z]+)-(\d{1,9})(?:[-.](\d\d?)(?!\d))?")
 
 def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
     """Describe a model. Its last reply may tell what stands behind an alias."""
+    options: dict[str, Any] = {}
     if isinstance(model, RunnableBinding):
-        model = model.bound
+        model, options = model.bound, dict(model.kwargs)
     client = _client_of(model.__class__)
     if client == "ChatBedrock" and getattr(model, "beta_use_converse_api", False):
         client = "ChatBedrockConverse"
     names = (getattr(model, attribute, None) for attribute in _NAME_ATTRIBUTES)
     name = next((each.lower() for each in names if each and isinstance(each, str)), "")
+    facts: dict[str, Any] = {"name": name}
     if "claude" not in name and (not name or client in _CLIENTS[:3]):
         replies = (each for each in reversed(messages) if isinstance(each, AIMessage))
         name += " " + next(map(author_of, replies), "")
 
-    facts: dict[str, Any] = {"binds_thinking": binds_thinking(name)}
+    facts["binds_thinking"] = binds_thinking(name)
     for for_client, for_name, row in _TABLE:
         if for_client in ("", client) and for_name in name:
             facts |= row
     profile = getattr(model, "profile", None)
-    cache = profile.get("cache") if isinstance(profile, Mapping) else None
+    profile = profile if isinstance(profile, Mapping) else {}
+    facts["max_input"] = profile.get("max_input_tokens") or 0
+    facts["max_output"] = getattr(model, "max_tokens", 0) or profile.get("max_output_tokens") or 0
+    if "cache_control" in {**options, **(getattr(model, "model_kwargs", None) or {})}:
+        facts["caches_if_asked"] = False
+    cache = profile.get("cache")
     cache = cache if isinstance(cache, Mapping) else {}
     keeps_history = getattr(model, "use_previous_response_id", False) is True
     if client == "ChatOpenAI" and (keeps_history or not cache.get("explicit")):

@@ -3,7 +3,7 @@
 import calendar
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 
 _MAX_QUESTION_CHARS = 400
@@ -19,6 +19,17 @@ _CODES = {
     "turkish": "tr",
 }
 _SCRIPTS = {"ru": "[\u0400-\u04ff]", "ja": "[\u3040-\u30ff]", "zh": "[\u4e00-\u9fff]"}
+# What the library misses or misreads, in words that it reads.
+_REWORDED = {
+    r"\b(?:the )?day before yesterday": "2 days ago",
+    r"\ba couple of days ago": "2 days ago or 3 days ago",
+    r"\b(?:a few|several) days ago": "2 days ago or 3 days ago or 4 days ago or 5 days ago",
+    r"\b(?:last|the) weekend": "Saturday or Sunday",
+    r"\b(?:last|early|late|since) May\b": "in May",
+    r"(\d\d?)月(\d\d?)[日号]": r" on \1/\2 ",
+    r"(?<!\d)(1[0-2]|[1-9])月": lambda found: f" in {calendar.month_name[int(found[1])]} ",
+}
+_UNTIL_TODAY = re.compile(r"\b(?:since|the (?:last|past))\b", re.IGNORECASE)
 # The library also takes "we", "sat" and "may" for dates.
 _SURELY_A_DATE = re.compile(r"\w{4}|\d|[^ -~]|^(?:in|im|en) ", re.IGNORECASE)
 _HALF_A_WEEK = timedelta(days=3)
@@ -29,23 +40,29 @@ def days_in(question: str, language: str, today: date) -> Sequence[tuple[date, d
     """Return the first and the last day of each stretch of time that a question names."""
     if len(question) > _MAX_QUESTION_CHARS:
         return ()
+    for phrase, reworded in _REWORDED.items():
+        question = re.sub(phrase, reworded, question, flags=re.IGNORECASE)  # type: ignore[call-overload]
+    in_script = (code for code, letters in _SCRIPTS.items() if re.search(letters, question))
+    codes = {next(in_script, "en"), _CODES.get(language, "en")}
+    try:
+        found = [each for code in sorted(codes) for each in _stretches(question, code, today)]
+    except (ArithmeticError, LookupError, ValueError):  # Such as "9999999 years ago".
+        return ()
+    return [(first, today) for first, _ in found] if _UNTIL_TODAY.search(question) else found
+
+
+def _stretches(question: str, code: str, today: date) -> Iterator[tuple[date, date]]:
     from dateparser.date import DateDataParser  # It takes 0.2 s, which most threads never need.
     from dateparser.search import search_dates
 
-    in_script = (code for code, letters in _SCRIPTS.items() if re.search(letters, question))
-    codes = [next(in_script, _CODES.get(language, "en"))]
     noon = datetime(today.year, today.month, today.day, 12)
     settings = {"RELATIVE_BASE": noon, "PREFER_DATES_FROM": "past"}
-    try:
-        found = search_dates(question, codes, settings) or []
-        parser = DateDataParser(codes, settings=settings)
-        return [
-            _stretch(moment.date(), parser.get_date_data(phrase).period)
-            for phrase, moment in found
-            if _SURELY_A_DATE.search(phrase)
-        ]
-    except (ArithmeticError, LookupError, ValueError):  # Such as "9999999 years ago".
-        return ()
+    parser = DateDataParser([code], settings=settings)
+    # Each part alone, or the library counts one date from another.
+    for part in re.split(r" or | and | about |, (?!\d)", question):
+        for phrase, moment in search_dates(part, [code], settings) or ():
+            if _SURELY_A_DATE.search(phrase):
+                yield _stretch(moment.date(), parser.get_date_data(phrase).period)
 
 
 def _stretch(day: date, period: str | None) -> tuple[date, date]:

@@ -24,17 +24,24 @@ _ENGLISH_STOP_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 _KEEPING_ON = {
-    "chinese": "好的 好吧 继续 繼續 谢谢 謝謝 没问题 你好 什么 怎么 告诉 请 吗 呢 嗯 行 啊",
+    "chinese": "好的 明白 继续 繼續 谢谢 謝謝 没问题 你好 什么 怎么 告诉 请 吗 呢 嗯 行 啊",
     "dutch": "oke oké prima goed verder doorgaan ga dank bedankt graag",
-    "french": "ok oui accord merci continue continuez vas allez bien bonjour plaît",
+    "french": "ok oui d accord merci continue continuez vas allez bien bonjour plaît",
     "german": "ok okay gut bitte danke mach weiter weitermachen hallo klar",
     "italian": "ok sì va bene vai avanti continua grazie ciao pure",
-    "japanese": "はい 続け 続き 了解 お願い ありがとう",
-    "korean": "네 좋아 좋아요 계속 계속해 해줘 주세요 감사합니다",
+    "japanese": "はい 続けて 続き 了解 お願いします お願い ありがとう わかりました ください",
+    "korean": "네 좋아 좋아요 계속 계속해 해줘 하세요 알겠어 주세요 감사합니다",
     "portuguese": "ok sim certo continue continua pode continuar obrigado obrigada olá",
     "russian": "ок хорошо ладно продолжай продолжайте давай дальше спасибо пожалуйста привет",
     "spanish": "ok sí vale sigue continúa adelante acuerdo gracias favor hola",
 }
+# The lists have these too, but people ask about them.
+_SUBJECTS = frozenset(
+    """
+    nom mot état pièce lugar valor dia día días hora ano nome casa vita anno
+    имя год года день лет люди жизнь время мира
+    """.split()  # noqa: SIM905
+)
 # A script tells its language well enough for a stemmer. The Latin one does not.
 _BY_SCRIPT = {
     "ARABIC": "arabic",
@@ -60,7 +67,7 @@ def stop_words_of(language: str) -> frozenset[str]:
     is_listed = language in stop_words.AVAILABLE_LANGUAGES
     listed = (word.casefold() for word in stop_words.get_stop_words(language)) if is_listed else ()
     short = (word for word in listed if len(word) <= _MAX_STOP_WORD_CHARS)
-    return frozenset([*short, *_KEEPING_ON.get(language, "").split()])
+    return frozenset([*short, *_KEEPING_ON.get(language, "").split()]) - _SUBJECTS
 
 
 def language_of_word(word: str, if_latin: str) -> str:

@@ -28,7 +28,7 @@ _FOR_THE_FUTURE = (
 )
 _ALWAYS_OR_NEVER = (
     r"\b(?:immer|nie(?:mals)?|siempre|nunca|toujours|jamais|sempre|altijd|nooit|всегда|никогда)\b"
-    r"|总是|始终|永远|不要|以后|今后|必须|必ず|絶対|今後|常に|항상|절대|앞으로"
+    r"|总是|请用|始终|永远|不要|以后|今后|必须|必ず|絶対|今後|常に|항상|절대|앞으로"
 )
 _SIGNS = [
     (3, rf"\b(?:{_FOR_THE_FUTURE})"),
@@ -36,20 +36,24 @@ _SIGNS = [
     (3, r"(?:^\W{0,9}|\b(?:please|but|also) )(?:do not|don.t)\b(?! (?:worry|hesitate|be afraid))"),
     (
         3,
-        r"\b(?:allergic|allergy|intolerant|i(?:.m| am) (?:an? )?(?:veg|diabetic|pregnant))",
+        r"\b(?:intolerant|i(?:.m| am) (?:an? )?(?:veg|diabetic|pregnant))",
     ),
     (2.5, r"\b(?:(?:we|you) (?:must|should|may|can)(?: ?not|n?.t)|must never|off.limits)\b"),
     (2.5, r"\b(?:i (?:do not|don.t) want you|(?:ask|tell|warn|check with) me (?:before|first))\b"),
     (2, r"\b(?:(?:until|unless) i (?:say|approve|confirm|tell|have)|without (?:asking|my))\b"),
     (2, r"(?<!\bi )(?<!we )(?<!they )\b(?:do not|don.t) (?:use|touch|change|send|add|run)"),
+    (3, r"\ball?[eé]rgi|аллерги|过敏|過敏|アレルギー|알레르기"),
     (2.5, _ALWAYS_OR_NEVER),
     (2, r"\b(?:i|we)(?:.d| would| now| really| also)? (?:want|need|like|expect|ask) you to\b"),
     (2, rf"{_CLAUSE}(?:only|avoid|make sure|be sure|ensure|remember to|stop)\b"),
     (2, r"\b(?:you (?:must|should|may not|are not to)|whenever|every time|call me)\b"),
     (2, r"\b(?:every|each|all|your) (?:answer|reply|replies|response|message)s?\b"),
-    (2, r"^\W{0,9}(?:please )?(?:answer|reply|respond|speak) (?:only )?(?:in|with)\b"),
+    (2.5, r"\b(?:(?:switch|go)(?:ing)? back to|let.s (?:go with|stick)|you (?:can|may) now)\b"),
+    (2.5, r"\bi (?:\w+ ){1,3}(?:again|these days)\b|\bi(?:.m| am)? no longer\b"),
+    (2, r"\bi (?:always|never)\b"),
+    (2.5, r"^\W{0,9}(?:please )?(?:answer|reply|respond|speak) (?:only )?(?:in|with)\b"),
     (
-        2,
+        2.5,
         r"\b(?:i|we)(?:.d| would| really| strongly| much| now| just| absolutely)? (?:prefer|rather"
         r"|hate|dislike|avoid|never (?:eat|drink|use)|(?:do not|don.t) (?:like|eat|drink|enjoy|use)"
         r"|can(?:not|.t) (?:eat|stand|have))\b|\bmy favou?rite\b|\bnot a fan\b",
@@ -89,5 +93,5 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
         if not sentence.endswith(_ASKS):
             found.append(Standing(start, end, weight, frozenset(terms_of(sentence))))
         elif weight >= SURE:
-            found.append(Standing(start, end, weight - 1, frozenset()))
+            found.append(Standing(start, end, weight - 0.5, frozenset()))
     return found

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from langchain_core.embeddings import Embeddings
 
 from langchain_scratchpad._errors import ScratchpadError, quote
@@ -22,7 +22,9 @@ _MAX_BYTES = 256_000_000
 _BYTES_AROUND_A_VECTOR = 400
 _MAX_QUERIES = 1024
 _MAX_QUERY_CHARS = 2000
-_MIN_BATCH = 8  # One fault in passing must not slow every later fetch.
+_SMALL_BATCH = 24
+_MAX_FAILURES = 32  # In one fetch. What is left waits for the next.
+_REFUSED_SECONDS = 600
 _PROBE = "Hello."
 _ONE_REFUSED = "The embeddings refused one passage (%s), so it is ranked by its words alone."
 
@@ -48,6 +50,7 @@ class Vectors:
             _MAX_BYTES, getsizeof=lambda vector: len(vector.steps) + _BYTES_AROUND_A_VECTOR
         )
         self._queries: LRUCache[bytes, _Vector] = LRUCache(_MAX_QUERIES)
+        self._refused: TTLCache[bytes, bool] = TTLCache(_MAX_TEXTS, _REFUSED_SECONDS)
         self._batch = _BATCH
         self._lock = threading.Lock()
         self._is_failing = False
@@ -82,30 +85,42 @@ class Vectors:
             vector = yield ask("embed_query", query[-_MAX_QUERY_CHARS:])
             self._keep(self._queries, [query], [vector])
         newest = dict.fromkeys(texts[-_MAX_TEXTS:])
-        missing = [each for each in newest if each.strip() and not self._find(self._texts, each)]
+        missing = [
+            text
+            for text in newest
+            if text.strip() and not self._find(self._texts, text) and not self._is_refused(text)
+        ]
+        failures: list[Exception] = []
         while missing:
             batch, missing = missing[: self._batch], missing[self._batch :]
-            yield from self._embed(batch)
+            yield from self._embed(batch, failures)
 
-    def _embed(self, batch: list[str]) -> Steps[bool]:
+    def _embed(self, batch: list[str], failures: list[Exception]) -> Steps[bool]:
         """Embed a batch or, if it is refused, its halves. Tell whether every text was taken."""
-        try:
-            vectors = yield ask("embed_documents", batch)
-        except Exception as error:  # Each provider raises its own kinds.
-            yield ask("embed_documents", [_PROBE])  # If the server is down, this ends it all.
-            refusal = error
-        else:
-            self._keep(self._texts, batch, vectors)
-            return True
+        for _ in range(2 if len(batch) <= _SMALL_BATCH else 1):  # A fault may be in passing.
+            try:
+                self._keep(self._texts, batch, (yield ask("embed_documents", batch)))
+                return True
+            except Exception as error:  # Each provider raises its own kinds.
+                failures.append(error)
+                if len(failures) > _MAX_FAILURES:
+                    raise
+                yield ask("embed_documents", [_PROBE])  # If the server is down, this ends it all.
         if len(batch) == 1:
-            _logger.warning(_ONE_REFUSED, type(refusal).__name__)
-            self._keep(self._texts, batch, [[]])
+            _logger.warning(_ONE_REFUSED, type(failures[-1]).__name__)
+            with self._lock:
+                self._refused[_key(batch[0])] = True
             return False
         half = (len(batch) + 1) // 2
-        taken = [(yield from self._embed(batch[:half])), (yield from self._embed(batch[half:]))]
-        if all(taken):
-            self._batch = min(self._batch, max(half, _MIN_BATCH))
-        return all(taken)
+        first = yield from self._embed(batch[:half], failures)
+        if (yield from self._embed(batch[half:], failures)) and first:
+            self._batch = min(self._batch, half)
+            return True
+        return False
+
+    def _is_refused(self, text: str) -> bool:
+        with self._lock:
+            return _key(text) in self._refused
 
     def _find(self, cache: "LRUCache[bytes, _Vector]", text: str) -> _Vector | None:
         key = _key(text)

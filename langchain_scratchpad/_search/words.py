@@ -28,6 +28,9 @@ _NOT_A_LETTER = re.compile(r"[^\w ]|_")
 _MAX_WORD_CHARS = 64  # Anything longer is data, and is told apart by its start.
 _ASCII_WORD = re.compile(rf"([a-z0-9]{{1,{_MAX_WORD_CHARS}}})[a-z0-9]*")
 _HAN = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]")
+_TWO_KANA = re.compile("[\u3040-\u309f]{2}")
+_NOUN_AND_PARTICLE = re.compile("[\uac00-\ud7af][은는이가을를의도]")
+_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w*")  # "La Paz" is no sign of Spanish.
 _SURE_LEAD = 2  # In stop words, of one language over English.
 _SAMPLED_TEXTS, _SAMPLED_CHARS = 8, 300
 
@@ -68,7 +71,7 @@ def terms_of_word(word: str, language: str = ENGLISH) -> Sequence[str]:
 
 def language_of(query: str, texts: Sequence[str]) -> str:
     """Return the language of a query's Latin words. If it is too short, the latest texts tell."""
-    votes = votes_for(words_of(query[:_SAMPLED_CHARS]))
+    votes = votes_for(words_of(_NAME.sub("", query[:_SAMPLED_CHARS])))
     (best, most), (_, second) = votes.most_common(2)
     if most - second < _SURE_LEAD:
         sample = " ".join(text[:_SAMPLED_CHARS] for text in texts[-_SAMPLED_TEXTS:])
@@ -90,21 +93,28 @@ def _stems(word: str, if_latin: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(sys.intern(normalise(stem(each, language))) for each in forms))
 
 
+def _is_a_stop_word(run: str) -> bool:
+    return run in stop_words_of("korean") or run in stop_words_of("japanese")
+
+
 def _unspaced_terms(run: str) -> Iterator[str]:
     """Yield pairs of characters, and each Han character, as many words are only one."""
-    for part in () if run in stop_words_of("korean") else _unspaced_stop_words().split(run):
+    for part in () if _is_a_stop_word(run) else _unspaced_stop_words().split(run):
         pairs = (part[at : at + 2] for at in range(len(part) - 1 or 1))
         characters = _HAN.findall(part) if len(part) > 1 else ()
         for term in (*pairs, *characters):
             is_a_particle = len(term) == 1 < len(run) and not _HAN.match(term)
             if not stop_words_of("chinese").issuperset(term) and not is_a_particle:
                 yield term
+        if _NOUN_AND_PARTICLE.fullmatch(part) and not _is_a_stop_word(part[0]):
+            yield part[0]
 
 
 @functools.cache
 def _unspaced_stop_words() -> re.Pattern[str]:
     """Return those of several characters. A single one may as well be part of a word."""
     words = {*stop_words_of("chinese"), *stop_words_of("japanese"), *stop_words_of("korean")}
+    words = {word for word in words if not _TWO_KANA.fullmatch(word)}
     longest_first = sorted((word for word in words if len(word) > 1), key=lambda w: (-len(w), w))
     return re.compile("|".join(map(re.escape, longest_first)))
 

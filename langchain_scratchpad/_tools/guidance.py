@@ -23,9 +23,12 @@ def write_guidance(
     inline: bool,
     window: bool,
     lasts: bool,
+    can_look_up: bool,
 ) -> str:
     """Return the guidance for a model that has these tools, and names no others."""
-    guidance = _default(tools, state_key, inline, window, lasts) if custom is None else custom
+    guidance = custom
+    if guidance is None:
+        guidance = _default(tools, state_key, inline, window, lasts, can_look_up)
     if edit := _find(tools, EditScratchPad):
         for rule in edit._rules().describe_keys():
             if rule not in edit.description:
@@ -40,7 +43,12 @@ def getters(tools: Sequence[PadTool]) -> list[str]:
 
 
 def _default(
-    tools: Sequence[PadTool], state_key: str, inline: bool, window: bool, lasts: bool
+    tools: Sequence[PadTool],
+    state_key: str,
+    inline: bool,
+    window: bool,
+    lasts: bool,
+    can_look_up: bool,
 ) -> str:
     name = "scratchpad" if state_key == DEFAULT_KEY else f"{spoken_name(state_key)} scratchpad"
     kept, worth_writing = (
@@ -64,6 +72,8 @@ def _default(
         sentences.append(
             "Answer from it when you can. If a dropped fact is not there, call a tool to look it "
             "up again, and never guess."
+            if can_look_up
+            else "Answer from it when you can, and never guess."
         )
     if inline and not window:
         sentences.append(

@@ -16,10 +16,14 @@ from langchain_core.messages import (
 )
 
 from langchain_scratchpad._text.tags import ANY_REMINDER, TAG
+from langchain_scratchpad._transcript.payloads import text_in_file, without_opaque
 
 TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
 _TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
-_FILES = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "media")
+_FILES = (
+    *("image", "image_url", "input_image", "audio", "input_audio", "video", "media"),
+    *("file", "input_file", "text-plain"),
+)
 _FILE_KINDS = {
     "image": "an image",
     "audio": "a recording",
@@ -78,10 +82,14 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
     for block in [message.content] if isinstance(message.content, str) else message.content:
         if isinstance(block, str):
             texts.append(block)
+        elif (text := text_in_file(block)) is not None:
+            texts.append(text)
         elif _is_file(block):
             files += 1
+        elif "text" in block:
+            texts.append(str(block["text"]))
         else:
-            texts.append(str(block["text"]) if "text" in block else repr(block))
+            texts.append(repr(without_opaque(block)))
     if isinstance(message, ToolMessage):
         texts.append(message.tool_call_id)
     elif isinstance(message, AIMessage) and message.tool_calls:
@@ -129,6 +137,8 @@ def _describe_file(block: dict[str, Any]) -> str:
 
 
 def _is_file(block: dict[str, Any]) -> bool:
+    if text_in_file(block) is not None:
+        return False
     if block.get("type") in _FILES or "image" in block or "document" in block:
         return True
     source = block.get("source")
@@ -139,6 +149,8 @@ def _texts_in(blocks: Sequence[Any]) -> Iterator[str]:
     for block in blocks:
         if isinstance(block, str):
             yield block
+        elif (text := text_in_file(block)) is not None:
+            yield text
         elif "json" in block:
             yield json.dumps(block["json"], ensure_ascii=False, default=str)
         elif block.get("type") in ("search_result", "tool_result"):
@@ -146,7 +158,5 @@ def _texts_in(blocks: Sequence[Any]) -> Iterator[str]:
             yield from _texts_in([content] if isinstance(content, str) else content)
         elif block.get("type") == _CUSTOM:
             yield str(block.get("output", ""))
-        elif block.get("type") == "document" and block.get("source", {}).get("type") == "text":
-            yield str(block["source"].get("data", ""))
-        elif block.get("type", "text") in ("text", "input_text", "text-plain"):
+        elif block.get("type", "text") in ("text", "input_text"):
             yield str(block.get("text", ""))

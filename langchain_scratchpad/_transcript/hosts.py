@@ -11,6 +11,7 @@ from langchain_scratchpad._text.escape import escape_imitations
 from langchain_scratchpad._text.layout import paragraphs
 from langchain_scratchpad._text.tags import ANY_REMINDER, TAG
 from langchain_scratchpad._transcript.blocks import takes_text
+from langchain_scratchpad._transcript.servers import goes_to_code
 
 _Message = TypeVar("_Message", bound=BaseMessage)
 _NESTING_BLOCKS = ("custom_tool_call_output", "search_result", "tool_result")
@@ -18,7 +19,12 @@ _NESTING_BLOCKS = ("custom_tool_call_output", "search_result", "tool_result")
 
 def last_host(messages: Sequence[AnyMessage], positions: Sequence[int]) -> int | None:
     """Return the last of these positions whose message takes text."""
-    return next((at for at in reversed(positions) if takes_text(messages[at])), None)
+    return next((at for at in reversed(positions) if is_host(messages, at)), None)
+
+
+def is_host(messages: Sequence[AnyMessage], position: int) -> bool:
+    """Tell whether a message can take a reminder."""
+    return takes_text(messages[position]) and not goes_to_code(messages, position)
 
 
 def attach(host: AnyMessage, reminder: str, *, keep_json: bool) -> AnyMessage:

@@ -1,7 +1,7 @@
 """When a message was sent, if anything says so."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime
 
 from langchain_core.messages import BaseMessage
 
@@ -14,14 +14,13 @@ _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 def time_now(clock: Callable[[], datetime] | None, messages: Sequence[BaseMessage]) -> datetime:
-    """Return the time of a request, with a fixed offset as a record keeps it."""
+    """Return the time of a request."""
     if clock is None:
         now = (stated_time(messages[-1]) if messages else None) or datetime.now(UTC)
         now = now if now.tzinfo else now.replace(tzinfo=UTC)
     elif not isinstance(now := clock(), datetime):
         raise ScratchpadError(f"clock returned a {type(now).__name__}. {CLOCK_FIX}")
-    offset = (now if now.tzinfo else now.astimezone()).utcoffset() or timedelta()
-    return now.replace(microsecond=0, tzinfo=timezone(offset))
+    return (now if now.tzinfo else now.astimezone()).replace(microsecond=0)
 
 
 def time_of(messages: Sequence[BaseMessage], position: int) -> datetime | None:

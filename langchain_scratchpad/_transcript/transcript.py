@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
@@ -20,6 +21,7 @@ from langchain_scratchpad._transcript.reading import (
     mark_outdated,
     read_events,
 )
+from langchain_scratchpad._transcript.servers import goes_to_code, within_server_tools
 from langchain_scratchpad._transcript.times import day_of, time_of
 
 
@@ -115,17 +117,25 @@ class Transcript:
     def is_result(self, position: int) -> bool:
         return self.messages[position].type in RESULTS
 
+    @cached_property
+    def within_server_tools(self) -> set[int]:
+        """The positions before which a cut would part a server tool's use from its result."""
+        return within_server_tools(self.messages)
+
     def is_system(self, position: int) -> bool:
         return isinstance(self.messages[position], SystemMessage)
 
     def escaped(self, position: int) -> AnyMessage:
         """Return a message as it is sent when whole, with no imitation of our tags."""
-        return without_imitations(self.messages[position], self.genuine)
+        message = self.messages[position]
+        is_for_code = goes_to_code(self.messages, position)
+        return message if is_for_code else without_imitations(message, self.genuine)
 
     def cost(self, position: int) -> int:
         """Return the tokens that a message takes when whole."""
         if position not in self._costs:
-            self._costs[position] = cost_of(self.escaped(position), self.count)
+            is_read = not goes_to_code(self.messages, position)
+            self._costs[position] = cost_of(self.escaped(position), self.count) if is_read else 0
         return self._costs[position]
 
     def number(self, position: int) -> int | None:
@@ -144,6 +154,8 @@ class Transcript:
         """Return the day of a message, if that is known and is not the day of `now`."""
         if now is None or (time := self.time(position)) is None:
             return None
+        if self.now and isinstance(self.now.tzinfo, ZoneInfo):  # A record keeps only an offset.
+            now = now.astimezone(self.now.tzinfo)
         return None if (day := day_of(time, now)) == now.date() else day
 
     def is_as_stored(self, position: int) -> bool:

@@ -24,11 +24,16 @@ _CORRECTING = re.compile(
 )
 # A fact that people often change, and how they say so without any of its words.
 _CHANGES = [
-    (frozenset(terms_of(subject)), re.compile(rf"\b(?:{news})\b", re.IGNORECASE))
+    (frozenset(terms_of(subject)), re.compile(news, re.IGNORECASE))
     for subject, news in {
-        "live home address based flat apartment house": "moved|relocated|moving to|new place",
-        "work job employer company boss": "new job|joined|quit|resigned|hired|promoted|retired",
-        "drive car own phone laptop use": "sold|traded|switched to|replaced|upgraded to",
+        "live home address based flat apartment house 住 wohne vivo habite живу": (
+            r"\b(?:mov(?:ed|ing) (?:to|back|house|in|out)|relocated|new place|gezogen|mudé)\b"
+            "|déménag|переехал|搬|引っ越"
+        ),
+        "work job employer company boss": (
+            r"\b(?:new job|joined|quit|resigned|hired|promoted|retired|laid off|started at)\b"
+        ),
+        "drive car phone laptop": r"\b(?:sold|traded|switched to|replaced|upgraded|bought an?)\b",
         "married wife husband partner girlfriend boyfriend single": "divorced|broke up|engaged",
         "study student school university": "graduated|dropped out|transferred",
     }.items()
@@ -43,9 +48,8 @@ class Corrections:
     once, a figure is taken for one in any language.
     """
 
-    def __init__(self, events: Sequence[Event], query: str) -> None:
+    def __init__(self, events: Sequence[Event]) -> None:
         self._counts: dict[str, int] = {}
-        self._asked = terms_in(query)
         self._said = [event for event in events if event.kind == "user"]
         self._positions = [event.position for event in self._said]
 
@@ -78,13 +82,9 @@ class Corrections:
             if is_the_users and len(nearby.text) <= POLICY.short_message_chars:
                 yield from (Quote(nearby, *each, "correction") for each in correcting(nearby.text))
 
+        is_asked = is_the_users and quote.reason == "question"
         for kind, (subject, _) in enumerate(_CHANGES):
-            if (
-                is_the_users
-                and quote.reason == "question"
-                and subject & terms
-                and subject & self._asked
-            ):
+            if is_asked and quote.score >= POLICY.strong_match and subject & terms:
                 later = ((each, _news_in(each.text)[kind]) for each in reversed(self._said[first:]))
                 latest = islice(((each, at) for each, at in later if at), 2)
                 yield from (Quote(event, *at, "correction") for event, at in latest)

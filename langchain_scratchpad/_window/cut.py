@@ -45,6 +45,7 @@ class Cutter:
 
     def __init__(self, transcript: Transcript, size: int, search_tool: str | None) -> None:
         self._transcript = transcript
+        self.size = size
         self._search_tool = search_tool
         self._clips: dict[tuple[int, int], AnyMessage] = {}
         self._question = transcript.question
@@ -113,7 +114,8 @@ class Cutter:
         cap = 0
         if self.cost(needed) > most:
             cap = self._cap_for(needed, min(most, int(POLICY.clipped_step * self.room)))
-            if self.cost(needed, cap) > most and self._pinned:
+            is_waiting = size - 1 in self._transcript.within_server_tools
+            if self.cost(needed, cap) > most and self._pinned and not is_waiting:
                 # The call itself is too large, so the reminder quotes this step.
                 before = (at for at in lasting if at < after)
                 return Cut(size, size, tuple(sorted({*before, *self._pinned})))
@@ -189,6 +191,8 @@ class Cutter:
         """Tell whether cutting here parts no call from its result, and no turn that was paused."""
         if at >= len(self._transcript):
             return True
+        if at in self._transcript.within_server_tools:
+            return False
         if self._transcript.is_reply(at):
             return at == 0 or not self._transcript.is_reply(at - 1)
         message = self._transcript.messages[at]

@@ -12,11 +12,13 @@ from langchain_scratchpad._providers.draft import Draft
 from langchain_scratchpad._providers.table import ANY_PROVIDER, Provider, provider_of
 from langchain_scratchpad._providers.thinking import withhold_stale
 from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.blocks import cost_of
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import explain, render
 from langchain_scratchpad._window.cut import UNCUT, Cut
 from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.rates import UNCORRECTED, Measured, Rates, pieces_in
 from langchain_scratchpad._window.record import Chain
 
 
@@ -53,6 +55,12 @@ class Setup:
     vectors: Vectors | None = None
     keep_tools: Collection[str] = ()
     provider: Provider = ANY_PROVIDER
+
+    estimates: bool = False
+    """Whether tokens are our estimate, which the replies' usage may correct."""
+
+    ceiling: int | None = None
+    """The size to stay under, as the provider refused a larger request."""
 
     keeps_opening: bool = False
     """Whether the provider needs the tool loop's first step."""
@@ -99,6 +107,7 @@ class Plan:
     setup: Setup
     cut: Cut = UNCUT
     clips: Mapping[int, AnyMessage] = field(default_factory=dict)
+    clip_rates: Rates = UNCORRECTED
     earlier: Sequence[Reminder] = ()
     recap: Reminder | None = None
     """After a cut, what goes on a user's message that is not the host of `new`."""
@@ -144,6 +153,20 @@ class Plan:
     def tokens(self) -> int:
         reminders = sum(self.transcript.count(f"{text}\n\n") for text in self.texts)
         return reminders + sum(map(self.cost, self.positions))
+
+    @property
+    def measured(self) -> Measured:
+        """Its size in the measures that `Rates` weighs."""
+        texts = [f"{text}\n\n" for text in self.texts]
+
+        def take_down(text: str) -> int:
+            texts.append(text)
+            return 0
+
+        read = filter(self.transcript.cost, self.positions)
+        shown = (self.clips.get(at) or self.transcript.messages[at] for at in read)
+        fixed = sum(cost_of(message, take_down) for message in shown)
+        return Measured(sum(map(estimate_tokens, texts)), sum(map(pieces_in, texts)), fixed)
 
     def cost(self, position: int) -> int:
         """Return the tokens of a message as it is shown, without any reminder."""

@@ -5,8 +5,10 @@ from dataclasses import replace
 from itertools import accumulate
 
 from langchain_scratchpad._search.ranking import passage_texts
+from langchain_scratchpad._text.measure import digest, estimate_tokens
 from langchain_scratchpad._transcript.hosts import last_host
 from langchain_scratchpad._transcript.reading import all_text_of
+from langchain_scratchpad._transcript.servers import compacts
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import recap, render
 from langchain_scratchpad._window.cut import UNCUT, Cutter
@@ -15,12 +17,15 @@ from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Remind
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.question import Question
 from langchain_scratchpad._window.quotes import by_event, is_within
+from langchain_scratchpad._window.rates import UNCORRECTED
 from langchain_scratchpad._window.record import Record, read_chain, read_record
+from langchain_scratchpad._window.sizing import rates_in, records_in
 
 _TOO_SMALL = (
     "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
     "request is larger than the window. Raise the window, or shorten such messages."
 )
+_MIXED = "12. Order A-1009 left the Leeds depot on 2026-05-14, and is due on Friday.\n" * 4
 _CANNOT_FIT = (
     "A request is larger than window={size}, as what it must hold does not fit. Raise the window."
 )
@@ -28,32 +33,36 @@ _CANNOT_FIT = (
 
 def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     """Carry on from the last request while that fits, and otherwise make a new cut."""
-    bare, pad = Plan(transcript, setup), _pad_of(transcript, setup)
     if setup.size is None:
+        bare, pad = Plan(transcript, setup), _pad_of(transcript, setup)
         return _carry_on(bare, pad) or _afresh(bare, pad)
 
-    cutter = Cutter(transcript, setup.size, setup.search_tool)
-    question = Question(transcript, setup.vectors)
-    last = _last_record(transcript, setup.field)
-    plan: Plan | None
-    if last.cut == UNCUT:
-        plan = _carry_on(bare, pad) or _afresh(bare, pad)
-    elif last.size >= setup.size and cutter.is_sound(last.cut):
-        bare = replace(bare, cut=last.cut, clips=cutter.clips(last.cut))
-        plan = _carry_on(bare, pad)
-    else:
-        plan = _afresh(bare, pad)
-    if plan and plan.cut != UNCUT and plan.tokens <= cutter.limit:
-        plan = _with_passages(plan, question, cutter)
-    if plan is None or plan.tokens > cutter.limit:
-        plan = replace(_cut_anew(bare, pad, question, cutter), tokens_before=(plan or bare).tokens)
+    last = next((record for _, record in records_in(transcript, setup.field)), Record(count=0))
+    is_for_this_model = last.ceiling and last.ceiling[0] == digest(setup.provider.name)
+    ceiling = setup.ceiling or (last.ceiling[1] if last.ceiling and is_for_this_model else None)
+    size = min(setup.size, ceiling or setup.size)
+    setup = replace(setup, size=size, ceiling=ceiling)
+    rates = rates_in(transcript, setup.field) if setup.estimates else UNCORRECTED
+    if rates != UNCORRECTED:
+        transcript = replace(transcript, count=rates.tokens)
 
-    if plan.tokens <= setup.size:
+    bare, pad = Plan(transcript, setup, clip_rates=rates), _pad_of(transcript, setup)
+    cutter, question = (
+        Cutter(transcript, size, setup.search_tool),
+        Question(transcript, setup.vectors),
+    )
+    plan = _as_before(bare, pad, last, cutter)
+    if plan.cut != UNCUT and plan.tokens <= cutter.limit:
+        plan = _with_passages(plan, question, cutter)
+    if plan.tokens > cutter.limit:
+        plan = replace(_cut_anew(bare, pad, question, cutter), tokens_before=plan.tokens)
+
+    if plan.tokens <= size:
         return plan
-    is_the_system = cutter.cost(range(transcript.lead)) > setup.size // 2
+    is_the_system = cutter.cost(range(transcript.lead)) > size // 2
     what = "The system message" if is_the_system else "The user's latest message"
     warning = _TOO_SMALL if cutter.is_too_small else _CANNOT_FIT
-    return replace(plan, warning=warning.format(what=what, size=setup.size))
+    return replace(plan, warning=warning.format(what=what, size=size))
 
 
 def start_afresh(transcript: Transcript, setup: Setup) -> Plan:
@@ -68,7 +77,7 @@ def passages_to_embed(transcript: Transcript, setup: Setup) -> list[str]:
     texts = []
     totals = accumulate(map(transcript.cost, range(len(transcript))))
     if setup.size and any(total > POLICY.embed_from * setup.size for total in totals):
-        texts = [each.text for each in transcript.events if each.position != transcript.question]
+        texts = [each.text for each in Question(transcript, None).earlier]
     pad = _pad_of(transcript, setup)
     return passage_texts(texts + (pad.texts_to_rank() if pad else []))
 
@@ -77,14 +86,23 @@ def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
     if setup.pad is None or setup.size is None:
         return setup.pad and setup.pad(transcript, None)
     room = Cutter(transcript, setup.size, None).room
-    return setup.pad(transcript, max(int(POLICY.pad * room), 1))
+    # The pad counts by the uncorrected estimate.
+    scale = transcript.count(_MIXED) / estimate_tokens(_MIXED) if setup.estimates else 1
+    return setup.pad(transcript, max(int(POLICY.pad * room / max(scale, 1)), 1))
 
 
-def _last_record(transcript: Transcript, field: str) -> Record:
-    for at in filter(transcript.is_reply, reversed(range(len(transcript)))):
-        if record := read_record(transcript.messages[at], field):
-            return record
-    return Record(count=0)
+def _as_before(bare: Plan, pad: PadSection | None, last: Record, cutter: Cutter) -> Plan:
+    """Return the last request with what is new or, if that no longer holds, the whole history."""
+    plan = None
+    if last.cut == UNCUT:
+        plan = _carry_on(bare, pad)
+    elif last.size >= (1 - POLICY.miscount) * cutter.size and cutter.is_sound(last.cut):
+        if last.cut.cap and bare.setup.estimates and last.clip_rates != bare.clip_rates:
+            as_then = replace(bare.transcript, count=last.clip_rates.tokens)
+            cutter = Cutter(as_then, cutter.size, bare.setup.search_tool)
+        clips = cutter.clips(last.cut)
+        plan = _carry_on(replace(bare, cut=last.cut, clips=clips, clip_rates=last.clip_rates), pad)
+    return plan or _afresh(bare, pad)
 
 
 def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
@@ -151,7 +169,8 @@ def _with_passages(plan: Plan, question: Question, cutter: Cutter) -> Plan:
         return plan
     pack = _pack_for(plan, question, cutter, cutter.room)
     recap.add_for_a_question(pack)
-    earlier = (quote for reminder in plan.earlier for quote in reminder.quotes)
+    hidden = max((at for at in plan.positions if compacts(plan.transcript.messages[at])), default=0)
+    earlier = (quote for each in plan.earlier if each.host >= hidden for quote in each.quotes)
     held = {event[:2]: stretches for event, stretches in by_event(earlier).items()}
     wanted = (quote for quote in pack.taken if quote.event.position not in pack.whole)
     if all(is_within(quote, held.get(quote.event[:2], ())) for quote in wanted):
@@ -176,7 +195,7 @@ def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cu
     trial = _pack_for(Plan(transcript, setup, least), question, cutter, budget)
     reserved = fixed + recap.need_of(trial)
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
-    plan = Plan(transcript, setup, cut, cutter.clips(cut))
+    plan = Plan(transcript, setup, cut, cutter.clips(cut), last.clip_rates)
     host = last_host(transcript.messages, plan.positions)
     if host is None:
         return plan

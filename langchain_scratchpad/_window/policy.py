@@ -7,6 +7,13 @@ from dataclasses import dataclass
 class Policy:
     """Shares are of the *room*: what the user's latest message leaves of the window."""
 
+    # The size
+    miscount: float = 0.1  # What is left free of a model's limit, as tokens are estimated.
+    usages: int = 12  # The latest replies whose usage corrects the estimate.
+    retries: int = 2
+    after_a_refusal: float = 0.6  # Of the request that was too long.
+    least_after_a_refusal: float = 0.1
+
     # The cut
     latest_steps: float = 0.2
     lasting: float = 0.4  # System messages, summaries and skills that stay as messages.
@@ -27,7 +34,8 @@ class Policy:
     said: float = 0.4
     min_said: int = 60  # If each message cannot have this many tokens, only some are quoted.
     rules: float = 0.12
-    least_rule: float = 2.5  # The weight that a sentence needs.
+    least_rule: float = 2  # The weight that a sentence needs.
+    least_rule_in_passing: float = 2.5  # When a chat only carries on.
     restated: float = 0.5  # The share of its terms that a later form of a rule has.
     task: float = 0.15
     task_in_a_chat: float = 0.04
@@ -69,6 +77,8 @@ class Policy:
         0.45  # A message does, if the last exchange has this much of the best score.
     )
     echo: float = 0.8  # What a reply's best passage adds to the message that it answers.
+    ranked_result_chars: int = 2_000_000
+    scanned_result_chars: int = 500_000  # For values.
     replys_use: float = 0.5  # How much a value in a reply counts, against one in a call.
     embed_from: float = 0.5  # Of the window. A shorter history is not about to be cut.
 
@@ -77,6 +87,7 @@ class Policy:
     nearby_messages: int = 5  # "Cancel that" may come so many of the user's messages later.
     max_correction_chars: int = 300
     short_message_chars: int = 120
+    strong_match: float = 1.5  # A quote with this score comes with news of its kind.
     rare_word: int = 4  # It is in no more than so many of the user's messages.
     uncommon_word: float = 0.05  # Or in this share of them.
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from langchain_scratchpad._search.days import days_in
 from langchain_scratchpad._search.ranking import Ranking, rank
@@ -12,6 +13,25 @@ from langchain_scratchpad._transcript.times import day_of
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.corrections import Corrections
 from langchain_scratchpad._window.policy import POLICY
+
+
+def within_reach(events: list[Event], chars: int) -> list[Event]:
+    """Leave out the long results that lie before the latest `chars` of results.
+
+    A turn's work then stops growing with them. The search tool still finds them.
+    """
+    results = [event for event in reversed(events) if event.kind == "result"]
+    totals = accumulate(len(event.text) for event in results)
+    last = next((each for each, total in zip(results, totals, strict=True) if total > chars), None)
+    if last is None:
+        return events
+    return [
+        event
+        for event in events
+        if event.kind != "result"
+        or event.position > last.position
+        or len(event.text) <= POLICY.short_result_chars
+    ]
 
 
 @dataclass
@@ -25,7 +45,8 @@ class Question:
     def earlier(self) -> list[Event]:
         """The events before it, which the ranking's sources are indexes of."""
         asked = self.transcript.question or 0
-        return [event for event in self.transcript.events if event.position < asked]
+        events = [event for event in self.transcript.events if event.position < asked]
+        return within_reach(events, POLICY.ranked_result_chars)
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -38,7 +59,7 @@ class Question:
 
     @cached_property
     def corrections(self) -> Corrections:
-        return Corrections(self.earlier, self.transcript.query)
+        return Corrections(self.earlier)
 
     @cached_property
     def on_its_days(self) -> set[int]:
@@ -74,7 +95,12 @@ class Question:
         return language_of(self.transcript.query, [event.text for event in self.earlier[-8:]])
 
     def _spans_days(self) -> bool:
-        """Go by a sample, as this is asked of every question."""
-        asked = self.transcript.question or 0
-        sample = range(0, asked, asked // 32 + 1 | 1)
-        return any(self.transcript.other_day(at, self.transcript.now) for at in sample)
+        """Tell whether any message may be from another day. This is asked of every question."""
+        transcript = self.transcript
+        earlier = transcript.messages[: transcript.question or 0]
+        if any("created_at" in each.additional_kwargs for each in earlier):
+            return True
+        # Records and OpenAI's times rise with the history, so the first that is known tells.
+        dated = (at for at, each in enumerate(earlier) if each.response_metadata)
+        first = next((at for at in dated if transcript.time(at)), None)
+        return first is not None and transcript.other_day(first, transcript.now) is not None

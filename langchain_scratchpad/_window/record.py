@@ -14,15 +14,18 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     NonNegativeInt,
+    PositiveInt,
     TypeAdapter,
     ValidationError,
 )
 
 from langchain_scratchpad._text.measure import digest
-from langchain_scratchpad._transcript.blocks import is_question, takes_text
+from langchain_scratchpad._transcript.blocks import is_question
+from langchain_scratchpad._transcript.hosts import is_host
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.cut import UNCUT, Cut
 from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.rates import UNCORRECTED, Measured, Rates
 
 _VERSION = 2
 _RUNS = TypeAdapter(list[int])
@@ -98,6 +101,15 @@ class Record(Quoted):
     size: NonNegativeInt = 0
     """The window that the cut was made for. A larger one does not take it over."""
 
+    clip_rates: Rates = UNCORRECTED
+    """How tokens were counted when the cut was made, so that its clips stay as they are."""
+
+    sent: Measured | None = None
+    """The size of the request, to set beside the usage that the reply reports."""
+
+    ceiling: tuple[str, PositiveInt] | None = None
+    """The digest of a model that refused a request as too long, and the size to stay under."""
+
     searchable: list[tuple[NonNegativeInt, NonNegativeInt]] = []
     """The messages in state that were cut or clipped, as ranges of positions."""
 
@@ -147,7 +159,7 @@ def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> 
     for at in positions:
         message = transcript.messages[at]
         if not transcript.is_reply(at):
-            host = at if takes_text(message) else host
+            host = at if is_host(transcript.messages, at) else host
             asked.update([at] * is_question(message))
         elif record := read_record(message, field):
             earlier = record.count - record.has_reminder - (record.recap is not None)

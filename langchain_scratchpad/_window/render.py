@@ -11,6 +11,7 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_scratchpad._providers.table import Provider
 from langchain_scratchpad._text import tags
 from langchain_scratchpad._text.layout import lines, paragraphs
+from langchain_scratchpad._text.measure import digest, estimate_tokens
 from langchain_scratchpad._transcript.hosts import attach
 from langchain_scratchpad._transcript.metadata import without_metadata
 from langchain_scratchpad._transcript.times import as_text
@@ -18,6 +19,7 @@ from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.cut import UNCUT
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import by_event, quote_line
+from langchain_scratchpad._window.rates import UNCORRECTED
 from langchain_scratchpad._window.record import Quoted, Record
 
 if TYPE_CHECKING:
@@ -73,7 +75,7 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
 
 def messages_of(plan: Plan, provider: Provider) -> list[AnyMessage]:
     """Return the request's messages."""
-    field, shown = plan.setup.field, {}
+    field, shown = plan.setup.field, []
     start = len(plan.transcript) if plan.since is None else plan.since
     carried_on = range(start, plan.new.host if plan.new else len(plan.transcript))
     for at in plan.positions:
@@ -85,13 +87,19 @@ def messages_of(plan: Plan, provider: Provider) -> list[AnyMessage]:
         # Other middleware and traces see metadata too, where a pad's old lines may be.
         if isinstance(record, dict) and ("pad" in record or "text" in record):
             message = without_metadata(message, field)
-        shown[at] = message
+        shown.append(message)
+    return with_reminders(shown, plan, provider)
 
+
+def with_reminders(messages: list[AnyMessage], plan: Plan, provider: Provider) -> list[AnyMessage]:
+    """Return a plan's messages with its reminders added."""
+    shown, places = list(messages), {position: at for at, position in enumerate(plan.positions)}
     hosted = zip((reminder.host for reminder in plan.reminders), plan.texts, strict=True)
     for host, group in groupby(hosted, key=lambda pair: pair[0]):
         text = paragraphs(*(text for _, text in group))
-        shown[host] = attach(shown[host], text, keep_json=provider.parses_results)
-    return list(shown.values())
+        at = places[host]
+        shown[at] = attach(shown[at], text, keep_json=provider.parses_results)
+    return shown
 
 
 def resent(message: AnyMessage) -> AnyMessage:
@@ -119,6 +127,11 @@ def record_of(plan: Plan) -> Record:
         mid_task=bool(plan.new and plan.new.mid_task),
         cut=plan.cut,
         size=0 if plan.cut == UNCUT else plan.setup.size or 0,
+        clip_rates=plan.clip_rates if plan.clips else UNCORRECTED,
+        sent=plan.measured if plan.setup.size and plan.setup.estimates else None,
+        ceiling=(digest(plan.setup.provider.name), plan.setup.ceiling)
+        if plan.setup.ceiling
+        else None,
         searchable=_searchable(plan) if can_be_searched else [],
         part_bytes=_part_bytes(plan) if can_be_searched else 0,
     )
@@ -145,6 +158,7 @@ def _searchable(plan: Plan) -> list[tuple[int, int]]:
 
 def _part_bytes(plan: Plan) -> int:
     """Return a size that is the same at every call, or parts would skip or repeat text."""
-    bytes_per_token = min(len(_SAMPLE) / max(plan.transcript.count(_SAMPLE), 1), 4)
+    count = estimate_tokens if plan.setup.estimates else plan.transcript.count
+    bytes_per_token = min(len(_SAMPLE) / max(count(_SAMPLE), 1), 4)
     size = POLICY.fetched_part * (plan.setup.size or 0) * bytes_per_token
     return min(int(size) + 1, POLICY.max_part_bytes)

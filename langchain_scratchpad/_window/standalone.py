@@ -20,37 +20,45 @@ from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import WarnOnce
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import make_plan, passages_to_embed
+from langchain_scratchpad._window.sizing import size_for
 
 
 @dataclass(frozen=True)
 class Standalone:
     """Loads the vectors that a plan needs, and makes it."""
 
+    size: int | str
     setup: Setup
     count: Callable[[str], int]
     redact: Redact | None
     clock: Callable[[], datetime] | None
     warn: WarnOnce = field(default_factory=WarnOnce)
 
-    def plan(self, draft: Draft) -> Plan:
-        transcript = self._read(draft)
-        if self.setup.vectors:
-            self.setup.vectors.fetch(transcript.query, passages_to_embed(transcript, self.setup))
-        return self._plan(transcript, draft)
+    def plan(self, draft: Draft, ceiling: int | None = None) -> Plan:
+        transcript, setup = self._load(draft, ceiling)
+        if setup.vectors:
+            setup.vectors.fetch(transcript.query, passages_to_embed(transcript, setup))
+        return self._plan(transcript, setup)
 
-    async def aplan(self, draft: Draft) -> Plan:
-        transcript = self._read(draft)
-        if self.setup.vectors:
-            texts = await asyncio.to_thread(passages_to_embed, transcript, self.setup)
-            await self.setup.vectors.afetch(transcript.query, texts)
-        return await asyncio.to_thread(self._plan, transcript, draft)
+    async def aplan(self, draft: Draft, ceiling: int | None = None) -> Plan:
+        transcript, setup = self._load(draft, ceiling)
+        if setup.vectors:
+            texts = await asyncio.to_thread(passages_to_embed, transcript, setup)
+            await setup.vectors.afetch(transcript.query, texts)
+        return await asyncio.to_thread(self._plan, transcript, setup)
 
-    def _read(self, draft: Draft) -> Transcript:
+    def _load(self, draft: Draft, ceiling: int | None) -> tuple[Transcript, Setup]:
         now = time_now(self.clock, draft.messages)
-        return Transcript(draft.messages, self.count, self.redact, now=now)
+        setup = replace(
+            self.setup,
+            size=size_for(self.size, draft, self.warn),
+            ceiling=ceiling,
+            provider=draft.provider,
+            keeps_opening=needs_its_opening(draft),
+        )
+        return Transcript(draft.messages, self.count, self.redact, now=now), setup
 
-    def _plan(self, transcript: Transcript, draft: Draft) -> Plan:
-        setup = replace(self.setup, provider=draft.provider, keeps_opening=needs_its_opening(draft))
+    def _plan(self, transcript: Transcript, setup: Setup) -> Plan:
         plan = make_plan(transcript, setup)
         self.warn(plan.warning)
         return plan

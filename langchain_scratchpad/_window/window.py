@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import LanguageModelInput
@@ -12,6 +12,7 @@ from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import check_redact
+from langchain_scratchpad._transcript.counters import counter_of
 from langchain_scratchpad._transcript.metadata import WINDOW_FIELD
 from langchain_scratchpad._transcript.times import CLOCK_FIX
 from langchain_scratchpad._window.pack import TO_DO_TOOL
@@ -34,12 +35,12 @@ class Window:
 
     def __init__(
         self,
-        size: int,
+        size: int | Literal["auto"],
         *,
         keep_tools: Collection[str] = (TO_DO_TOOL,),
         clock: Callable[[], datetime] | None = None,
         embeddings: Embeddings | None = None,
-        token_counter: Callable[[str], int] | None = None,
+        token_counter: Callable[[Any], int] | None = None,
         redact: Callable[[str], str] | None = None,
     ) -> None:
         """Configure the window.
@@ -48,21 +49,20 @@ class Window:
 
         Args:
             size: The most tokens that a request's messages may take, reminders included.
+                `"auto"` is all that the model's profile leaves room for.
             keep_tools: The names of tools whose latest call and result outlast a cut.
             clock: Gives the time now, in the zone whose days the model is to be told. The default
                 is the last message's `created_at` or, failing that, the time in UTC.
             embeddings: Ranks by meaning as well as by words.
-            token_counter: Counts the tokens in a string. The default is a quarter of its bytes.
+            token_counter: Counts the tokens in a string, or in a list of `messages`. The default
+                is an estimate, which the usage on earlier replies corrects.
             redact: Changes the text of cut messages before it is quoted or embedded. Messages
                 that are kept are sent as they are.
         """
-        require_count("window", size)
+        if size != "auto":
+            require_count("window", size)
         check_redact(redact)
-        if token_counter is not None and not callable(token_counter):
-            raise ScratchpadError(
-                "token_counter takes a function from text to a number, not "
-                f"{quote(token_counter)}. Write `token_counter=model.get_num_tokens`."
-            )
+        counter = counter_of(token_counter)
         if clock is not None and not callable(clock):
             raise ScratchpadError(f"clock takes a function, not {quote(clock)}. {CLOCK_FIX}")
         is_a_list = isinstance(keep_tools, Collection) and not isinstance(keep_tools, str)
@@ -75,11 +75,11 @@ class Window:
         self.keep_tools = frozenset(keep_tools)
         self.clock = clock
         self.embeddings = embeddings
-        self.token_counter = token_counter
+        self.token_counter = counter
         self.redact = redact
         vectors = None if embeddings is None else Vectors(embeddings)
-        setup = Setup(size, WINDOW_FIELD, vectors, self.keep_tools)
-        self._standalone = Standalone(setup, token_counter or estimate_tokens, redact, clock)
+        setup = Setup(None, WINDOW_FIELD, vectors, self.keep_tools, estimates=counter is None)
+        self._standalone = Standalone(size, setup, counter or estimate_tokens, redact, clock)
 
     def plan(self, messages: LanguageModelInput) -> Plan:
         """Work out what a model would be sent, without calling one.
@@ -122,4 +122,4 @@ class Window:
         return wrap(self._standalone, model)
 
     def __repr__(self) -> str:
-        return f"Window({self.size})"
+        return f"Window({self.size!r})"

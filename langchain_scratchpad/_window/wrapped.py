@@ -18,12 +18,13 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 from pydantic import BaseModel
 
-from langchain_scratchpad._providers import thinking
+from langchain_scratchpad._providers import caching, thinking
 from langchain_scratchpad._providers.draft import Draft
 from langchain_scratchpad._transcript.metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.notices import areport_cut, figures_of, report_cut
 from langchain_scratchpad._window.plan import Plan
+from langchain_scratchpad._window.retries import Retries
 from langchain_scratchpad._window.standalone import Standalone, draft_of
 
 
@@ -47,45 +48,74 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Any:
-        plan, sent = self._prepare(input, config, kwargs)
-        return _recorded(self._model.invoke(sent.messages, config, **kwargs), plan, sent)
+        retries = Retries()
+        while True:
+            plan, sent = self._prepare(input, config, kwargs, retries)
+            try:
+                reply = self._model.invoke(sent.messages, config, **_options(kwargs, sent))
+                return _recorded(reply, plan, sent)
+            except Exception as error:
+                retries.after(error, plan)
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Any:
-        plan, sent = await self._aprepare(input, config, kwargs)
-        return _recorded(await self._model.ainvoke(sent.messages, config, **kwargs), plan, sent)
+        retries = Retries()
+        while True:
+            plan, sent = await self._aprepare(input, config, kwargs, retries)
+            try:
+                reply = await self._model.ainvoke(sent.messages, config, **_options(kwargs, sent))
+                return _recorded(reply, plan, sent)
+            except Exception as error:
+                retries.after(error, plan)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        reply = _StreamedReply(*self._prepare(input, config, kwargs))
-        yield from map(reply.add, self._model.stream(reply.sent.messages, config, **kwargs))
+        retries = Retries()
+        while True:
+            plan, sent = self._prepare(input, config, kwargs, retries)
+            reply = _StreamedReply(plan, sent)
+            try:
+                for chunk in self._model.stream(sent.messages, config, **_options(kwargs, sent)):
+                    yield reply.add(chunk)
+                break
+            except Exception as error:
+                retries.after(error, None if reply.has_begun else plan)
         yield from reply.ending()
 
     async def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        reply = _StreamedReply(*await self._aprepare(input, config, kwargs))
-        async for chunk in self._model.astream(reply.sent.messages, config, **kwargs):
-            yield reply.add(chunk)
+        retries = Retries()
+        while True:
+            plan, sent = await self._aprepare(input, config, kwargs, retries)
+            reply, options = _StreamedReply(plan, sent), _options(kwargs, sent)
+            try:
+                async for chunk in self._model.astream(sent.messages, config, **options):
+                    yield reply.add(chunk)
+                break
+            except Exception as error:
+                retries.after(error, None if reply.has_begun else plan)
         for chunk in reply.ending():
             yield chunk
 
     def _prepare(
-        self, given: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
+        self, given: Any, config: RunnableConfig | None, kwargs: dict[str, Any], retries: Retries
     ) -> tuple[Plan, Draft]:
         draft = self._draft(given, config, kwargs)
-        plan = self._window.plan(draft)
+        plan = self._window.plan(draft, retries.ceiling)
+        retries.check(plan)
         if figures := figures_of(plan):
             report_cut(figures, config)
         return plan, _adapted(plan, draft)
 
     async def _aprepare(
-        self, given: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
+        self, given: Any, config: RunnableConfig | None, kwargs: dict[str, Any], retries: Retries
     ) -> tuple[Plan, Draft]:
         draft = self._draft(given, config, kwargs)
-        plan = await self._window.aplan(draft)
+        plan = await self._window.aplan(draft, retries.ceiling)
+        retries.check(plan)
         if figures := figures_of(plan):
             await areport_cut(figures, config)
         return plan, _adapted(plan, draft)
@@ -95,8 +125,15 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     ) -> Draft:
         model, options = _chat_model_in(self._model, ensure_config(config))
         draft = draft_of(model, given)
-        draft.tools = list({**options, **kwargs}.get("tools") or ())
+        draft.settings = {**options, **kwargs}
+        draft.tools = list(draft.settings.get("tools") or ())
         return draft
+
+
+def _options(kwargs: dict[str, Any], sent: Draft) -> dict[str, Any]:
+    """Return the caller's options for the model, with any that we have added."""
+    added = sent.settings.keys() - caching.without_the_default(sent.settings).keys()
+    return {**kwargs, **{name: sent.settings[name] for name in added}}
 
 
 def _chat_model_in(model: Any, config: RunnableConfig) -> tuple[object, dict[str, Any]]:
@@ -134,9 +171,11 @@ class _StreamedReply:
 
     def __init__(self, plan: Plan, sent: Draft) -> None:
         self.plan, self.sent = plan, sent
+        self.has_begun = False
         self._chunks: list[AIMessageChunk] = []
 
     def add(self, chunk: Any) -> Any:
+        self.has_begun = True
         if not isinstance(chunk, AIMessageChunk):
             return _recorded(chunk, self.plan, self.sent)  # A model that cannot stream.
         self._chunks.append(chunk)
@@ -153,6 +192,7 @@ class _StreamedReply:
 def _adapted(plan: Plan, draft: Draft) -> Draft:
     draft.messages = render.messages_of(plan, draft.provider)
     thinking.withhold_stale(draft)
+    caching.turn_on(draft)
     return draft
 
 

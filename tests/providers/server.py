@@ -44,7 +44,8 @@ class MockProviders:
         """The replies still to give, or a function from an `Exchange` to its reply.
 
         A reply is text, a `call(...)`, a list of calls, `PAUSED`, an `OpenServerTool`, or an
-        exception, which gives a 500. It is "ok" when none is left. A refused request uses none.
+        exception, which gives a 500 or, if it is a `Refusal`, a 400. It is "ok" when none is left.
+        A request that breaks a rule uses none.
         """
         return self._script
 
@@ -72,6 +73,8 @@ class MockProviders:
                 scripted = scripted.pop(0)
         if callable(scripted):
             scripted = scripted(exchange)  # Outside the lock, so it can wait for another request.
+        if isinstance(scripted, Refusal):
+            return 400, request.error(400, str(scripted))
         if isinstance(scripted, Exception):
             return 500, request.error(500, str(scripted))
         reply = to_reply(scripted, number)

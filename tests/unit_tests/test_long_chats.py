@@ -60,6 +60,21 @@ def test_a_rule_or_a_preference_comes_back_whatever_the_question(rule, question)
     assert rule in quotes(ask(question, *said(rule), *remarks(300), size=2000))
 
 
+@pytest.mark.parametrize(
+    "rule", ["I prefer aisle seats.", "Only use the stove.", "Could you always add units?"]
+)
+def test_so_does_one_inside_a_longer_message(rule):
+    padding = "It was a long day at the depot, all told. "
+    assert rule in quotes(
+        ask("Plan my weekend.", *said(f"{padding * 2}{rule} {padding}"), size=2000)
+    )
+
+
+def test_a_rule_comes_with_the_change_of_mind_that_ends_it():
+    history = [*said("Always answer in French."), *chatter(8), *said("Switch back to English.")]
+    assert "Switch back to English." in quotes(ask("Carry on.", *history, *remarks(300)))
+
+
 def test_a_rule_comes_in_its_latest_form_though_that_has_no_cue():
     padding = "It was a long day at the depot, all told. " * 4
     first = said(f"{padding}From now on, invoice numbers get the prefix Alpha.")
@@ -73,6 +88,8 @@ def test_a_rule_comes_in_its_latest_form_though_that_has_no_cue():
     ("fact", "news", "question"),
     [
         ("I live in Lyon.", "I moved to Porto.", "Do I still live in Lyon?"),
+        ("I live in Lyon.", "I moved to Porto.", "Am I still in Lyon?"),
+        ("我住在里昂。", "我搬到波尔图了。", "我还住在里昂吗？"),
         ("I work at the mill.", "I joined a bakery in May.", "Where do I work?"),
     ],
 )
@@ -123,6 +140,12 @@ def test_days_are_those_of_the_clocks_zone():
     assert "(Wed 2023-05-03)" in shown_on_the_30th("Which locker?", *history, clock=lambda: tokyo)
 
 
+def test_a_summer_day_is_right_in_winter():
+    winter = datetime(2023, 12, 1, tzinfo=ZoneInfo("America/New_York"))
+    history = on("2023-07-02T00:30-04:00", "My locker is 41.")
+    assert "(Sun 2023-07-02)" in shown_on_the_30th("Which locker?", *history, clock=lambda: winter)
+
+
 def test_records_date_a_thread_and_its_request_only_grows_over_midnight():
     now = [datetime(2023, 5, 2, 9, tzinfo=UTC)]
     thread = Thread(window=Window(1500, clock=lambda: now[0]))
@@ -145,6 +168,10 @@ def test_records_date_a_thread_and_its_request_only_grows_over_midnight():
         ("What did I tell you in March?", "03-14"),
         ("What was it that I said two weeks ago?", "05-17"),
         ("Was habe ich dir im März gesagt?", "03-14"),
+        ("What did I say the day before yesterday?", None),
+        ("What did I say about Москва yesterday?", "05-29"),
+        ("What did I say in March about 2 dogs?", "03-14"),
+        ("我3月说了什么", "03-14"),
         ("我昨天说了什么", "05-29"),
         ("May we see what I said 9999999 years ago?", None),
     ],
@@ -169,6 +196,9 @@ def test_a_wrong_clock_is_refused_with_the_fix(clock):
         ("Wir haben zwei Häuser gekauft.", "Wo ist denn mein Haus?"),
         ("Mis hijos cantaban en el coro.", "¿Y cuándo van a cantar los dos?"),
         ("Я купила новую машину.", "Какого цвета моя машина?"),
+        ("Mon nom est Luc.", "Quel est mon nom ?"),
+        ("ねこを飼っています", "ねこの名前は？"),
+        ("저는 개를 키워요", "내 개는 어때?"),
         ("Nous avons mangé des huîtres.", "Que vais-je manger avec elle ?"),
     ],
 )
@@ -182,6 +212,7 @@ def test_word_forms_match_in_other_languages(fact, question):
         ("好的方案需要继续讨论。", "好的，继续"),
         ("Хорошо бы продолжать стройку.", "Хорошо, продолжай"),
         ("Es ist gut, wenn wir mit dem Bau weiter sind.", "Gut, mach bitte weiter"),
+        ("工事を続けてお願いします。", "はい、続けてお願いします"),
         ("Go on to the depot, OK?", "OK, go on"),
     ],
 )
@@ -211,6 +242,25 @@ def test_a_small_batch_limit_is_learnt_and_one_refused_passage_costs_only_itself
     server.calls.clear()
     plan([*history, "Have I a dog?"])
     assert server.calls == []
+
+
+def test_a_server_at_its_quota_is_not_flooded_and_what_it_missed_is_asked_again():
+    class AtItsQuota(Topics):
+        is_spent = True
+
+        def _embed(self, how, texts):
+            if self.is_spent and texts not in (["Hello."], ["Have I a dog?"]):
+                self.calls.append(("refused", texts))
+                raise ValueError("429")
+            return super()._embed(how, texts)
+
+    server = AtItsQuota()
+    window = Window(1200, embeddings=server)
+    history = [*remarks(300), *said("I bought a poodle."), *chatter(9), "Have I a dog?"]
+    window.plan(history)
+    assert len(server.calls) < 70
+    server.is_spent = False
+    assert "I bought a poodle." in quotes(window.plan(history), "question")
 
 
 def test_many_long_chats_keep_their_vectors():

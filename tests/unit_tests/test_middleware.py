@@ -215,6 +215,12 @@ def test_a_model_is_told_never_to_guess_and_of_quotes_only_if_there_are_any(wind
     assert ("look it up again" in guidance) != bool(window)
 
 
+def test_a_model_with_no_tools_is_not_told_to_call_one():
+    model = ScriptedChatModel(script=["Done."])
+    create_agent(model, middleware=[ScratchpadMiddleware(tools=[])]).invoke(ASK)
+    assert "tool" not in model.prompts[0][0].text
+
+
 def test_the_schemas_that_the_model_sees(snapshot):
     assert schemas() == snapshot
 

@@ -133,11 +133,11 @@ def test_a_cut_keeps_the_latest_steps_and_leaves_room_to_grow():
 
 
 def test_the_options_count_redact_and_rank():
-    options = {"redact": lambda text: text.replace("Pip", "[name]"), "token_counter": len}
+    options = {"redact": lambda text: text.replace("Pip", "[pet]"), "token_counter": len}
     plan = ask(
         "Have I a dog?", *said("Pip is a poodle."), size=3000, embeddings=Topics(), **options
     )
-    assert "[name] is a poodle." in quotes(plan, "question")
+    assert "[pet] is a poodle." in quotes(plan, "question")
     assert len(text_of(plan.messages)) <= 3000
 
 

@@ -4,16 +4,24 @@ import asyncio
 import threading
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
 from langchain.tools import tool
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from langchain_scratchpad import Scratchpad, ScratchpadError, render_scratchpad
-from langchain_scratchpad.testing import call
+from langchain_scratchpad import (
+    Scratchpad,
+    ScratchpadError,
+    ScratchpadMiddleware,
+    ScratchpadStore,
+    render_scratchpad,
+)
+from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import READ, THREAD, text_of, write
-from tests.plans import chatter, remarks
+from tests.plans import chatter, remarks, small_talk
 from tests.reading import Thread, belief, reminders
 from tests.unit_tests.test_window import page, pages, search
 
@@ -357,3 +365,36 @@ def test_in_an_async_run_the_work_stays_off_the_event_loop():
     asyncio.run(thread.graph.ainvoke({"messages": "Which locker?"}, THREAD))
     assert threads
     assert threading.current_thread() not in threads
+
+
+def test_a_pad_in_the_store_is_chosen_by_relevance_on_a_model_with_no_profile():
+    store, model = InMemoryStore(), ScriptedChatModel(script=["Not peanuts."])
+    ScratchpadStore(store).commit(("u",), long_pad().edit_note(1, "Allergic to peanuts."))
+    graph = create_agent(model, middleware=[ScratchpadMiddleware(namespace=("u",))], store=store)
+    graph.invoke({"messages": "Suggest a snack with peanuts"})
+    assert "1. Allergic to peanuts." in model.prompts[0][0].text
+
+
+def test_a_pad_whose_entries_do_not_fit_is_not_called_empty():
+    shown = Thread(initial=long_pad(), max_tokens=20).say()
+    assert ("Kept but not shown" in shown, "empty" in shown) == (True, False)
+
+
+def test_erased_text_does_not_come_back_from_a_reply_of_a_tool_that_was_taken_away():
+    @wrap_model_call
+    def select(request, handler):
+        is_first_turn = len(request.messages) < 4
+        return handler(request if is_first_turn else request.override(tools=[]))
+
+    store, model = InMemoryStore(), ScriptedChatModel(script=[call("read_from_user"), "ok", "ok"])
+    ScratchpadStore(store).commit(("u",), Scratchpad().add_note("The vault is 9911."))
+    pads = [
+        ScratchpadMiddleware(state_key="user", namespace=("u",)),
+        ScratchpadMiddleware(window=900),
+    ]
+    graph = create_agent(model, middleware=[select, *pads], store=store)
+    history = graph.invoke({"messages": "Read."})["messages"]
+    assert "9911" in history[2].text
+    ScratchpadStore(store).erase(("u",))
+    graph.invoke({"messages": [*history, *small_talk(9), "Which vault?"]})
+    assert "9911" not in text_of(model.prompts[-1])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from langchain_scratchpad._search.standing import SURE, Standing, sentences_with_weights
 from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._window.corrections import terms_in
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Quote
@@ -14,7 +15,10 @@ _Found = tuple[Event, Standing]
 
 def offer(pack: Pack) -> Offer:
     """Give the sentences that read as such: the surest first, and of equals the latest."""
-    return _rules(pack, POLICY.least_rule), pack.capped_share(POLICY.rules)
+    is_in_passing = not pack.lost_results and not pack.question.looks_back
+    is_in_passing &= bool(terms_in(pack.transcript.query))
+    least = POLICY.least_rule_in_passing if is_in_passing else POLICY.least_rule
+    return _rules(pack, least), pack.capped_share(POLICY.rules)
 
 
 def offer_surest(pack: Pack) -> Offer:

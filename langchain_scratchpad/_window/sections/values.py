@@ -3,6 +3,7 @@
 from langchain_scratchpad._search.values import cover_values
 from langchain_scratchpad._window.pack import Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.question import within_reach
 from langchain_scratchpad._window.quotes import Quote
 
 
@@ -10,13 +11,14 @@ def offer(pack: Pack) -> Offer:
     """Give excerpts that hold those which are no longer in view."""
     if not pack.lost_results:
         return [], 0
+    gone = within_reach(pack.gone, POLICY.scanned_result_chars)
     uses = {"user": 1, "call": 1, "assistant": POLICY.replys_use}
     spans = cover_values(
-        [event.text for event in pack.gone],
-        [uses.get(event.kind, 0) for event in pack.gone],
+        [event.text for event in gone],
+        [uses.get(event.kind, 0) for event in gone],
         pack.all_shown(),
     )
-    quotes = ([Quote(pack.gone[source], start, end, "values")] for source, start, end in spans)
+    quotes = ([Quote(gone[source], start, end, "values")] for source, start, end in spans)
     return quotes, max(pack.capped_share(POLICY.values), POLICY.min_for_values)
 
 
