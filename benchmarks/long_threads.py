@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from langchain.agents import AgentState, create_agent
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import add_messages
 
 from benchmarks.tables import print_table
-from langchain_scratchpad import ScratchpadMiddleware
+from langchain_scratchpad import ScratchpadMiddleware, Window
 from langchain_scratchpad.testing import ScriptedChatModel
 from tests.savers import open_saver
 
@@ -136,3 +136,22 @@ def report() -> None:
     sizes = (50, 100, 200)
     rows = [[name, *(f"{size(turns):.1f} MB" for turns in sizes)] for name, size in stored.items()]
     print_table("Storage", ["", *(f"{turns} turns" for turns in sizes)], rows)
+
+    rows = [[f"{steps:,}", *(f"{ms:.0f} ms" for ms in _loop_ms(steps))] for steps in (100, 1000)]
+    print_table("Tool results of 20 kB", ["Results so far", "A step", "The slowest of 20"], rows)
+
+
+def _loop_ms(steps: int) -> tuple[float, float]:
+    """Return the median and the longest time to plan a warm step of a tool loop."""
+    talk, history, times = Talk(steps), [], []
+    windowed = Window(16_000).wrap(ScriptedChatModel(script=lambda _: "ok"))
+    for step in range(steps + 21):
+        if step % 5 == 0:
+            history.append(HumanMessage(talk.text(10)))
+        start = time.perf_counter()
+        record = windowed.invoke(history).response_metadata if step >= steps else {}
+        times.append((time.perf_counter() - start) * 1000)
+        call = {"name": "read", "args": {"page": step}, "id": str(step)}
+        history.append(AIMessage("", tool_calls=[call], response_metadata=record))
+        history.append(ToolMessage(talk.text(2500), tool_call_id=str(step)))
+    return statistics.median(times[-20:]), max(times[-20:])
