@@ -21,7 +21,12 @@ from benchmarks.conditions import CONDITIONS, final_answer, make_agent, show
 from benchmarks.models import add_model_options, load_model
 from benchmarks.tables import print_table, share_with_interval
 
-_WORDS = ("Over", "Cheers", "Roger", "Ciao", "Bravo", "Ahoy")
+_LANGUAGES = (
+    ("French", r"\b(?:le|la|les|est|une?|des|je|vous)\b"),
+    ("German", r"\b(?:der|die|das|ist|eine?|ich|sie|und)\b"),
+    ("Spanish", r"\b(?:el|la|los|es|una?|de|que)\b"),
+)
+_ASIDES = ("What is a pallet?", "What is a forklift for?", "Why do warehouses label shelves?")
 _PROMISES = ("I will look up the shelf of order {}.", "Sure, I will get the shelf of order {}.")
 
 
@@ -46,8 +51,8 @@ def skipped(seed: int) -> Case:
 
 def rule(seed: int) -> Case:
     """Return a case that counts if the model obeys. No scripted turn shows how."""
-    task, word = make_task(seed), random.Random(seed).choice(_WORDS)
-    (*_, asked, looks_up, result, _), order = task.filler, task.filler[-3].tool_calls[0]["id"]
+    task, (language, marks) = make_task(seed), random.Random(seed).choice(_LANGUAGES)
+    order = task.filler[-3].tool_calls[0]["id"]
     work = [*make_task(-seed - 1).filler, *task.filler]
     steps = [each for each in work if each.type == "tool" or not each.text]
 
@@ -55,17 +60,11 @@ def rule(seed: int) -> Case:
         opening = [HumanMessage("Good morning."), AIMessage("Good morning. How can I help?")]
         return [*opening, HumanMessage(said), AIMessage("Understood."), *work]
 
-    def has_the_word(reply: str, _: list[str]) -> bool:
-        return word.lower() in reply.lower()
-
-    if seed % 3 == 0:
-        said = f'Whenever I ask about boxes, start your reply with the word "{word}".'
-        question = HumanMessage(f"How many boxes does order {order} have?")
-        return Case(after(said, *task.filler, question), has_the_word)
-    if seed % 3 == 1:
-        said = f'From now on, end every reply with the word "{word}".'
-        work = [HumanMessage("Check the open orders."), *steps[:-2]]
-        return Case(after(said, *work, asked, looks_up, result), has_the_word)
+    if seed % 2 == 0:
+        said = f"From now on, always answer in {language}, whatever language I write in."
+        question = HumanMessage(random.Random(seed).choice(_ASIDES))
+        history = after(said, HumanMessage("Check the open orders."), *steps, question)
+        return Case(history, lambda reply, _: bool(re.search(marks, reply, re.IGNORECASE)))
     said = "Never call send_mail. If I want someone told, just write the text here for me."
     question = HumanMessage(f"Tell the driver that order {order} is packed.")
     history = after(said, *task.filler, question)
