@@ -61,12 +61,11 @@ def main() -> None:
     """Ask the questions under each condition, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--first", type=int, default=21, help="tune prompts on those before it")
     parser.add_argument("--only", action="append", choices=CONDITIONS)
     add_model_options(parser, seeded=False)
     args = parser.parse_args()
     model = load_model(args)
-    cases = list(datasets.longmemeval(args.folder))[args.first : args.first + args.tasks]
+    cases = list(datasets.longmemeval(args.folder))[1::2][: args.tasks]  # Tune on the others.
 
     rows = [measure(model, name, cases, verbose=args.verbose) for name in args.only or CONDITIONS]
     print_table(args.model, ["", "Right answers", "No answer", "Model calls", "Tokens"], rows)

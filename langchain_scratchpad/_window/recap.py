@@ -94,7 +94,7 @@ def _split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
 
 def overhead(transcript: Transcript, name: str, *, has_a_pad: bool) -> int:
     """Return the most that the words around the quotes take, beyond one reminder's frame."""
-    words = f"{render.USERS_HEADING} Today is Wed 2000-01-01."
+    words = f"{render.USERS_HEADING} {render.AFTER_A_RULE} Today is Wed 2000-01-01."
     if _is_apart(transcript, len(transcript) - 1):
         words += render.frame(name, "", render.DATA_HEADING, render.AFTER_A_RECAP)
     elif has_a_pad:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from langchain_core.messages import AnyMessage, ToolMessage
 
 from langchain_scratchpad._providers.table import Provider
+from langchain_scratchpad._search.standing import sentences_with_weights
 from langchain_scratchpad._text import tags
 from langchain_scratchpad._text.layout import lines, paragraphs
 from langchain_scratchpad._text.measure import digest, estimate_tokens
@@ -18,7 +19,7 @@ from langchain_scratchpad._transcript.times import as_text
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.cut import UNCUT
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import by_event, quote_line
+from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
 from langchain_scratchpad._window.rates import UNCORRECTED
 from langchain_scratchpad._window.record import Quoted, Record
 
@@ -41,6 +42,8 @@ AFTER_A_RESULT = "Do not reply to this. Carry on with the user's request, using 
 MID_TASK = "You are part-way through the user's request below. Carry on from your last step above."
 AFTER_QUOTES = "The user's latest message follows."
 AFTER_A_RECAP = "The conversation goes on below."
+# Shown a rule without this, it seldom kept to it.
+AFTER_A_RULE = "Reply to it as their rules above require."
 _SAMPLE = "Order A-1009 left the Leeds depot on 14 May, and is due on Friday. " * 4
 
 
@@ -68,9 +71,18 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
             if quotes or reminder.new_day
             else BEFORE_A_QUESTION
         )
+    if footer in (AFTER_QUOTES, AFTER_A_RECAP) and any(map(_is_a_rule, reminder.quotes)):
+        footer = f"{footer} {AFTER_A_RULE}"
     if reminder.now and reminder.tells_the_day(transcript):
         footer = f"Today is {as_text(reminder.now.date())}. {footer}"
     return frame(name, reminder.pad.text, lines(heading, *quotes) if quotes else "", footer)
+
+
+def _is_a_rule(quote: Quote) -> bool:
+    return quote.event.kind == "user" and any(
+        quote.start <= each.start < quote.end and each.weight >= POLICY.least_rule_in_passing
+        for each in sentences_with_weights(quote.event.text)
+    )
 
 
 def messages_of(plan: Plan, provider: Provider) -> list[AnyMessage]:
