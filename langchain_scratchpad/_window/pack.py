@@ -10,6 +10,7 @@ from langchain_scratchpad._search.passages import break_after, break_before
 from langchain_scratchpad._search.signals import troubles_in
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.lookalikes import is_a_lookalike
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.question import Question
 from langchain_scratchpad._window.quotes import (
@@ -30,6 +31,7 @@ Offer = tuple[Iterable[Group], int]
 TO_DO_TOOL = "write_todos"
 _T = TypeVar("_T")
 _LABEL_TOKENS = 4
+_NEEDED = ("answered", "agreed", "kept")
 _IN_CONTEXT = ("said", "answered", "step")  # All that the user said after these is shown too.
 
 
@@ -91,7 +93,7 @@ class Pack:
         """Take groups in turn, until they have used `tokens` or there is no more room."""
         limit, misses = min(self.used + tokens, self.budget), 0
         for offered in groups:
-            if any(quote.event in self._old_lists for quote in offered):
+            if any(quote.event in self._old_lists or self.misleads(quote) for quote in offered):
                 continue
             group = self._unquoted(offered)
             group += self._unquoted(self._later_word(group))
@@ -110,6 +112,10 @@ class Pack:
             self.passed_over += offered
             if (misses := misses + 1) == POLICY.max_misses:
                 return
+
+    def misleads(self, quote: Quote) -> bool:
+        """Tell whether a quote could pass for the answer to a lookup that is still to be made."""
+        return quote.reason not in _NEEDED and is_a_lookalike(quote.event, self.question.unfetched)
 
     def start_of(self, event: Event, tokens: int, reason: str) -> Quote:
         """Return the start of an event, within about `tokens`."""

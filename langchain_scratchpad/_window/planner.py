@@ -54,7 +54,7 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     plan = _as_before(bare, pad, last, cutter)
     if plan.cut != UNCUT and plan.tokens <= cutter.limit:
         plan = _with_passages(plan, question, cutter)
-    if plan.tokens > cutter.limit:
+    if plan.tokens > cutter.limit or _would_mislead(plan, question, cutter):
         plan = replace(_cut_anew(bare, pad, question, cutter), tokens_before=plan.tokens)
 
     if plan.tokens <= size:
@@ -179,6 +179,15 @@ def _with_passages(plan: Plan, question: Question, cutter: Cutter) -> Plan:
         quotes=pack.taken, now=plan.transcript.now
     )
     return replace(plan, new=new, passed_over=pack.passed_over)
+
+
+def _would_mislead(plan: Plan, question: Question, cutter: Cutter) -> bool:
+    """Tell whether the user asks again for a lookup that never ran, after quotes of others."""
+    if plan.cut == UNCUT or not question.unfetched:
+        return False
+    pack = _pack_for(plan, question, cutter, 0)
+    was_asked = any(each in event.text for event in pack.gone for each in question.unfetched)
+    return was_asked and any(pack.misleads(quote) for each in plan.earlier for quote in each.quotes)
 
 
 def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cutter) -> Plan:

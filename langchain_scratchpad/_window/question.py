@@ -12,6 +12,7 @@ from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.times import day_of
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.corrections import Corrections
+from langchain_scratchpad._window.lookalikes import unfetched_ids
 from langchain_scratchpad._window.policy import POLICY
 
 
@@ -56,6 +57,12 @@ class Question:
                 weights[index] *= POLICY.days_weight if event.position in self.on_its_days else 1
         texts = [event.text for event in self.earlier]
         return rank(self.transcript.query, texts, self.vectors, weights)
+
+    @cached_property
+    def unfetched(self) -> set[str]:
+        """The ids that it names and that no tool has been asked about, until the turn goes on."""
+        is_new = self.transcript.ends_in_a_question
+        return unfetched_ids(self.transcript.query, self.earlier) if is_new else set()
 
     @cached_property
     def corrections(self) -> Corrections:

@@ -73,6 +73,22 @@ def test_a_recap_does_not_come_between_the_latest_calls_and_a_question():
     assert grows(*model.prompts)
 
 
+@pytest.mark.parametrize("is_between_cuts", [False, True])
+def test_nothing_that_could_pass_for_a_skipped_lookup_is_quoted(is_between_cuts):
+    history = [*said("Look up K985.", "I will look up K985."), HumanMessage("And the others.")]
+    history += [
+        e for n in range(100, 160) for e in step("find", f"K{n} is on {n * 7}.", id=f"K{n}")
+    ]
+    history += [*step("charge", "declined"), *reading(4), AIMessage("Done.")]
+    window = Window(2000)
+    if is_between_cuts:
+        history += ["Thanks.", window.wrap(scripted("ok")).invoke([*history, "Thanks."])]
+    assert "K120 is on 840." in quotes(window.plan([*history, "Where is K120?"]))
+    chosen = quotes(window.plan([*history, "Where is K985?"]))
+    assert {"Look up K985.", "declined"} <= set(chosen)
+    assert [text for text in chosen if " is on " in text or "I will" in text] == []
+
+
 def test_the_users_words_stay_in_their_message_when_later_middleware_trims():
     @wrap_model_call
     def keep_the_last_step(request, handler):
