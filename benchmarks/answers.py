@@ -61,11 +61,12 @@ def main() -> None:
     """Ask the questions under each condition, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--first", type=int, default=14, help="of every second question")
     parser.add_argument("--only", action="append", choices=CONDITIONS)
     add_model_options(parser, seeded=False)
     args = parser.parse_args()
     model = load_model(args)
-    cases = list(datasets.longmemeval(args.folder))[1::2][: args.tasks]  # Tune on the others.
+    cases = list(datasets.longmemeval(args.folder))[1::2][args.first :][: args.tasks]
 
     rows = [measure(model, name, cases, verbose=args.verbose) for name in args.only or CONDITIONS]
     print_table(args.model, ["", "Right answers", "No answer", "Model calls", "Tokens"], rows)

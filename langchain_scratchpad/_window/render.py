@@ -63,19 +63,22 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
         footer = AFTER_A_RESULT
     elif reminder.is_recap:
         footer = AFTER_A_RECAP
+    elif reminder.mid_task:
+        footer = MID_TASK
     else:
-        footer = (
-            MID_TASK
-            if reminder.mid_task
-            else AFTER_QUOTES
-            if quotes or reminder.new_day
-            else BEFORE_A_QUESTION
-        )
-    if footer in (AFTER_QUOTES, AFTER_A_RECAP) and any(map(_is_a_rule, reminder.quotes)):
-        footer = f"{footer} {AFTER_A_RULE}"
+        footer = BEFORE_A_QUESTION if _may_hold_the_answer(reminder) else AFTER_QUOTES
+    if footer not in (AFTER_A_RESULT, MID_TASK) and any(map(_is_a_rule, reminder.quotes)):
+        footer += f" {AFTER_A_RULE}"
     if reminder.now and reminder.tells_the_day(transcript):
         footer = f"Today is {as_text(reminder.now.date())}. {footer}"
     return frame(name, reminder.pad.text, lines(heading, *quotes) if quotes else "", footer)
+
+
+def _may_hold_the_answer(reminder: Reminder) -> bool:
+    """Where there is work with tools, the answer may have to come from a call."""
+    is_a_chat = all(quote.event.kind in ("user", "assistant") for quote in reminder.quotes)
+    bears = any(quote.reason in ("question", "day") for quote in reminder.quotes)
+    return is_a_chat and bears if reminder.quotes else not reminder.new_day
 
 
 def _is_a_rule(quote: Quote) -> bool:
