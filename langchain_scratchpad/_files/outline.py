@@ -1,5 +1,6 @@
 """Puts each statement of a memory file under its own headings and its own label."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,6 +10,9 @@ from langchain_scratchpad._files.paragraphs import ends_in_colon, is_label, spli
 
 _ITEMS = ("bullet", "numbered")
 _MAX_HEADING_CHARS = 120
+SETS_A_RULE = re.compile(
+    r"[\W_]{0,9}(?:always|never|avoid|do not|don.t|forbidden)\b", re.IGNORECASE
+)
 
 
 @dataclass
@@ -60,8 +64,13 @@ def _goes_on(block: Block, following: Block) -> bool:
     """Tell whether a label reaches past `block`: to the end of its list, or of its paragraph."""
     if block.kind in _ITEMS:
         last_line = block.text.partition("\n")[2].rpartition("\n")[2]
-        return following.kind in _ITEMS and not is_label(last_line)
-    return following.kind == "paragraph" and following.level > 0
+        is_a_lead_in = (
+            is_label(last_line) or last_line.endswith("?") or SETS_A_RULE.match(last_line)
+        )
+        is_a_title = "\n" not in following.text and is_label(following.text)
+        return following.kind in _ITEMS and not is_a_lead_in and not is_a_title
+    is_next_line = following.kind == "paragraph" and following.level > 0
+    return is_next_line and not SETS_A_RULE.match(following.text)
 
 
 def _without_empty(sections: list[Section]) -> list[Section]:

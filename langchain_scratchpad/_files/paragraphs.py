@@ -57,7 +57,7 @@ def is_label(text: str) -> bool:
 def split_label(statement: str, *, before_a_list: bool) -> tuple[str, str]:
     """Return a statement's own text, and the label that it ends in. Either may be empty."""
     last = _SENTENCE_END.split(statement)[-1]
-    is_short = "\n" not in last and len(last) <= _MAX_LEAD_IN_CHARS
+    is_short = "\n" not in last and len(last) <= _MAX_LEAD_IN_CHARS and not last.startswith("<")
     if is_label(last) or (before_a_list and is_short and not last.endswith(_STOPS)):
         return statement.removesuffix(last).strip(), last
     return statement, ""

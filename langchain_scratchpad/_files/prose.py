@@ -8,7 +8,7 @@ from itertools import groupby, product
 from typing import NamedTuple
 
 from langchain_scratchpad._files.blocks import Block, blocks_in
-from langchain_scratchpad._files.outline import Section, as_written, outline
+from langchain_scratchpad._files.outline import SETS_A_RULE, Section, as_written, outline
 from langchain_scratchpad._files.paragraphs import ends_in_colon, with_colon
 from langchain_scratchpad._text.layout import LINE_BREAK
 
@@ -64,7 +64,7 @@ def _layouts(sections: list[Section]) -> Iterator[list[_Note]]:
 def _with_title_once(sections: list[Section]) -> list[Section]:
     """Say a heading that all the others are under only once. It names the file."""
     tops = {section.headings[0] for section in sections if section.headings}
-    if len(tops) != 1 or ends_in_colon(*tops):
+    if len(tops) != 1 or ends_in_colon(*tops) or any(map(SETS_A_RULE.match, tops)):
         return sections
     first = next(section for section in sections if section.headings)
     return [

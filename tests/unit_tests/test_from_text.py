@@ -269,3 +269,27 @@ def test_the_command_line_reads_one_with_no_extension(tmp_path, name, capsys):
     (path := tmp_path / name).write_text("- Use make.")
     assert main(["show", str(path)]) == 0
     assert capsys.readouterr().out == "1. Use make.\n"
+
+
+LONG_RULE = "- push to main without a review from someone on the platform team"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Never:\n{LONG_RULE}\nAlways do the following before you merge.\n- run tests",
+        f"Never:\n{LONG_RULE}\nWhat must you always do?\n- run tests",
+        "Never:\n- Push to main\nalways\n- run tests",
+        "Never:\n- push to main\n- **Always**\n- run tests",
+        "Never:\npush to main\nAlways: run tests",
+    ],
+)
+def test_a_label_ends_at_another_that_has_no_line_to_itself(text):
+    (note,) = (each for each in Scratchpad.from_text(text).notes if "run tests" in each)
+    assert "Never" not in note
+
+
+def test_a_title_that_forbids_stays_with_every_note():
+    sections = "".join(f"## Branch {n}\n- push to it {'now ' * 20}\n" for n in range(7))
+    notes = Scratchpad.from_text(f"# Never do these\n{sections}").notes
+    assert all("Never do these" in note for note in notes)
