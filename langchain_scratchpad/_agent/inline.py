@@ -46,7 +46,7 @@ class Inline:
         """Return what to add to the reply's `response_metadata`."""
         record = render.record_of(self.plan)
         if self.has_moved:  # The next call then starts afresh, ahead of whoever edits it.
-            kept = record.model_dump(include={"at", "ceiling", "searchable", "part_bytes"})
+            kept = record.model_dump(include={"at", "ceilings", "searchable", "part_bytes"})
             record = Record(count=LOST, **kept)
         return {self.plan.setup.field: record.to_json()}
 

@@ -24,6 +24,7 @@ _FILES = (
     *("image", "image_url", "input_image", "audio", "input_audio", "video", "media"),
     *("file", "input_file", "text-plain"),
 )
+_BEDROCK_FILES = ("image", "document", "video", "audio")
 _FILE_KINDS = {
     "image": "an image",
     "audio": "a recording",
@@ -139,7 +140,7 @@ def _describe_file(block: dict[str, Any]) -> str:
 def _is_file(block: dict[str, Any]) -> bool:
     if text_in_file(block) is not None:
         return False
-    if block.get("type") in _FILES or "image" in block or "document" in block:
+    if block.get("type") in _FILES or not block.keys().isdisjoint(_BEDROCK_FILES):
         return True
     source = block.get("source")
     return isinstance(source, dict) and source.get("type") == "base64"

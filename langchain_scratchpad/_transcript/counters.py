@@ -1,6 +1,6 @@
 """`token_counter=`: the user's function, in the one form that the rest needs."""
 
-import inspect
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,8 +26,6 @@ class TokenCounter:
                 f"token_counter takes a function from text to a number, not {quote(given)}. {_FIX}"
             )
         self._given, self._takes_messages = given, False
-        with suppress(ValueError):  # A built-in may have no signature.
-            self._takes_messages = list(inspect.signature(given).parameters)[:1] == ["messages"]
         self._count = cached(LRUCache(_TEXTS_KEPT), key=digest, lock=threading.Lock())(self._ask)
 
     def __call__(self, text: str) -> int:
@@ -35,12 +33,16 @@ class TokenCounter:
 
     def _ask(self, text: str) -> int:
         if self._takes_messages:
-            return max(self._given([HumanMessage(text)]) - self._least + 1, 1)
-        tokens = self._given(text)
-        if tokens > 4 * len(text) and self._reads_messages:  # It took each character for one.
-            self._takes_messages = True
-            return self._ask(text)
-        return tokens
+            return max(math.ceil(self._given([HumanMessage(text)]) - self._least) + 1, 1)
+        try:
+            tokens = math.ceil(self._given(text))
+            if tokens <= 4 * len(text) or not self._reads_messages:
+                return tokens
+        except (AttributeError, TypeError, ValueError):
+            if not self._reads_messages:
+                raise
+        self._takes_messages = True  # It failed on a string, or took each character for a message.
+        return self._ask(text)
 
     @cached_property
     def _reads_messages(self) -> bool:

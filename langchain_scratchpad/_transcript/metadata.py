@@ -11,7 +11,7 @@ WINDOW_FIELD = "scratchpad_window"  # The field of a wrapped model's record.
 # How a reply that quotes a pad starts, for those that were stored with no mark or have lost it.
 _UNMARKED = re.compile(
     r"(?:Your scratchpad notes|Matches, best first|The best \d+ of \d+ matches"
-    r"(?: in earlier messages, oldest first)?):\n"
+    r"(?: in earlier messages, oldest first)?):\n|Saved\. You now have "
 )
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from langchain_scratchpad._search.memo import by_text
 
-_TEXT_TYPE = re.compile(r"text/|application/(?:[\w.-]{0,60}\+)?(?:json|xml|x-yaml|yaml|javascript)")
+_TEXT_TYPE = re.compile(
+    r"text/|application/(?:[\w.-]{0,60}\+|x-)?(?:(?:nd)?json|xml|yaml|csv|sql|toml|python|javascript)"
+)
 _BEDROCK_TEXT = ("txt", "csv", "md", "html")
 _DATA_URL = re.compile(r"data:([^,;]{1,100})[^,]{0,100};base64,")
 _OPAQUE = {"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}

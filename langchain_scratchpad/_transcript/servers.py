@@ -23,6 +23,8 @@ def within_server_tools(messages: Sequence[BaseMessage]) -> set[int]:
             for block in _blocks(message):
                 if block.get("type") in _USES:
                     waiting.add(str(block.get("id")))
+                if block.get("tool_call_id") == "":  # Gemini's results name no use.
+                    waiting.clear()
                 waiting.discard(str(block.get("tool_use_id") or block.get("tool_call_id")))
     return within
 

@@ -2,9 +2,10 @@
 
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from langchain_scratchpad._search.languages import ENGLISH
 from langchain_scratchpad._search.memo import by_text
@@ -49,7 +50,6 @@ class Corrections:
     """
 
     def __init__(self, events: Sequence[Event]) -> None:
-        self._counts: dict[str, int] = {}
         self._said = [event for event in events if event.kind == "user"]
         self._positions = [event.position for event in self._said]
 
@@ -85,16 +85,16 @@ class Corrections:
         is_asked = is_the_users and quote.reason == "question"
         for kind, (subject, _) in enumerate(_CHANGES):
             if is_asked and quote.score >= POLICY.strong_match and subject & terms:
-                later = ((each, _news_in(each.text)[kind]) for each in reversed(self._said[first:]))
-                latest = islice(((each, at) for each, at in later if at), 2)
+                news = ((each, _news_in(each.text)[kind]) for each in reversed(self._said[first:]))
+                latest = islice(((each, at) for each, at in news if at), 2)
                 yield from (Quote(event, *at, "correction") for event, at in latest)
 
         most = max(POLICY.rare_word, POLICY.uncommon_word * len(self._said))
-        for event, its_terms in self._candidates:
-            if event.position <= quote.event.position:
-                break
-            shared = {term for term in terms & its_terms if self._count(term) <= most}
-            rare = {term for term in shared if self._count(term) <= POLICY.rare_word}
+        having = (self._candidates.get(term, ()) for term in terms)
+        later = {at for each in having if len(each) <= most for at in each if at >= first}
+        for event in (self._said[at] for at in sorted(later, reverse=True)):
+            shared = {term for term in terms & terms_in(event.text) if self._counts[term] <= most}
+            rare = {term for term in shared if self._counts[term] <= POLICY.rare_word}
             if is_the_users and rare and len(event.text) <= POLICY.short_message_chars:
                 yield Quote(event, 0, len(event.text), "correction")
                 continue
@@ -104,24 +104,19 @@ class Corrections:
                     yield Quote(event, start, end, "correction")
                     break
 
-    def _count(self, term: str) -> int:
-        """Return how many of the user's messages have a term."""
-        if term not in self._counts:
-            self._counts[term] = sum([term in terms for terms in self._terms])
-        return self._counts[term]
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(chain.from_iterable(terms_in(event.text) for event in self._said))
 
     @cached_property
-    def _terms(self) -> list[frozenset[str]]:
-        return [terms_in(event.text) for event in self._said]
-
-    @cached_property
-    def _candidates(self) -> list[tuple[Event, frozenset[str]]]:
-        """The messages that are short or say that they correct something, the latest first."""
-        return [
-            (event, terms_in(event.text))
-            for event in reversed(self._said)
-            if len(event.text) <= POLICY.short_message_chars or correcting(event.text)
-        ]
+    def _candidates(self) -> dict[str, list[int]]:
+        """By term, the messages that are short or say that they correct something."""
+        having: dict[str, list[int]] = {}
+        for at, event in enumerate(self._said):
+            if len(event.text) <= POLICY.short_message_chars or correcting(event.text):
+                for term in terms_in(event.text):
+                    having.setdefault(term, []).append(at)
+        return having
 
 
 @by_text

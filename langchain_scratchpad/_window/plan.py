@@ -60,7 +60,10 @@ class Setup:
     """Whether tokens are our estimate, which the replies' usage may correct."""
 
     ceiling: int | None = None
-    """The size to stay under, as the provider refused a larger request."""
+    """The size to stay under, as the provider has just refused a larger request."""
+
+    ceilings: Mapping[str, int] | None = None
+    """Those of the whole thread, by the digest of the model's name."""
 
     keeps_opening: bool = False
     """Whether the provider needs the tool loop's first step."""

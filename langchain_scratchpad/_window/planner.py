@@ -38,10 +38,11 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         return _carry_on(bare, pad) or _afresh(bare, pad)
 
     last = next((record for _, record in records_in(transcript, setup.field)), Record(count=0))
-    is_for_this_model = last.ceiling and last.ceiling[0] == digest(setup.provider.name)
-    ceiling = setup.ceiling or (last.ceiling[1] if last.ceiling and is_for_this_model else None)
-    size = min(setup.size, ceiling or setup.size)
-    setup = replace(setup, size=size, ceiling=ceiling)
+    model, ceilings = digest(setup.provider.name), dict(last.ceilings)
+    if setup.ceiling:
+        ceilings[model] = setup.ceiling
+    size = min(setup.size, ceilings.get(model, setup.size))
+    setup = replace(setup, size=size, ceilings=ceilings)
     rates = rates_in(transcript, setup.field) if setup.estimates else UNCORRECTED
     if rates != UNCORRECTED:
         transcript = replace(transcript, count=rates.tokens)

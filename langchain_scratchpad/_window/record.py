@@ -107,8 +107,8 @@ class Record(Quoted):
     sent: Measured | None = None
     """The size of the request, to set beside the usage that the reply reports."""
 
-    ceiling: tuple[str, PositiveInt] | None = None
-    """The digest of a model that refused a request as too long, and the size to stay under."""
+    ceilings: dict[str, PositiveInt] = {}
+    """By the digest of each model that refused a request as too long, the size to stay under."""
 
     searchable: list[tuple[NonNegativeInt, NonNegativeInt]] = []
     """The messages in state that were cut or clipped, as ranges of positions."""

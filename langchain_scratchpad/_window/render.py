@@ -12,7 +12,7 @@ from langchain_scratchpad._providers.table import Provider
 from langchain_scratchpad._search.standing import sentences_with_weights
 from langchain_scratchpad._text import tags
 from langchain_scratchpad._text.layout import lines, paragraphs
-from langchain_scratchpad._text.measure import digest, estimate_tokens
+from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.hosts import attach
 from langchain_scratchpad._transcript.metadata import without_metadata
 from langchain_scratchpad._transcript.times import as_text
@@ -144,9 +144,7 @@ def record_of(plan: Plan) -> Record:
         size=0 if plan.cut == UNCUT else plan.setup.size or 0,
         clip_rates=plan.clip_rates if plan.clips else UNCORRECTED,
         sent=plan.measured if plan.setup.size and plan.setup.estimates else None,
-        ceiling=(digest(plan.setup.provider.name), plan.setup.ceiling)
-        if plan.setup.ceiling
-        else None,
+        ceilings=dict(plan.setup.ceilings or {}),
         searchable=_searchable(plan) if can_be_searched else [],
         part_bytes=_part_bytes(plan) if can_be_searched else 0,
     )

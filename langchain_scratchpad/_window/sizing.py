@@ -54,5 +54,6 @@ def rates_in(transcript: Transcript, field: str) -> Rates:
         record = read_record(transcript.messages[at], field) if usage else None
         if usage and usage["input_tokens"] and record and record.sent:
             usages.append((record.agent, record.sent, usage["input_tokens"]))
-    # Another agent has another system prompt.
-    return fit([(sent, tokens) for agent, sent, tokens in usages if agent == usages[0][0]])
+    # Another agent has another system prompt. One that changes at every call changes little.
+    own = [each for each in usages if each[0] == usages[0][0]]
+    return fit([(sent, tokens) for _, sent, tokens in (own if len(own) > 1 else usages)])

@@ -149,6 +149,13 @@ def test_a_cut_never_parts_a_server_tools_use_from_its_result(size):
         assert "srv_11" in uses or end == len(history)
 
 
+def test_a_server_result_that_names_no_use_does_not_stop_the_cuts():
+    work = reading(30)
+    result = {"type": "server_tool_result", "tool_call_id": "", "status": "success"}
+    work[0].content = [{"type": "server_tool_call", "id": "1", "name": "code", "args": {}}, result]
+    assert len(Window(2000).plan(["Go.", *work]).messages) < 10
+
+
 def test_a_result_for_the_providers_code_goes_as_it_is(mock):
     rows = json.dumps([{"tag": "<scratchpad>", "n": n} for n in range(2000)])
     history = [HumanMessage("Go."), *reading(12), *from_code(1, "[]", server_use(1))]

@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+from langchain.agents.middleware import dynamic_prompt
 from langchain.tools import tool
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -109,6 +110,7 @@ AS_BASE64 = base64.b64encode(CSV.encode()).decode()
     "block",
     [
         {"type": "file", "base64": AS_BASE64, "mime_type": "text/csv"},
+        {"type": "file", "base64": AS_BASE64, "mime_type": "application/x-ndjson"},
         {"type": "file", "source_type": "text", "text": CSV},
         {"type": "file", "file": {"file_data": f"data:text/plain;base64,{AS_BASE64}"}},
         {"type": "text-plain", "text": CSV, "mime_type": "text/plain"},
@@ -139,11 +141,13 @@ def test_a_lone_surrogate_raises_nothing():
     "counter",
     [
         count_tokens_approximately,
+        lambda them: sum(len(each.content) // 4 for each in them),
+        lambda text: len(text) / 4,
         lambda them: count_tokens_approximately(them),
         lambda messages: 3 + len(messages[0].text) // 4,
     ],
 )
-def test_a_counter_of_messages_is_taken(counter):
+def test_a_counter_of_messages_or_of_fractions_is_taken(counter):
     history = [*small_talk(7), HumanMessage("Bye.")]
     model = scripted("ok")
     agent(model, window=2000, token_counter=counter).invoke({"messages": history})
@@ -225,3 +229,29 @@ def test_it_tries_again_twice_at_most_and_only_if_that_can_help(error, history, 
     with pytest.raises(type(error)):
         agent(model, window=50_000).invoke({"messages": history})
     assert len(model.prompts) == tries
+
+
+def test_each_models_limit_is_kept_when_two_take_turns():
+    class Small(ScriptedChatModel):
+        model: str = "small"
+
+    small, large = Small(script=refusing(3000).script), refusing(50_000)
+    window, history = Window(50_000), list(small_talk(16))
+    for model in (small, large) * 3:
+        history += ["Go on.", window.wrap(model).invoke([*history, "Go on."])]
+    assert len(small.prompts) == 4
+    assert len(large.prompts[-1]) > 32
+
+
+def test_usage_corrects_the_estimate_under_a_system_prompt_that_keeps_changing():
+    def script(prompt):
+        usage = {"input_tokens": len(text_of(prompt)) // 2, "output_tokens": 0, "total_tokens": 0}
+        calls = [{**call("fetch", kind="prose", seed=0), "id": f"c{len(model.prompts)}"}]
+        return AIMessage("", tool_calls=calls * (len(model.prompts) < 20), usage_metadata=usage)
+
+    model, changing = (
+        ScriptedChatModel(script=script),
+        dynamic_prompt(lambda r: f"{len(r.messages)}"),
+    )
+    agent(model, [fetch], window=8000, before=[changing]).invoke(ASK)
+    assert max(len(text_of(each[1:])) // 2 for each in model.prompts) < 1.1 * 8000
