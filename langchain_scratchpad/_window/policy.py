@@ -72,7 +72,7 @@ class Policy:
     floor: float = 0.45  # The share of the best passage's score that another needs.
     users_weight: float = 2
     days_weight: float = 2
-    max_question_chars: int = 400
+    max_question_chars: int = 300
     carries_on: float = 0.38  # It does, if the last exchange has this much of the best score.
     echo: float = 0.8  # What a reply's best passage adds to the message that it answers.
     ranked_result_chars: int = 2_000_000
