@@ -369,7 +369,10 @@ def test_in_an_async_run_the_work_stays_off_the_event_loop():
 
 def test_a_pad_in_the_store_is_chosen_by_relevance_on_a_model_with_no_profile():
     store, model = InMemoryStore(), ScriptedChatModel(script=["Not peanuts."])
-    ScratchpadStore(store).commit(("u",), long_pad().edit_note(1, "Allergic to peanuts."))
+    pad = Scratchpad().add_note("Allergic to peanuts.")
+    for number in range(300):
+        pad.add_note(f"Quote {number}: ".ljust(200, "."))
+    ScratchpadStore(store).commit(("u",), pad)
     graph = create_agent(model, middleware=[ScratchpadMiddleware(namespace=("u",))], store=store)
     graph.invoke({"messages": "Suggest a snack with peanuts"})
     assert "1. Allergic to peanuts." in model.prompts[0][0].text
