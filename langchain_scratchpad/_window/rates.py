@@ -5,6 +5,7 @@ ways, and each gets a weight. The weights are fitted to how usage changed from o
 next, which leaves out the system prompt and the tools.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -22,6 +23,7 @@ _PIECE = re.compile(
 _WIDE = re.compile("[\u2e80-\U0010ffff]")
 _TRUST_IN_PIECES = 30.0**2  # As much as one change of so many tokens.
 _PLAUSIBLE = 0.4, 4  # Beyond these, usage has counted something else, such as a server's search.
+_LEAST = 0.9
 _Weight = Annotated[float, Field(ge=0, le=_PLAUSIBLE[1])]
 _Amount = Annotated[int, Field(ge=0, le=10**9)]
 
@@ -43,9 +45,13 @@ class Rates(NamedTuple):
     piece: _Weight = 0
 
     def tokens(self, text: str) -> int:
-        if not self.piece:
-            return round(self.quarter * estimate_tokens(text))
-        return int(self.quarter * estimate_tokens(text) + self.piece * pieces_in(text)) + bool(text)
+        quarters = estimate_tokens(text)
+        if self == UNCORRECTED:
+            return quarters
+        pieces = pieces_in(text)
+        fitted = self.quarter * quarters + self.piece * pieces
+        # A fit to a few like texts may be far too low for another kind.
+        return math.ceil(max(fitted, _LEAST * min(quarters, pieces)))
 
 
 UNCORRECTED = Rates()
@@ -59,9 +65,8 @@ def fit(usages: Sequence[tuple[Measured, int]]) -> Rates:
     for (old, old_tokens), (new, new_tokens) in pairwise(usages):
         quarters, pieces = new.quarters - old.quarters, new.pieces - old.pieces
         tokens = new_tokens - old_tokens - (new.fixed - old.fixed)
-        if (pieces and _PLAUSIBLE[0] <= tokens / pieces <= _PLAUSIBLE[1]) or abs(
-            tokens - quarters
-        ) < 50:
+        low, high = sorted((abs(quarters), abs(pieces)))
+        if _PLAUSIBLE[0] * low <= abs(tokens) <= _PLAUSIBLE[1] * high:
             changes.append((quarters, pieces, tokens))
     qq = _TRUST_IN_PIECES + sum(q * q for q, _, _ in changes)
     pp = _TRUST_IN_PIECES + sum(p * p for _, p, _ in changes)
@@ -74,9 +79,7 @@ def fit(usages: Sequence[tuple[Measured, int]]) -> Rates:
     )
     if quarter < 0 or piece < 0:
         quarter, piece = (0, pt / pp) if quarter < 0 else (qt / qq, 0)
-    if not _PLAUSIBLE[0] <= quarter + piece <= _PLAUSIBLE[1]:
-        return Rates(0, 1)
-    return Rates(round(quarter, 2), round(piece, 2))
+    return Rates(*(round(min(max(each, 0), _PLAUSIBLE[1]), 2) for each in (quarter, piece)))
 
 
 @by_text

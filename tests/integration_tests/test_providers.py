@@ -447,7 +447,7 @@ def test_an_older_claude_keeps_the_step_that_opened_its_tool_loop():
 
 def test_a_cut_holds_after_a_restart(mock):
     saver = InMemorySaver()
-    mock.script = [call("fetch", page="p " * 300)] * 9
+    mock.script = [call("fetch", page="p " * 300)] * 13
     build(mock.url, "anthropic", saver, window=3000).invoke(ASK, THREAD)
     build(mock.url, "anthropic", saver, window=3000).invoke(ASK, THREAD)
     assert not all(grew(mock.exchanges))
