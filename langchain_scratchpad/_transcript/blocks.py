@@ -16,7 +16,8 @@ from langchain_core.messages import (
 )
 
 from langchain_scratchpad._text.tags import ANY_REMINDER, TAG
-from langchain_scratchpad._transcript.payloads import text_in_file, without_opaque
+from langchain_scratchpad._transcript.events import as_a_word
+from langchain_scratchpad._transcript.payloads import CALLS, text_in_file, without_opaque
 
 TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
 _TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
@@ -33,7 +34,6 @@ _FILE_KINDS = {
     "text-plain": "a file",
 }
 _MAX_FILES_NAMED = 8
-_CALLS = ("tool_use", "tool_call", "function_call")
 _CUSTOM = "custom_tool_call_output"
 _SCREENSHOT = "computer_call_output"
 # Providers want these alone in a message, or first in it.
@@ -58,7 +58,7 @@ def takes_text(message: BaseMessage) -> bool:
     if not isinstance(message, HumanMessage | ToolMessage) or is_screenshot(message):
         return False
     refused = ("tool_result",) if isinstance(message, HumanMessage) else _EXCLUSIVE
-    return not any(block.get("type") in refused for block in _blocks(message))
+    return not any(block.get("type") in refused for block in blocks_of(message))
 
 
 def is_question(message: BaseMessage) -> bool:
@@ -94,14 +94,14 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
     if isinstance(message, ToolMessage):
         texts.append(message.tool_call_id)
     elif isinstance(message, AIMessage) and message.tool_calls:
-        holds_them = any(block.get("type") in _CALLS for block in _blocks(message))
+        holds_them = any(block.get("type") in CALLS for block in blocks_of(message))
         texts.append("" if holds_them else repr(message.tool_calls))
     return count("".join(texts)) + files * TOKENS_PER_FILE + _TOKENS_PER_MESSAGE
 
 
 def files_in(message: BaseMessage) -> list[dict[str, Any]]:
     """Return the blocks that are images or other files."""
-    return list(filter(_is_file, _blocks(message)))
+    return list(filter(_is_file, blocks_of(message)))
 
 
 def describe_files(message: BaseMessage) -> str:
@@ -118,12 +118,13 @@ def describe_files(message: BaseMessage) -> str:
 def with_text(result: AnyMessage, text: str, files: list[dict[str, Any]]) -> AnyMessage:
     """Return a tool's result that holds only this text and these files."""
     content: Any = [{"type": "text", "text": text}, *files] if files else text
-    if any("output" in block for block in _blocks(result)):  # OpenAI tells a custom tool by this.
+    if any("output" in block for block in blocks_of(result)):  # OpenAI tells a custom tool by this.
         content = [{"type": _CUSTOM, "output": text}]
     return result.model_copy(update={"content": content})
 
 
-def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
+def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
+    """Return a message's blocks, without any bare strings."""
     content = message.content
     return [] if isinstance(content, str) else [each for each in content if isinstance(each, dict)]
 
@@ -133,7 +134,7 @@ def _describe_file(block: dict[str, Any]) -> str:
     names = (
         each.get("filename") or each.get("title") for each in holders if isinstance(each, dict)
     )
-    name = re.sub(r"[^\w.-]", "_", str(next(filter(None, names), ""))[:64])
+    name = as_a_word(str(next(filter(None, names), "")))
     return f"the file {name}" if name else _FILE_KINDS[block["type"]]
 
 

@@ -56,13 +56,13 @@ class Event(NamedTuple):
     @property
     def speaker(self) -> str:
         """Its label in a quote. Only the user's starts with "user"."""
-        name = _as_a_word(self.name)
+        name = as_a_word(self.name)
         if self.kind == "user":
             who = f"user {name}".strip()
             return f"{who} (sent {self.files})" if self.files else who
         if self.kind == "notice":
             return f"notice from {name}" if name else "notice"
-        who, tool = f"agent {name}" if name else "you", _as_a_word(self.tool) or "a tool"
+        who, tool = f"agent {name}" if name else "you", as_a_word(self.tool) or "a tool"
         if self.kind == "assistant":
             return who
         if self.kind == "call":
@@ -73,5 +73,6 @@ class Event(NamedTuple):
         return f"{label} (outdated: it ran again later)" if self.outdated else label
 
 
-def _as_a_word(name: str) -> str:
+def as_a_word(name: str) -> str:
+    """Return a name in a form that cannot break out of a label."""
     return name and re.sub(r"[^\w.-]", "_", name[:64])

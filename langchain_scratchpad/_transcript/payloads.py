@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_scratchpad._search.memo import by_text
 
+CALLS = ("tool_use", "tool_call", "function_call")
 _TEXT_TYPE = re.compile(
     r"text/|application/(?:[\w.-]{0,60}\+|x-)?(?:(?:nd)?json|xml|yaml|csv|sql|toml|python|javascript)"
 )
@@ -41,7 +42,7 @@ def without_opaque(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     kind = value.get("type")
-    if kind in ("tool_use", "tool_call", "function_call"):  # An argument may have any name.
+    if kind in CALLS:  # An argument may have any name.
         return {key: each for key, each in value.items() if key != "extras"}
     opaque = _OPAQUE | ({"data"} if kind in _HOLD_DATA else set())
     opaque |= {"result"} if kind == "image_generation_call" else set()

@@ -1,11 +1,11 @@
 """What a provider does on its own side: its tools, its code execution, and hiding old messages."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import cast
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from langchain_scratchpad._transcript.blocks import is_question
+from langchain_scratchpad._transcript.blocks import blocks_of, is_question
 
 _USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 
@@ -20,7 +20,7 @@ def within_server_tools(messages: Sequence[BaseMessage]) -> set[int]:
         elif waiting:
             within.add(position)
         if message.type != "human" and not isinstance(message.content, str):
-            for block in _blocks(message):
+            for block in blocks_of(message):
                 if block.get("type") in _USES:
                     waiting.add(str(block.get("id")))
                 if block.get("tool_call_id") == "":  # Gemini's results name no use.
@@ -36,7 +36,7 @@ def goes_to_code(messages: Sequence[BaseMessage], position: int) -> bool:
     call_id = cast(ToolMessage, messages[position]).tool_call_id
     while position and messages[position].type == "tool":
         position -= 1
-    for block in _blocks(messages[position]):
+    for block in blocks_of(messages[position]):
         if block.get("id") == call_id:
             extras = block.get("extras")
             caller = (extras if isinstance(extras, dict) else block).get("caller")
@@ -46,7 +46,7 @@ def goes_to_code(messages: Sequence[BaseMessage], position: int) -> bool:
 
 def compacts(reply: BaseMessage) -> bool:
     """Tell whether the provider put a summary in place of all that came before this reply."""
-    inner = (block.get("value", block) for block in _blocks(reply))
+    inner = (block.get("value", block) for block in blocks_of(reply))
     return any(isinstance(each, dict) and each.get("type") == "compaction" for each in inner)
 
 
@@ -58,8 +58,3 @@ def results_cleared(reply: BaseMessage) -> int:
         return 0
     counts = (edit.get("cleared_tool_uses") for edit in edits if isinstance(edit, dict))
     return sum(count for count in counts if isinstance(count, int))
-
-
-def _blocks(message: BaseMessage) -> Iterator[dict[str, Any]]:
-    if not isinstance(message.content, str):
-        yield from (each for each in message.content if isinstance(each, dict))
