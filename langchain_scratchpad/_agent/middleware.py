@@ -211,13 +211,14 @@ class ScratchpadMiddleware(StreamingMiddleware):
         retries = Retries()
         while True:
             kept = with_pad(request, source)
-            retries.check(kept.plan_of(source))
+            plan = kept.scratchpad_version.plan_of(source)
+            retries.check(plan)
             try:
                 with kept.scratchpad_version.call.sent.listening():
                     response = handler(kept)
                 break
             except Exception as error:
-                retries.after(error, kept.plan_of(source))
+                retries.after(error, plan)
                 source = source.under(retries.ceiling)
         if figures := self._cut_in(kept, source, response):
             report_cut(figures)
@@ -240,13 +241,14 @@ class ScratchpadMiddleware(StreamingMiddleware):
         retries = Retries()
         while True:
             kept = await run(with_pad, request, source)
-            retries.check(kept.plan_of(source))
+            plan = kept.scratchpad_version.plan_of(source)
+            retries.check(plan)
             try:
                 with kept.scratchpad_version.call.sent.listening():
                     response = await handler(kept)
                 break
             except Exception as error:
-                retries.after(error, kept.plan_of(source))
+                retries.after(error, plan)
                 source = source.under(retries.ceiling)
         if figures := self._cut_in(kept, source, response):
             await areport_cut(figures)
@@ -352,9 +354,8 @@ class ScratchpadMiddleware(StreamingMiddleware):
         self, request: KeptRequest, source: Source, response: ModelResponse[Any]
     ) -> dict[str, Any] | None:
         """Return the figures of a new cut in the request that was sent, and stream them."""
-        pads = request.scratchpad_version.call.version_for(response).pads
-        inline = next((pad.inline for pad in pads if pad.source is source), None)
-        figures = figures_of(inline.plan) if inline else None
+        plan = request.scratchpad_version.call.version_for(response).plan_of(source)
+        figures = figures_of(plan) if plan else None
         if figures and self._stream:
             request.runtime.stream_writer({CUT: figures})
         return figures

@@ -38,6 +38,11 @@ class Version:
     cache_control: caching.Control | None = None
     before_the_window: "Version | None" = None
 
+    def plan_of(self, source: Source) -> Plan | None:
+        """Return the plan that a pad's window made for this request."""
+        pads = (pad for pad in self.pads if pad.source is source)
+        return next((pad.inline.plan for pad in pads if pad.inline and source.window), None)
+
 
 class ModelCall:
     """One model call. Retries and fallbacks may make many versions of its request."""
@@ -98,11 +103,6 @@ class KeptRequest(ModelRequest[Any]):
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         return KeptRequest(scratchpad_version=_changed(self.scratchpad_version, overrides))
-
-    def plan_of(self, source: Source) -> Plan | None:
-        """Return the plan that a pad's window made for this request."""
-        pads = (pad for pad in self.scratchpad_version.pads if pad.source is source)
-        return next((pad.inline.plan for pad in pads if pad.inline and source.window), None)
 
     def _become(self, version: Version) -> None:
         vars(self).update(_fields(version.request), scratchpad_version=version)
