@@ -19,7 +19,7 @@ from langchain_scratchpad._window.question import Question
 from langchain_scratchpad._window.quotes import by_event, is_within
 from langchain_scratchpad._window.rates import UNCORRECTED
 from langchain_scratchpad._window.record import Record, read_chain, read_record
-from langchain_scratchpad._window.sizing import rates_in, records_in
+from langchain_scratchpad._window.sizing import last_record, rates_in
 
 _TOO_SMALL = (
     "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
@@ -37,7 +37,7 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         bare, pad = Plan(transcript, setup), _pad_of(transcript, setup)
         return _carry_on(bare, pad) or _afresh(bare, pad)
 
-    last = next((record for _, record in records_in(transcript, setup.field)), Record(count=0))
+    last = last_record(transcript, setup.field)
     model, ceilings = digest(setup.provider.name), dict(last.ceilings)
     if setup.ceiling:
         ceilings[model] = setup.ceiling

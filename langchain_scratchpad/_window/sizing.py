@@ -1,7 +1,7 @@
 """How large a request may really be: by the model's limit, and by its usage."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import islice
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -38,11 +38,11 @@ def size_for(wanted: int | str, draft: Draft, warn: Callable[[str], None]) -> in
     return min(wanted, room) if isinstance(wanted, int) else room
 
 
-def records_in(transcript: Transcript, field: str) -> Iterator[tuple[int, Record]]:
-    """Yield each reply's position and record, the latest first."""
-    for at in filter(transcript.is_reply, reversed(range(len(transcript)))):
-        if record := read_record(transcript.messages[at], field):
-            yield at, record
+def last_record(transcript: Transcript, field: str) -> Record:
+    """Return the latest record that a reply holds, or an empty one."""
+    replies = filter(transcript.is_reply, reversed(range(len(transcript))))
+    records = (read_record(transcript.messages[at], field) for at in replies)
+    return next(filter(None, records), Record(count=0))
 
 
 def rates_in(transcript: Transcript, field: str) -> Rates:
