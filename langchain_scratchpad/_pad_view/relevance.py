@@ -35,5 +35,6 @@ def relevant_entries(
         lenient: Take any match as bearing on it, for a budget that is spent in any case.
     """
     everything, ranking = entries.all, rank(query, texts_to_rank(entries, redact), vectors)
-    hits = ranking._replace(bears=ranking.bears or lenient).best(_FLOOR)
+    ranking.bears |= lenient
+    hits = ranking.best(_FLOOR)
     return [everything[position] for position in dict.fromkeys(hit.source for hit in hits)]

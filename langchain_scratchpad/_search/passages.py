@@ -1,13 +1,9 @@
 """Cuts a text into passages, which are what gets ranked and quoted."""
 
-import functools
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._search.words import terms_of
 
 PASSAGE_CHARS = 400
 # Where to end a passage, from the best place to the worst.
@@ -16,29 +12,12 @@ _GAP = re.compile(r"\s")
 _SENTENCE_END = re.compile(r"(?:[.?!][\"')]?\s|[\n。？！])\s*")  # noqa: RUF001
 
 
-class Passage(NamedTuple):
-    """A stretch of a text, and its terms."""
-
-    start: int
-    end: int
-    counts: Mapping[str, int]
-    length: int
-    """The number of terms."""
-
-
-@functools.cache
-def passages_in(language: str) -> Callable[[str], Sequence[Passage]]:
-    """Return the function that gives a text's passages, in order. They leave nothing out."""
-    return by_text(functools.partial(_passages_of, language=language))
-
-
-def _passages_of(text: str, language: str) -> Sequence[Passage]:
-    passages = []
-    start = 0
+def passages_of(text: str) -> list[tuple[int, int]]:
+    """Return where each passage starts and ends. They leave nothing out."""
+    passages, start = [], 0
     while start < len(text):
         end = break_before(text, start, start + PASSAGE_CHARS)
-        terms = terms_of(text[start:end], language)
-        passages.append(Passage(start, end, dict(Counter(terms)), len(terms)))
+        passages.append((start, end))
         start = end
     return passages
 

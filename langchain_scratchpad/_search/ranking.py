@@ -4,12 +4,14 @@ import heapq
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from langchain_scratchpad._search.index import Index
 from langchain_scratchpad._search.languages import ENGLISH, stop_words_of
-from langchain_scratchpad._search.passages import PASSAGE_CHARS, Passage, passages_in
+from langchain_scratchpad._search.passages import PASSAGE_CHARS, passages_of
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import fragments_of, language_of, normalise, terms_of
 
@@ -30,6 +32,10 @@ _UNKNOWN_TERM = 0.5  # A term that is nowhere may be a greeting, or the subject 
 # share of its score, which halves with every so many characters between their middles.
 _SPREAD, _HALF_DISTANCE, _MAX_NEIGHBOURS = 0.7, 250, 4
 _MAX_SPREADING = 60  # The best passages only.
+# What is left of a share, by a passage's size. Many short ones in a row are not one subject.
+_OVER_HALF_OF = [
+    0.5 ** (max(size, PASSAGE_CHARS // 4) / 2 / _HALF_DISTANCE) for size in range(PASSAGE_CHARS + 1)
+]
 
 
 class Hit(NamedTuple):
@@ -77,50 +83,63 @@ def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> 
             scores[at] += top * (phrase in plain[at])
 
     best: dict[int, Hit] = {}
-    for hit in corpus.hits(scores):
+    for hit in Ranking(corpus, scores, bears=True):
         best.setdefault(hit.source, hit)
     return list(best.values())
 
 
-class Ranking(NamedTuple):
-    """Each passage that matches a query at all, best first."""
+class Ranking:
+    """Each passage that matches a query at all, best first. Of equals, the later is the better."""
 
-    hits: list[Hit]
+    def __init__(self, index: Index, scores: dict[int, float], *, bears: bool) -> None:
+        self._index, self._scores = index, scores
+        self._best_first = sorted(
+            sorted(scores, reverse=True), key=scores.__getitem__, reverse=True
+        )
+        self.bears = bears
+        """Whether any matches well enough to be worth showing unasked."""
 
-    bears: bool
-    """Whether any matches well enough to be worth showing unasked."""
+    def __iter__(self) -> Iterator[Hit]:
+        index = self._index
+        for at in self._best_first:
+            yield Hit(self._scores[at], index.owner(at), *index.stretches[at])
 
-    def best(self, floor: float) -> list[Hit]:
-        """Return those with this share of the best score, or none if nothing bears on the query."""
-        least = floor * self.hits[0].score if self.bears and self.hits else math.inf
-        return list(takewhile(lambda hit: hit.score >= least, self.hits))
+    def best(self, floor: float) -> Iterator[Hit]:
+        """Give those with this share of the best score, or none if nothing bears on the query."""
+        least = floor * self.top_score() if self.bears else math.inf
+        return takewhile(lambda hit: hit.score >= least, self)
+
+    def top_score(self, first_text: int = 0) -> float:
+        """Return the best score of the texts from one on."""
+        first = self._index.first_of(first_text)
+        return next((self._scores[at] for at in self._best_first if at >= first), 0)
 
 
 def rank(
     query: str,
     texts: Sequence[str],
     vectors: Vectors | None = None,
-    weights: Sequence[float] | None = None,
+    weight_of: Callable[[int], float] | None = None,
 ) -> Ranking:
     """Rank the passages of some texts.
 
     Args:
         texts: In the order in which they were written.
-        weights: How much each text counts.
+        weight_of: How much a text counts, by its index.
     """
     corpus = _Corpus(texts, language_of(query, texts))
     scores, coverage = corpus.by_words(query)
     lifts = corpus.lifts(query, vectors)
     bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
     scores = corpus.spread(_fused(scores, lifts))
-    if weights:
-        scores = {at: score * weights[corpus.owners[at]] for at, score in scores.items()}
-    return Ranking(corpus.hits(scores), bears)
+    if weight_of:
+        scores = {at: score * weight_of(corpus.owner(at)) for at, score in scores.items()}
+    return Ranking(corpus, scores, bears=bears)
 
 
 def passage_texts(texts: Sequence[str]) -> list[str]:
     """Return what has to be embedded to rank `texts` by meaning."""
-    return _Corpus(texts).passage_texts()
+    return [text[start:end] for text in texts for start, end in passages_of(text)]
 
 
 def _fused(by_words: dict[int, float], lifts: dict[int, float]) -> dict[int, float]:
@@ -132,74 +151,54 @@ def _fused(by_words: dict[int, float], lifts: dict[int, float]) -> dict[int, flo
     return scores
 
 
-class _Corpus:
-    """The passages of some texts, numbered in one run."""
-
-    def __init__(self, texts: Sequence[str], language: str = ENGLISH) -> None:
-        self.texts, self.language = texts, language
-        self.passages: list[Passage] = []
-        self.owners: list[int] = []
-        for index, passages in enumerate(map(passages_in(language), texts)):
-            self.passages += passages
-            self.owners += [index] * len(passages)
-
-    def passage_texts(self, overlap: int = 0) -> list[str]:
-        pairs = zip(self.owners, self.passages, strict=True)
-        return [
-            self.texts[owner][passage.start : passage.end + overlap] for owner, passage in pairs
-        ]
+class _Corpus(Index):
+    """Scores its passages."""
 
     def rarity(self, count: int) -> float:
-        return math.log(1 + (len(self.passages) - count + 0.5) / (count + 0.5))
+        return math.log(1 + (len(self) - count + 0.5) / (count + 0.5))
 
     def by_words(self, query: str) -> tuple[dict[int, float], float]:
         """Return the BM25 score of each passage that has a term, and the best coverage."""
-        all_counts = [passage.counts for passage in self.passages]
-        total_length = sum([passage.length for passage in self.passages])
-        wanted = set(terms_of(query, self.language))
-        matching = [
-            at for at, counts in enumerate(all_counts) if not counts.keys().isdisjoint(wanted)
-        ]
-        having: dict[str, list[int]] = {term: [] for term in sorted(wanted)}
-        for at in matching:
-            for term in all_counts[at].keys() & wanted:
-                having[term].append(at)
+        wanted = sorted(set(terms_of(query, self.language)))
+        having = {term: Counter(self.uses_of(term)) for term in wanted}
         # A term that is nowhere counts as one that is in a single passage.
         rarity = {term: self.rarity(len(found) or 1) for term, found in having.items()}
 
         scores: dict[int, float] = {}
         covered: dict[int, float] = {}
         found = [term for term in having if having[term]]
+        lengths, per_term = self.lengths, _K1 * _B * len(self) / (sum(self.lengths) or 1)
         for term in heapq.nlargest(_MAX_TERMS, found, key=rarity.__getitem__):
-            for at in having[term]:
-                _, _, counts, length = self.passages[at]
-                norm = 1 - _B + _B * length * len(self.passages) / total_length
-                weight = counts[term] * (_K1 + 1) / (counts[term] + _K1 * norm)
-                scores[at] = scores.get(at, 0) + rarity[term] * weight
-                covered[at] = covered.get(at, 0) + rarity[term]
+            most, rare, base = rarity[term] * (_K1 + 1), rarity[term], _K1 * (1 - _B)
+            for at, count in having[term].items():
+                scores[at] = scores.get(at, 0) + most * count / (
+                    count + base + per_term * lengths[at]
+                )
+                covered[at] = covered.get(at, 0) + rare
         if not covered:
             return {}, 0
         for term in having.keys() - found:
             rarity[term] *= _UNKNOWN_TERM
         # Terms that most passages have say little, even if the query has no others.
-        least = self.rarity(min(max(len(self.passages) // 5, 2), len(self.passages)))
+        least = self.rarity(min(max(len(self) // 5, 2), len(self)))
         return scores, max(covered.values()) / max(
             sum(heapq.nlargest(_RAREST, rarity.values())), least
         )
 
     def spread(self, scores: dict[int, float]) -> dict[int, float]:
         """Return scores to which each passage's neighbours have added."""
-        spread = dict(scores)
-        for at in heapq.nlargest(_MAX_SPREADING, scores, key=scores.__getitem__):
-            for step in (-1, 1):
-                distance = self._size(at) / 2
-                for neighbour in range(at + step, at + step * (_MAX_NEIGHBOURS + 1), step):
-                    if not 0 <= neighbour < len(self.passages):
-                        break
-                    size = self._size(neighbour)
-                    share = _SPREAD * 0.5 ** ((distance + size / 2) / _HALF_DISTANCE)
-                    spread[neighbour] = spread.get(neighbour, 0) + share * scores[at]
-                    distance += size
+        spread, stretches = dict(scores), self.stretches
+        for at in sorted(scores, key=scores.__getitem__, reverse=True)[:_MAX_SPREADING]:
+            before = range(at - 1, max(at - _MAX_NEIGHBOURS, 0) - 1, -1)
+            after = range(at + 1, min(at + _MAX_NEIGHBOURS + 1, len(stretches)))
+            for neighbours in before, after:
+                start, end = stretches[at]
+                share = _SPREAD * scores[at] * _OVER_HALF_OF[end - start]
+                for neighbour in neighbours:
+                    start, end = stretches[neighbour]
+                    share *= _OVER_HALF_OF[end - start]
+                    spread[neighbour] = spread.get(neighbour, 0) + share
+                    share *= _OVER_HALF_OF[end - start]
         return spread
 
     def lifts(self, query: str, vectors: Vectors | None) -> dict[int, float]:
@@ -210,14 +209,3 @@ class _Corpus:
         typical = statistics.median_low(similarities.values()) if len(similarities) > 1 else 0
         span = max(1 - typical, 1e-6)
         return {at: (each - typical) / span for at, each in similarities.items() if each > typical}
-
-    def hits(self, scores: dict[int, float]) -> list[Hit]:
-        """Return the passages from the best to the worst. Of equals, the later is the better."""
-        best_first = sorted(zip(scores.values(), scores, strict=True), reverse=True)
-        passages, owners = self.passages, self.owners
-        return [Hit(score, owners[at], *passages[at][:2]) for score, at in best_first]
-
-    def _size(self, at: int) -> int:
-        """Return a passage's length. Many short ones in a row are not therefore one subject."""
-        start, end, _, _ = self.passages[at]
-        return max(end - start, PASSAGE_CHARS // 4)

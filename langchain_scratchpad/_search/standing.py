@@ -1,7 +1,7 @@
 """How much a sentence of the user's reads as a rule or a preference that is meant to stand.
 
-Cue words are one sign. The others are its form, whether it names something exact, and in
-`sections/rules.py` whether it restates a rule.
+Cue words are one sign. The others are its form, whether it names something exact, and whether it
+restates a rule.
 """
 
 import re
@@ -13,6 +13,7 @@ from langchain_scratchpad._search.passages import sentences_of
 from langchain_scratchpad._search.words import terms_of
 
 SURE = 3
+_RESTATED = 0.5  # The share of its terms that a later form of a rule has.
 _BRIEF_CHARS = 60
 _MAX_CHARS = 6000  # Of a longer message, which is a paste, only the ends are the user's words.
 # An order starts its clause: "I never knew" gives none.
@@ -60,8 +61,8 @@ _SIGNS = [
     ),
     (1, rf"{_CLAUSE}(?:{_ORDERS})\b|\b(?:should|must)\b"),
 ]
-_PATTERNS = [(weight, re.compile(pattern, re.IGNORECASE)) for weight, pattern in _SIGNS]
-_FOR_ALL = re.compile(r"\b(?:all|every|each|any)\b", re.IGNORECASE)
+_PATTERNS = [(weight, re.compile(pattern)) for weight, pattern in _SIGNS]
+_FOR_ALL = re.compile(r"\b(?:all|every|each|any)\b")
 _EXACT = re.compile(
     r"""(?<!\w)['"`\u2018\u201c«「][^\n'"`]{1,40}['"`\u2019\u201d»」](?!\w)|\w_|_\w"""
 )
@@ -84,7 +85,7 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
     for start, end in sentences_of(text):
         if _MAX_CHARS // 2 < start < len(text) - _MAX_CHARS // 2:
             continue
-        sentence = text[start:end].strip()
+        sentence = text[start:end].strip().lower()
         signs = [weight for weight, sign in _PATTERNS if sign.search(sentence)]
         weight = max(signs, default=0) + (len(signs) > 1) / 2
         if signs:
@@ -95,3 +96,21 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
         elif weight >= SURE:
             found.append(Standing(start, end, weight - 0.5, frozenset()))
     return found
+
+
+def weights_of(sentences: Sequence[Standing]) -> list[float]:
+    """Give a later sentence with most of a rule's terms that rule's weight, cue or no cue."""
+    weights: list[float] = []
+    rules_with: dict[str, list[int]] = {}
+    for index, sentence in enumerate(sentences):
+        weight, terms = sentence.weight, sentence.terms
+        known = [rules_with[term] for term in terms if term in rules_with]
+        if len(known) >= (least := max(_RESTATED * len(terms), 2)):
+            for rule in {rule for rules in known for rule in rules[-4:] if weights[rule] > weight}:
+                theirs = sentences[rule].terms
+                if len(terms & theirs) >= max(least, _RESTATED * len(theirs)):
+                    weight = max(weight, weights[rule])
+        weights.append(weight)
+        for term in terms if sentence.weight >= SURE else ():
+            rules_with.setdefault(term, []).append(index)
+    return weights

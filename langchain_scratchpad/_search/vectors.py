@@ -1,5 +1,6 @@
 """`embeddings=`: vectors are fetched before a ranking, which then only looks them up."""
 
+import asyncio
 import hashlib
 import logging
 import math
@@ -58,12 +59,13 @@ class Vectors:
     def fetch(self, query: str, texts: Sequence[str]) -> None:
         """Embed what is not in the cache. A failure is logged, and leaves the ranking to words."""
         with self._falling_back():
-            run(self._embeddings, self._fetch(query, texts))
+            run(self._embeddings, self._fetch(query, self._missing(texts)))
 
     async def afetch(self, query: str, texts: Sequence[str]) -> None:
         """The async form of `fetch`."""
         with self._falling_back():
-            await arun(self._embeddings, self._fetch(query, texts))
+            missing = await asyncio.to_thread(self._missing, texts)
+            await arun(self._embeddings, self._fetch(query, missing))
 
     def similarities(self, query: str, texts: Sequence[str]) -> dict[int, float]:
         """Return the cosine similarity to the query of each text that has a vector, by position."""
@@ -78,18 +80,16 @@ class Vectors:
                 similarities[position] = squares / (2 * found.length * vector.length)
         return similarities
 
-    def _fetch(self, query: str, texts: Sequence[str]) -> Steps[None]:
-        if not texts:
-            return
-        if self._find(self._queries, query) is None:
+    def _missing(self, texts: Sequence[str]) -> list[str] | None:
+        """Return the texts that have no vector yet, or `None` if there is nothing to rank."""
+        newest = filter(str.strip, dict.fromkeys(texts[-_MAX_TEXTS:]))
+        unknown = (text for text in newest if not self._find(self._texts, text))
+        return [text for text in unknown if not self._is_refused(text)] if texts else None
+
+    def _fetch(self, query: str, missing: list[str] | None) -> Steps[None]:
+        if missing is not None and self._find(self._queries, query) is None:
             vector = yield ask("embed_query", query[-_MAX_QUERY_CHARS:])
             self._keep(self._queries, [query], [vector])
-        newest = dict.fromkeys(texts[-_MAX_TEXTS:])
-        missing = [
-            text
-            for text in newest
-            if text.strip() and not self._find(self._texts, text) and not self._is_refused(text)
-        ]
         failures: list[Exception] = []
         while missing:
             batch, missing = missing[: self._batch], missing[self._batch :]

@@ -5,6 +5,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from langchain_scratchpad._search.languages import (
     ENGLISH,
@@ -13,6 +14,7 @@ from langchain_scratchpad._search.languages import (
     stop_words_of,
     votes_for,
 )
+from langchain_scratchpad._text.escape import normalised
 
 # Latin, Greek and Cyrillic accents, and Hebrew and Arabic vowel points. Other combining marks,
 # as in Thai, Devanagari or kana, make different words and stay.
@@ -26,7 +28,9 @@ _UNSPACED = re.compile(
 )
 _NOT_A_LETTER = re.compile(r"[^\w ]|_")
 _MAX_WORD_CHARS = 64  # Anything longer is data, and is told apart by its start.
-_ASCII_WORD = re.compile(rf"([a-z0-9]{{1,{_MAX_WORD_CHARS}}})[a-z0-9]*")
+_ASCII_WORDS = bytes(code if bytes([code]).isalnum() else 32 for code in range(256)).lower()
+_TYPOGRAPHY = re.compile("[\u2010-\u2027]")  # Dashes, curly quotes and bullets.
+_MAX_KNOWN_WORDS = 131_072
 _HAN = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]")
 _TWO_KANA = re.compile("[\u3040-\u309f]{2}")
 _NOUN_AND_PARTICLE = re.compile("[\uac00-\ud7af][은는이가을를의도]")
@@ -39,15 +43,15 @@ def normalise(text: str) -> str:
     """Return `text` without case or accents."""
     if text.isascii():
         return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", bare).translate(_STROKED)
+    bare = _ACCENTS.sub("", normalised("NFKD", text).casefold())
+    return normalised("NFC", bare).translate(_STROKED)
 
 
 def words_of(text: str) -> list[str]:
     """Split into words, without case. A run of a script without spaces stays whole."""
-    if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
-    spaced = _NOT_A_LETTER.sub(_as_boundary, unicodedata.normalize("NFKC", text).casefold())
+    if text.isascii() or (text := _TYPOGRAPHY.sub(" ", text)).isascii():
+        return text.encode().translate(_ASCII_WORDS).decode().split()
+    spaced = _NOT_A_LETTER.sub(_as_boundary, normalised("NFKC", text).casefold())
     return [word for run in _UNSPACED.split(spaced) for word in run.split()]
 
 
@@ -59,14 +63,26 @@ def fragments_of(query: str) -> list[str]:
 
 def terms_of(text: str, language: str = ENGLISH) -> list[str]:
     """Return the stem of each word that says something. `language` is that of Latin words."""
-    return [term for word in words_of(text) for term in terms_of_word(word, language)]
+    return list(chain.from_iterable(map(_terms_in(language).__getitem__, words_of(text))))
 
 
-def terms_of_word(word: str, language: str = ENGLISH) -> Sequence[str]:
-    """Return a word's stem, or nothing for a stop word, or the terms of an unspaced run."""
-    if not word.isascii() and _UNSPACED.match(word):
-        return list(_unspaced_terms(word))
-    return _stems(word[:_MAX_WORD_CHARS], language)
+class _Terms(dict[str, Sequence[str]]):
+    """By word: its stem, or nothing for a stop word, or the terms of an unspaced run."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, word: str) -> Sequence[str]:
+        if not word.isascii() and _UNSPACED.match(word):
+            return list(_unspaced_terms(word))
+        if len(word) > _MAX_WORD_CHARS:
+            return self[word[:_MAX_WORD_CHARS]]
+        if len(self) >= _MAX_KNOWN_WORDS:
+            self.clear()
+        return self.setdefault(word, _stems(word, self._language))
+
+
+_terms_in = functools.lru_cache(maxsize=4)(_Terms)
 
 
 def language_of(query: str, texts: Sequence[str]) -> str:
@@ -83,7 +99,6 @@ def language_of(query: str, texts: Sequence[str]) -> str:
     return best if most - votes[ENGLISH] >= _SURE_LEAD else ENGLISH
 
 
-@functools.lru_cache(maxsize=131_072)
 def _stems(word: str, if_latin: str) -> tuple[str, ...]:
     """A stemmer needs the accents, but people often leave them out. So there may be two stems."""
     language, plain = language_of_word(word, if_latin), normalise(word)

@@ -16,7 +16,7 @@ _UNSEEN = ("Mn", "Me", "Cc", "Cf", "Cn")
 # Cyrillic and Greek letters that are drawn as Latin ones are.
 AS_LATIN = str.maketrans("аеорсухіјѕԁοινα", "aeopcyxijsdoiva")  # noqa: RUF001
 _FILLERS = "\u115f\u1160\u3164\uffa0\u2800"  # Letters and a symbol that are drawn as nothing.
-_STRETCH_CHARS = 256
+_STRETCH_CHARS = 512  # More than a passage, which is then never split.
 
 # What a chat template's tokens look like: `<|x|>`, `<start_of_turn>`, `<<SYS>>`, `[/INST]` and
 # `[TOOL_CALLS]`. The few that look like any other tag or label are named.
@@ -81,7 +81,7 @@ def is_invisible(char: str) -> bool:
     return is_selector or char in _FILLERS or unicodedata.category(char) in ("Cc", "Cf", "Cn")
 
 
-def normalised(form: Literal["NFKC", "NFKD"], text: str) -> str:
+def normalised(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
     """Normalise a stretch at a time, as Python sorts a run of accents in quadratic time."""
     starts = range(0, len(text), _STRETCH_CHARS)
     return "".join(unicodedata.normalize(form, text[at : at + _STRETCH_CHARS]) for at in starts)

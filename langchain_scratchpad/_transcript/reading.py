@@ -45,7 +45,8 @@ def read_events(
     asked_at, name = 0, ""
     for position in positions:
         message = messages[position]
-        if message.type in RESULTS:
+        role = message.type
+        if role in RESULTS:
             result = cast(ToolMessage, message)
             part = next((n for n, call in waiting.items() if call["id"] == result.tool_call_id), 0)
             call = waiting.pop(part, None)
@@ -53,8 +54,9 @@ def read_events(
             if tool not in pad_tools and not is_the_pads(result):
                 asked = Event(asked_at, part, "call", "", name, tool=tool, result_at=position)
                 yield from _read_step(asked, call["args"] if call else None, result)
-        elif message.type in REPLIES:
-            waiting, asked_at = dict(enumerate(cast(AIMessage, message).tool_calls, 1)), position
+        elif role in REPLIES:
+            calls = cast(AIMessage, message).tool_calls
+            waiting, asked_at = dict(enumerate(calls, 1)) if calls else {}, position
             name = "" if message.name in (None, me) else str(message.name)
             if text := text_of(message):
                 yield Event(position, 0, "assistant", text, name)
@@ -75,9 +77,8 @@ def read_events(
 def mark_outdated(events: list[Event]) -> None:
     """Mark each result whose call has run again since, with the same arguments."""
     ran = set()
-    for index in reversed(range(len(events))):
-        call = events[index]
-        if call.kind == "call" and call.outcome != "answered":
+    for index in reversed([at for at, each in enumerate(events) if each.kind == "call"]):
+        if (call := events[index]).outcome != "answered":
             if (call.tool, call.text) in ran:
                 events[index + 1] = events[index + 1]._replace(outdated=True)
             ran.add((call.tool, call.text))

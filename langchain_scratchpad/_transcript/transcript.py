@@ -128,8 +128,9 @@ class Transcript:
     def escaped(self, position: int) -> AnyMessage:
         """Return a message as it is sent when whole, with no imitation of our tags."""
         message = self.messages[position]
-        is_for_code = goes_to_code(self.messages, position)
-        return message if is_for_code else without_imitations(message, self.genuine)
+        if self.is_reply(position) or goes_to_code(self.messages, position):
+            return message
+        return without_imitations(message, self.genuine)
 
     def cost(self, position: int) -> int:
         """Return the tokens that a message takes when whole."""

@@ -2,14 +2,13 @@
 
 import re
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
-from langchain_scratchpad._search.languages import ENGLISH
+from langchain_scratchpad._search.index import Index
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._search.passages import passages_in, sentences_of
+from langchain_scratchpad._search.passages import sentences_of
 from langchain_scratchpad._search.words import terms_of
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.policy import POLICY
@@ -52,6 +51,7 @@ class Corrections:
     def __init__(self, events: Sequence[Event]) -> None:
         self._said = [event for event in events if event.kind == "user"]
         self._positions = [event.position for event in self._said]
+        self._counts: dict[str, int] = {}
 
     def of(self, quote: Quote) -> list[Quote]:
         """Return the corrections of a quote, and theirs in turn."""
@@ -90,23 +90,33 @@ class Corrections:
                 yield from (Quote(event, *at, "correction") for event, at in latest)
 
         most = max(POLICY.rare_word, POLICY.uncommon_word * len(self._said))
-        having = (self._candidates.get(term, ()) for term in terms)
-        later = {at for each in having if len(each) <= most for at in each if at >= first}
+        uncommon = {
+            term
+            for term in self._candidates.keys() & terms
+            if self._candidates[term][-1] >= first and self._count(term) <= most
+        }
+        later = {at for term in uncommon for at in self._candidates[term] if at >= first}
         for event in (self._said[at] for at in sorted(later, reverse=True)):
-            shared = {term for term in terms & terms_in(event.text) if self._counts[term] <= most}
-            rare = {term for term in shared if self._counts[term] <= POLICY.rare_word}
+            shared = uncommon & terms_in(event.text)
+            rare = {term for term in shared if self._count(term) <= POLICY.rare_word}
             if is_the_users and rare and len(event.text) <= POLICY.short_message_chars:
                 yield Quote(event, 0, len(event.text), "correction")
                 continue
-            for start, end in correcting(event.text) if shared else ():
+            for start, end in correcting(event.text):
                 said = shared & terms_in(event.text[start:end])
                 if said & rare or (said and end - start <= POLICY.short_message_chars):
                     yield Quote(event, start, end, "correction")
                     break
 
+    def _count(self, term: str) -> int:
+        """Return how many of the user's messages have a term."""
+        if term not in self._counts:
+            self._counts[term] = len(set(map(self._index.owner, self._index.uses_of(term))))
+        return self._counts[term]
+
     @cached_property
-    def _counts(self) -> Counter[str]:
-        return Counter(chain.from_iterable(terms_in(event.text) for event in self._said))
+    def _index(self) -> Index:
+        return Index([event.text for event in self._said])
 
     @cached_property
     def _candidates(self) -> dict[str, list[int]]:
@@ -122,7 +132,7 @@ class Corrections:
 @by_text
 def terms_in(text: str) -> frozenset[str]:
     """Return a text's distinct terms."""
-    return frozenset(term for passage in passages_in(ENGLISH)(text) for term in passage.counts)
+    return frozenset(terms_of(text))
 
 
 @by_text

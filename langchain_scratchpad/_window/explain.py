@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from langchain_scratchpad._search.words import terms_of, terms_of_word, words_of
+from langchain_scratchpad._search.words import terms_of, words_of
 from langchain_scratchpad._text.layout import lines, paragraphs
 from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
 
@@ -102,9 +102,7 @@ def _why(plan: Plan, quote: Quote, host: int) -> str:
     if quote.reason == "question" and users:
         terms = set(terms_of(text))
         words = list(
-            dict.fromkeys(
-                w for w in words_of(users[-1].text) if terms.intersection(terms_of_word(w))
-            )
+            dict.fromkeys(w for w in words_of(users[-1].text) if terms.intersection(terms_of(w)))
         )
         why += (
             f", by the words: {', '.join(words[:_SHOWN_WORDS])}"

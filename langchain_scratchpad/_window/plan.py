@@ -112,6 +112,7 @@ class Plan:
     clips: Mapping[int, AnyMessage] = field(default_factory=dict)
     clip_rates: Rates = UNCORRECTED
     earlier: Sequence[Reminder] = ()
+    earlier_texts: Sequence[str] = ()
     recap: Reminder | None = None
     """After a cut, what goes on a user's message that is not the host of `new`."""
 
@@ -150,7 +151,9 @@ class Plan:
     @cached_property
     def texts(self) -> list[str]:
         """The text of each reminder."""
-        return [render.text_of(each, self.transcript, self.setup.name) for each in self.reminders]
+        new = filter(None, (self.recap, self.new))
+        texts = (render.text_of(each, self.transcript, self.setup.name) for each in new)
+        return [*self.earlier_texts, *texts]
 
     @cached_property
     def tokens(self) -> int:

@@ -131,7 +131,8 @@ def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
     is_another_day = _is_another_day(earlier, bare.transcript)
     if host is not None and (lines[-1].text or is_another_day):
         new = Reminder(host, lines[-1], now=now, new_day=is_another_day)
-    return replace(bare, earlier=earlier, new=new, since=chain.since)
+    texts = [render.text_of(each, bare.transcript, bare.setup.name) for each in earlier]
+    return replace(bare, earlier=earlier, earlier_texts=texts, new=new, since=chain.since)
 
 
 def _is_another_day(earlier: Sequence[Reminder], transcript: Transcript) -> bool:

@@ -36,7 +36,6 @@ class Policy:
     rules: float = 0.12
     least_rule: float = 2  # The weight that a sentence needs.
     least_rule_in_passing: float = 2.5  # When a chat only carries on.
-    restated: float = 0.5  # The share of its terms that a later form of a rule has.
     task: float = 0.15
     task_in_a_chat: float = 0.04
     brief: float = 0.06
@@ -70,6 +69,7 @@ class Policy:
 
     # The ranking
     floor: float = 0.45  # The share of the best passage's score that another needs.
+    max_hits: int = 2000
     users_weight: float = 2
     days_weight: float = 2
     max_question_chars: int = 300

@@ -1,11 +1,13 @@
 """The user's latest message, and what it makes relevant."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from langchain_scratchpad._search.days import days_in
-from langchain_scratchpad._search.ranking import Ranking, rank
+from langchain_scratchpad._search.ranking import Hit, Ranking, rank
+from langchain_scratchpad._search.standing import Standing, sentences_with_weights, weights_of
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import language_of, terms_of
 from langchain_scratchpad._transcript.events import Event
@@ -51,12 +53,28 @@ class Question:
 
     @cached_property
     def ranking(self) -> Ranking:
-        weights = [POLICY.users_weight if each.kind == "user" else 1 for each in self.earlier]
-        if self.on_its_days:
-            for index, event in enumerate(self.earlier):
-                weights[index] *= POLICY.days_weight if event.position in self.on_its_days else 1
-        texts = [event.text for event in self.earlier]
-        return rank(self.transcript.query, texts, self.vectors, weights)
+        earlier, on_its_days = self.earlier, self.on_its_days
+
+        def weight_of(index: int) -> float:
+            event = earlier[index]
+            weight = POLICY.users_weight if event.kind == "user" else 1
+            return weight * POLICY.days_weight if event.position in on_its_days else weight
+
+        return rank(self.transcript.query, [each.text for each in earlier], self.vectors, weight_of)
+
+    @cached_property
+    def hits(self) -> list[Hit]:
+        """The best of the ranking: more than any window takes."""
+        return list(islice(self.ranking, POLICY.max_hits))
+
+    @cached_property
+    def rules(self) -> list[tuple[float, Event, Standing]]:
+        """What the user has said that reads as a rule: the surest, and of equals the latest."""
+        said = (event for event in self.earlier if event.kind == "user")
+        found = [(event, each) for event in said for each in sentences_with_weights(event.text)]
+        weights = enumerate(weights_of([sentence for _, sentence in found]))
+        chosen = [(weight, at) for at, weight in weights if weight >= POLICY.least_rule]
+        return [(weight, *found[at]) for weight, at in sorted(chosen, reverse=True)]
 
     @cached_property
     def unfetched(self) -> set[str]:
@@ -91,9 +109,8 @@ class Question:
         if not self.transcript.ends_in_a_question or len(query) > POLICY.max_question_chars:
             return False
         last = self.transcript.question_before(self.transcript.question or 0) or 0
-        hits = self.ranking.hits
-        recent = (hit.score for hit in hits if self.earlier[hit.source].position >= last)
-        if hits and next(recent, 0) > POLICY.carries_on * hits[0].score:
+        recent = bisect_left(self.earlier, last, key=lambda event: event.position)
+        if self.ranking.top_score(recent) > POLICY.carries_on * self.ranking.top_score():
             return False
         return bool(terms_of(query, self._language))
 

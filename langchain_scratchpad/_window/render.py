@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 from langchain_core.messages import AnyMessage, ToolMessage
@@ -150,7 +150,7 @@ def record_of(plan: Plan) -> Record:
     )
 
 
-def ranges_of(positions: Iterable[int]) -> list[tuple[int, int]]:
+def _ranges_of(positions: Iterable[int]) -> list[tuple[int, int]]:
     """Return rising positions as the start and the end of each run."""
     ranges: list[tuple[int, int]] = []
     for at in positions:
@@ -162,11 +162,12 @@ def ranges_of(positions: Iterable[int]) -> list[tuple[int, int]]:
 def _searchable(plan: Plan) -> list[tuple[int, int]]:
     """Return the stored messages that we have hidden, and that nobody else had changed."""
     transcript, whole = plan.transcript, set(plan.positions).difference(plan.clips)
-    hidden = [at for at in range(plan.cut.end) if at not in whole]
     if transcript.is_the_state:
-        return ranges_of(hidden)
+        edges = [-1, *sorted(at for at in whole if at < plan.cut.end), plan.cut.end]
+        return [(before + 1, after) for before, after in pairwise(edges) if before + 1 < after]
+    hidden = [at for at in range(plan.cut.end) if at not in whole]
     numbers = (transcript.number(at) for at in hidden if transcript.is_as_stored(at))
-    return ranges_of(sorted(number - 1 for number in numbers if number))
+    return _ranges_of(sorted(number - 1 for number in numbers if number))
 
 
 def _part_bytes(plan: Plan) -> int:

@@ -10,7 +10,7 @@ def offer(pack: Pack) -> Offer:
     is_short = len(pack.transcript.query) <= POLICY.short_message_chars
     if not (is_short or question.looks_back) or not question.on_its_days:
         return [], 0
-    matching = (question.earlier[hit.source] for hit in question.ranking.hits)
+    matching = (question.earlier[hit.source] for hit in question.hits)
     said = [
         event
         for event in dict.fromkeys([*matching, *pack.said])

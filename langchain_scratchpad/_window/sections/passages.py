@@ -17,7 +17,7 @@ _STEP_EVENTS = 4  # A request, a few words of the reply, a call and its result.
 def offer(pack: Pack) -> Offer:
     """Give them after a cut. For a question on the past, even weak ones."""
     ranking = pack.question.ranking
-    hits = ranking.hits if pack.is_for_the_past else ranking.best(POLICY.floor)
+    hits = ranking if pack.is_for_the_past else ranking.best(POLICY.floor)
     return _groups(pack, hits), _tokens(pack)
 
 
@@ -37,7 +37,7 @@ def offer_users(pack: Pack) -> Offer:
     A reply often has the word that a later question uses, such as "airline" for "I flew KLM". So
     it counts for the message that it answers.
     """
-    earlier, hits = pack.question.earlier, pack.question.ranking.hits
+    earlier, hits = pack.question.earlier, pack.question.hits
     echoes: dict[int, float] = {}
     for hit in hits:
         if earlier[hit.source].kind == "assistant" and earlier[hit.source - 1].kind == "user":
