@@ -173,6 +173,13 @@ def test_records_date_a_thread_and_its_request_only_grows_over_midnight():
         ("What did I say in March about 2 dogs?", "03-14"),
         ("我3月说了什么", "03-14"),
         ("我昨天说了什么", "05-29"),
+        ("我上周二说了什么", "05-23"),
+        ("先週の水曜日に何と言った", "05-24"),
+        ("어제 뭐라고 했지", "05-29"),
+        ("Что я говорил в марте?", "03-14"),
+        ("What did I say between March 3 and April 9?", "03-14"),
+        ("What did I say on the 17th?", "05-17"),
+        ("Who was on the 3rd floor?", None),
         ("May we see what I said 9999999 years ago?", None),
     ],
 )
