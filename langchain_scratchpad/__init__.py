@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from langchain_scratchpad._files.lines import ScratchpadChange
     from langchain_scratchpad._graph.channels import ScratchpadState
     from langchain_scratchpad._graph.delta import DeltaScratchpadState, delta_scratchpad
+    from langchain_scratchpad._graph.store import ScratchpadStore
     from langchain_scratchpad._pad.history import ScratchpadHistory
     from langchain_scratchpad._pad.scratchpad import Scratchpad
     from langchain_scratchpad._reducer import ScratchpadValue, merge_scratchpad
     from langchain_scratchpad._saver.saver import ScratchpadSaver
-    from langchain_scratchpad._store.store import ScratchpadStore
     from langchain_scratchpad._tools.edit import EditScratchPad
     from langchain_scratchpad._tools.read import ReadFromScratchPad
     from langchain_scratchpad._tools.reply import reply_with_pad
@@ -61,7 +61,7 @@ _MODULES = {
     "ScratchpadMiddleware": "_agent.middleware",
     "ScratchpadSaver": "_saver.saver",
     "ScratchpadState": "_graph.channels",
-    "ScratchpadStore": "_store.store",
+    "ScratchpadStore": "_graph.store",
     "ScratchpadToolkit": "_tools.toolkit",
     "ScratchpadValue": "_reducer",
     "SearchScratchPad": "_tools.search",

@@ -69,7 +69,9 @@ class Inline:
         # recalled, so the old ones move to the end.
         lost = self.texts[: max(len(self.texts) - len(found), 0)]
         moved = self.texts if are_ours else lost + found
-        theirs = [text for text in moved if render.USERS_HEADING in text]
+        theirs = [
+            text for text in moved if render.USERS_HEADING in text or render.PAST_HEADING in text
+        ]
         everywhere = range(len(messages))
         users = [at for at in everywhere if messages[at].type == "human"] or everywhere
         for texts, hosts in ((theirs, users), ([t for t in moved if t not in theirs], everywhere)):

@@ -15,18 +15,21 @@ from langchain.agents.middleware import (
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
+from langgraph.graph import add_messages
 from langgraph.types import Command
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
+from langchain_scratchpad._agent.ending import CLASS_WITH_AN_ENDING, EndingMiddleware, fields_of
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
 from langchain_scratchpad._agent.notices import about_the_summariser, warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
+from langchain_scratchpad._agent.remembering import Recalled, Remembering
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import KeptRequest, with_pad
 from langchain_scratchpad._agent.state import pad_field
-from langchain_scratchpad._agent.stream import CLASS_FOR_STREAMING, StreamingMiddleware
+from langchain_scratchpad._agent.stream import PadStream
 from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
@@ -45,10 +48,11 @@ from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
 from langchain_scratchpad._text.measure import digest
-from langchain_scratchpad._text.redaction import both
+from langchain_scratchpad._text.redaction import both, redacted
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.own import OwnTools
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
+from langchain_scratchpad._tools.search import searches_in
 from langchain_scratchpad._tools.tags import numbering_tag
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
 from langchain_scratchpad._tools.turn import Turn, running
@@ -58,7 +62,7 @@ from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, figures_of, report_cut
 from langchain_scratchpad._window.plan import Setup
-from langchain_scratchpad._window.planner import passages_to_embed
+from langchain_scratchpad._window.planner import to_embed
 from langchain_scratchpad._window.retries import Retries
 from langchain_scratchpad._window.sizing import size_for
 from langchain_scratchpad._window.window import Window
@@ -69,11 +73,15 @@ _WRAPPED = (
     "The model comes from Window.wrap(), which would hide the pad. Give the agent the model "
     "itself, and the window to the middleware as window=."
 )
+_CANNOT_REMEMBER = (
+    "remember=True needs window=, to recall with, and namespace=, to say whose conversations they "
+    'are. Write `window=8000, namespace=lambda runtime: ("users", runtime.context.user_id)`.'
+)
 _T = TypeVar("_T")
 _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
-class ScratchpadMiddleware(StreamingMiddleware):
+class ScratchpadMiddleware(EndingMiddleware):
     """Gives an agent a scratchpad: the state key, the tools, and the pad in every model call.
 
     The pad is added to requests only, never to stored messages, and is carried through handoffs.
@@ -106,6 +114,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
         snapshot_every: int = SNAPSHOT_EVERY,
         state_key: str = DEFAULT_KEY,
         namespace: NamespaceOption | None = None,
+        remember: bool = False,
         stream: bool = False,
         name: str | None = None,
     ) -> None:
@@ -135,6 +144,8 @@ class ScratchpadMiddleware(StreamingMiddleware):
             state_key: The key that holds the pad. The tools are named after it.
             namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a
                 tuple of ids, or a function from the runtime to one.
+            remember: Keeps each finished turn under the namespace, and recalls from its other
+                conversations as from cut messages. It needs `window` and `namespace`.
             stream: Sends `{state_key: pad.to_dict()}` on LangGraph's custom stream, at the start
                 of each run and whenever the pad has changed, and `{"scratchpad_cut": {...}}` at
                 each cut.
@@ -148,6 +159,8 @@ class ScratchpadMiddleware(StreamingMiddleware):
             raise ScratchpadError(
                 f'window needs inline placement, not "{placement}". Leave placement out.'
             )
+        if remember and (window is None or namespace is None):
+            raise ScratchpadError(_CANNOT_REMEMBER)
         if placement == "auto" and (window is not None or embeddings is not None):
             placement = "inline"
         self._window = window if window is None or isinstance(window, Window) else Window(window)
@@ -172,7 +185,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
         redact_cut = self._window.redact if self._window else None
         self._redact_cut = both(redact, redact_cut)
         rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
-        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors)
+        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors, remembers=remember)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 
@@ -186,8 +199,15 @@ class ScratchpadMiddleware(StreamingMiddleware):
             fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
         elif delta:
             raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
-        if stream:
-            fields |= self._start_streaming(state_key)
+        self._stream = PadStream(state_key) if stream else None
+        if self._stream:
+            fields |= self._stream.state_fields()
+        self._remembering = None
+        if remember and isinstance(self._home, InStore):
+            self._remembering = Remembering(self._home, self._redact_cut, state_key)
+            fields |= self._remembering.state_fields()
+        if stream or remember:
+            self._add_the_ending()
         if fields:
             self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
 
@@ -201,13 +221,12 @@ class ScratchpadMiddleware(StreamingMiddleware):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _ModelResult:
         """Show the pad to the model."""
-        steps = self._read(request.state, request.runtime)
-        op_set = run_on(getattr(request.runtime, "store", None), steps)
+        op_set, recalled = run_on(getattr(request.runtime, "store", None), self._load(request))
         update = self._begin(request, op_set)
-        source = self._source(request, op_set)
+        source = self._source(request, op_set, recalled)
         if self._vectors:
-            texts = passages_to_embed(source.transcript, source.setup)
-            self._vectors.fetch(source.transcript.query, texts)
+            for query, texts in to_embed(source.transcript, source.setup):
+                self._vectors.fetch(query, texts)
         retries = Retries()
         while True:
             kept = with_pad(request, source)
@@ -222,7 +241,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
                 source = source.under(retries.ceiling)
         if figures := self._cut_in(kept, source, response):
             report_cut(figures)
-        return self._finish(kept, source, response, update)
+        return self._finish(kept, source, response, update, recalled)
 
     async def awrap_model_call(
         self,
@@ -230,14 +249,14 @@ class ScratchpadMiddleware(StreamingMiddleware):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> _ModelResult:
         """Show the pad to the model."""
-        steps = self._read(request.state, request.runtime)
-        op_set = await arun_on(getattr(request.runtime, "store", None), steps)
+        store = getattr(request.runtime, "store", None)
+        op_set, recalled = await arun_on(store, self._load(request))
         update = self._begin(request, op_set)
         run: Any = asyncio.to_thread if self._may_take_long(op_set) else _run_here
-        source = await run(self._source, request, op_set)
+        source = await run(self._source, request, op_set, recalled)
         if self._vectors:
-            texts = await run(passages_to_embed, source.transcript, source.setup)
-            await self._vectors.afetch(source.transcript.query, texts)
+            for query, texts in await run(to_embed, source.transcript, source.setup):
+                await self._vectors.afetch(query, texts)
         retries = Retries()
         while True:
             kept = await run(with_pad, request, source)
@@ -252,7 +271,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
                 source = source.under(retries.ceiling)
         if figures := self._cut_in(kept, source, response):
             await areport_cut(figures)
-        return self._finish(kept, source, response, update)
+        return self._finish(kept, source, response, update, recalled)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -287,6 +306,37 @@ class ScratchpadMiddleware(StreamingMiddleware):
         op_set = check_op_set(state.get(self._key))
         return merge_scratchpad(op_set, self._seed) if self._needs_seed(state) else op_set
 
+    def _load(self, request: ModelRequest[Any]) -> Steps[tuple[OpSet, Recalled | None]]:
+        op_set = yield from self._read(request.state, request.runtime)
+        if self._remembering is None:
+            return op_set, None
+        history = self._history(request.state.get("messages", []))
+        return op_set, (
+            yield from self._remembering.recall(history, request.state, request.runtime)
+        )
+
+    def _end(self, state: Any, runtime: Any, update: Any = None) -> Steps[Any]:
+        fields = fields_of(update)
+        if self._stream:  # The pad may have changed since, as with a `return_direct` tool.
+            op_set = yield from self._read(state, runtime)
+            self._stream.send(self._stream.after(op_set, fields), state, runtime)
+        if self._remembering:
+            messages: Any = state.get("messages", [])
+            theirs = fields.get("messages", [])
+            theirs = theirs if isinstance(theirs, list) else [theirs]
+            messages = add_messages(messages, theirs) if theirs else messages
+            ours = yield from self._remembering.save(self._history(messages), state, runtime)
+            if "messages" in ours:
+                ours["messages"] = [*theirs, *ours["messages"]]
+            if ours:
+                merged = {**fields, **ours}
+                return replace(update, update=merged) if isinstance(update, Command) else merged
+        return update
+
+    def _history(self, messages: Sequence[Any], tools: Sequence[Any] = ()) -> Transcript:
+        names = {each.name for each in (*self.tools, *tools) if isinstance(each, PadTool)}
+        return Transcript(messages, self._display.count, self._redact_cut, names, me=_agents_name())
+
     def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
         """Start a model call, and return the state update that goes with its reply."""
         if isinstance(request.model, WrappedModel):
@@ -303,19 +353,16 @@ class ScratchpadMiddleware(StreamingMiddleware):
             update |= self._stream.send(op_set, request.state, request.runtime)
         return update
 
-    def _source(self, request: ModelRequest[Any], value: OpSet) -> Source:
+    def _source(
+        self, request: ModelRequest[Any], value: OpSet, recalled: Recalled | None
+    ) -> Source:
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
-        names = {each.name for each in (*self.tools, *request.tools) if isinstance(each, PadTool)}
-        now = time_now(self._window.clock, request.messages) if self._window else None
-        transcript = Transcript(
-            request.messages,
-            self._display.count,
-            self._redact_cut,
-            names,
-            stored,
-            me=_agents_name(),
-            now=now,
+        transcript = replace(
+            self._history(request.messages, request.tools),
+            stored=stored,
+            now=time_now(self._window.clock, request.messages) if self._window else None,
+            past=recalled.past.events() if recalled else (),
         )
         renderer = Renderer(
             self._key,
@@ -336,7 +383,9 @@ class ScratchpadMiddleware(StreamingMiddleware):
         owner = (
             digest(self._home.labels(request.runtime)) if isinstance(self._home, InStore) else ""
         )
-        display = with_read_only(self._display, self._own.among(request.tools))
+        own = self._own.among(request.tools)
+        display = with_read_only(self._display, own)
+        searches = searches_in(request.messages, own) if transcript.past else []
         pad = PadNow(self._key, owner, value, entries, display, self._vectors)
         window = self._window.size if self._window else None
         setup = Setup(
@@ -346,6 +395,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
             vectors=self._vectors if placement == "inline" else None,
             keep_tools=self._window.keep_tools if self._window else (),
             name=reminder_name(self._key),
+            searches=[redacted(query, self._redact_cut) for query in searches],
             pad=partial(Section, pad),
         )
         return Source(placement, renderer, transcript, setup, self._warn_once, window)
@@ -366,6 +416,7 @@ class ScratchpadMiddleware(StreamingMiddleware):
         source: Source,
         response: ModelResponse[Any],
         update: dict[str, Any],
+        recalled: Recalled | None,
     ) -> _ModelResult:
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
@@ -377,19 +428,22 @@ class ScratchpadMiddleware(StreamingMiddleware):
                 with_metadata(each, tag) if getattr(each, "tool_calls", None) else each
                 for each in response.result
             ]
+            if self._remembering and recalled:
+                result = self._remembering.marked(result, recalled, source.transcript)
+                update = update | recalled.update
             response = replace(response, result=result)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 
-class _Streaming(ScratchpadMiddleware):
-    """What `ScratchpadMiddleware(stream=True)` makes."""
+class _WithAnEnding(ScratchpadMiddleware):
+    """What `ScratchpadMiddleware` makes with `stream=True` or `remember=True`."""
 
     @property
     def name(self) -> str:
-        return super().name.replace(_Streaming.__name__, ScratchpadMiddleware.__name__, 1)
+        return super().name.replace(_WithAnEnding.__name__, ScratchpadMiddleware.__name__, 1)
 
 
-CLASS_FOR_STREAMING[ScratchpadMiddleware] = _Streaming
+CLASS_WITH_AN_ENDING[ScratchpadMiddleware] = _WithAnEnding
 
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:

@@ -4,28 +4,23 @@ The texts are indexed in blocks, and a block is looked up by its texts. A text i
 whether a block ends with it, so adding or removing one leaves nearly all blocks as they were.
 """
 
-import threading
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
 from langchain_scratchpad._search.languages import ENGLISH
+from langchain_scratchpad._search.memo import Texts, by_texts
 from langchain_scratchpad._search.passages import passages_of
 from langchain_scratchpad._search.words import terms_of
 
 _MAX_CHARS = 32_000_000
-_CHARS_AROUND_A_TEXT = 100
 _LONG_CHARS = 4000  # Such a text is a block of its own, as old results leave one by one.
 _MIN_TEXTS, _MAX_TEXTS, _ONE_IN = 16, 96, 16
 
 
 class _Block(NamedTuple):
-    weight: int
-
     counts: list[int]
     """For each text, how many passages it has."""
 
@@ -35,10 +30,6 @@ class _Block(NamedTuple):
 
     places: dict[str, tuple[int, ...]]
     """For each term, the passage of each use."""
-
-
-_blocks: LRUCache[tuple[str, ...], _Block] = LRUCache(_MAX_CHARS, lambda block: block.weight)
-_lock = threading.Lock()
 
 
 class Index:
@@ -51,7 +42,7 @@ class Index:
         self._places: list[tuple[int, dict[str, tuple[int, ...]]]] = []
         counts: list[int] = []
         for run in _runs(texts):
-            block = _block_of(run, language)
+            block = _block_of((language, *run))
             self._places.append((len(self.lengths), block.places))
             self.stretches += block.stretches
             self.lengths += block.lengths
@@ -95,20 +86,10 @@ def _runs(texts: Sequence[str]) -> Iterator[Sequence[str]]:
     yield from ([text] for text in texts[start:])
 
 
-def _block_of(texts: Sequence[str], language: str) -> _Block:
-    key = language, *texts
-    with _lock:
-        block = _blocks.get(key)
-    if block is None:
-        block = _indexed(texts, language)
-        if block.weight <= _MAX_CHARS:
-            with _lock:
-                _blocks[key] = block
-    return block
-
-
-def _indexed(texts: Sequence[str], language: str) -> _Block:
-    block = _Block(sum(len(text) + _CHARS_AROUND_A_TEXT for text in texts), [], [], [], {})
+@by_texts(_MAX_CHARS)
+def _block_of(language_and_texts: Texts) -> _Block:
+    language, *texts = language_and_texts
+    block = _Block([], [], [], {})
     places: dict[str, list[int]] = defaultdict(list)
     for text in texts:
         stretches = passages_of(text)

@@ -6,13 +6,15 @@ restates a rule.
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from langchain_scratchpad._search.memo import by_text
+from langchain_scratchpad._search.memo import Texts, by_text, by_texts, settled
 from langchain_scratchpad._search.passages import sentences_of
 from langchain_scratchpad._search.words import terms_of
 
 SURE = 3
+_LEAST = 2  # The weight that a rule needs.
 _RESTATED = 0.5  # The share of its terms that a later form of a rule has.
 _BRIEF_CHARS = 60
 _MAX_CHARS = 6000  # Of a longer message, which is a paste, only the ends are the user's words.
@@ -66,6 +68,16 @@ _FOR_ALL = re.compile(r"\b(?:all|every|each|any)\b")
 _EXACT = re.compile(
     r"""(?<!\w)['"`\u2018\u201c«「][^\n'"`]{1,40}['"`\u2019\u201d»」](?!\w)|\w_|_\w"""
 )
+# A weaker sign may as well be a request for one piece of work: "I need you to delete it".
+_SURELY_GENERAL = 2.5
+_GENERAL = re.compile(
+    r"\b(?:always|never|whenever|every time|call me|answers|replies|responses"
+    r"|(?:every|each) (?:answer|reply|response|message))\b"
+)
+_FOR_NOW = re.compile(
+    r"\b(?:this (?:chat|conversation|session|thread|task|time)|for now|yet|today|tonight|tomorrow"
+    r"|(?:do not|don.t) forget to)\b"
+)
 _ASKS = ("?", "\uff1f")
 
 
@@ -76,6 +88,9 @@ class Standing(NamedTuple):
     end: int
     weight: float
     terms: frozenset[str]
+
+    lasts: bool
+    """Whether it is meant beyond the task at hand, and beyond this conversation."""
 
 
 @by_text
@@ -91,26 +106,51 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
         if signs:
             weight += len(text) <= _BRIEF_CHARS  # A message that is nothing else.
             weight += bool(_FOR_ALL.search(sentence)) + 1.5 * bool(_EXACT.search(sentence))
+        is_general = signs and (max(signs) >= _SURELY_GENERAL or _GENERAL.search(sentence))
+        lasts = bool(is_general) and not _FOR_NOW.search(sentence)
         if not sentence.endswith(_ASKS):
-            found.append(Standing(start, end, weight, frozenset(terms_of(sentence))))
+            found.append(Standing(start, end, weight, frozenset(terms_of(sentence)), lasts))
         elif weight >= SURE:
-            found.append(Standing(start, end, weight - 0.5, frozenset()))
+            found.append(Standing(start, end, weight - 0.5, frozenset(), lasts))
     return found
 
 
-def weights_of(sentences: Sequence[Standing]) -> list[float]:
-    """Give a later sentence with most of a rule's terms that rule's weight, cue or no cue."""
-    weights: list[float] = []
-    rules_with: dict[str, list[int]] = {}
-    for index, sentence in enumerate(sentences):
-        weight, terms = sentence.weight, sentence.terms
-        known = [rules_with[term] for term in terms if term in rules_with]
-        if len(known) >= (least := max(_RESTATED * len(terms), 2)):
-            for rule in {rule for rules in known for rule in rules[-4:] if weights[rule] > weight}:
-                theirs = sentences[rule].terms
-                if len(terms & theirs) >= max(least, _RESTATED * len(theirs)):
-                    weight = max(weight, weights[rule])
-        weights.append(weight)
-        for term in terms if sentence.weight >= SURE else ():
-            rules_with.setdefault(term, []).append(index)
-    return weights
+def rules_in(said: Sequence[str]) -> list[tuple[int, Standing]]:
+    """Return each sentence that reads as a rule, with the index of its message.
+
+    A later sentence with most of a rule's terms counts as that rule does, cue or no cue.
+    """
+    most = settled(said)
+    rules, _ = _with_more(*_rules_in(most), said[len(most) :], len(most))
+    return rules
+
+
+_Rules = tuple[list[tuple[int, Standing]], dict[str, list[Standing]]]
+"""Those found so far and, by term, the latest sure ones."""
+
+
+@by_texts(8_000_000)
+def _rules_in(said: Texts) -> _Rules:
+    return _with_more([], {}, said, 0)
+
+
+def _with_more(
+    rules: list[tuple[int, Standing]],
+    sure: dict[str, list[Standing]],
+    said: Sequence[str],
+    first: int,
+) -> _Rules:
+    rules, sure = list(rules), dict(sure)
+    for index, text in enumerate(said, first):
+        for sentence in sentences_with_weights(text):
+            _, _, weight, terms, lasts = sentence
+            known = [sure[term] for term in terms if term in sure]
+            least = max(_RESTATED * len(terms), 2)
+            for rule in chain.from_iterable(known) if len(known) >= least else ():
+                if len(terms & rule.terms) >= max(least, _RESTATED * len(rule.terms)):
+                    weight, lasts = max(weight, rule.weight), lasts or rule.lasts
+            if weight >= _LEAST:
+                rules.append((index, sentence._replace(weight=weight, lasts=lasts)))
+            for term in terms if sentence.weight >= SURE else ():
+                sure[term] = [*sure.get(term, [])[-3:], rules[-1][1]]
+    return rules, sure

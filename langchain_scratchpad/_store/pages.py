@@ -12,7 +12,7 @@ from langchain_scratchpad._steps import Steps, ask
 from langchain_scratchpad._store.items import merge_items, to_item
 from langchain_scratchpad._store.namespaces import Labels, stored_namespace
 
-_PAGE = 100
+PAGE = 100  # Every store lists so many.
 
 
 class Page(NamedTuple):
@@ -31,7 +31,7 @@ def all_items(labels: Labels) -> Steps[dict[str, Any]]:
 
 def largest_page(labels: Labels) -> Steps[Page]:
     """Return as many items as the store gives in one search."""
-    namespace, limit = stored_namespace(labels), _PAGE
+    namespace, limit = stored_namespace(labels), PAGE
     found = yield ask("search", namespace, limit=limit, refresh_ttl=False)
     is_whole = len(found) < limit
     try:

@@ -62,9 +62,11 @@ def _default(
     if writer := _find(tools, WriteToScratchPad) or _find(tools, EditScratchPad):
         sentences.append(f"Write down {worth_writing}, as a sentence, with {writer.name}.")
     searcher = _find(tools, SearchScratchPad)
+    remembers = any(tool._rules().remembers for tool in tools)
+    dropped = "dropped messages and other conversations" if remembers else "dropped messages"
     if window:
         sentences.append(
-            f"It is shown to you in {TAG} tags, with parts of the dropped messages. "
+            f"It is shown to you in {TAG} tags, with parts of the {dropped}. "
             "Answer from them when you can, and never guess."
         )
     else:
@@ -82,7 +84,7 @@ def _default(
         )
     if window and searcher:
         sentences.append(
-            f'{searcher.name} also finds dropped messages, and "message 12" gets that one whole.'
+            f'{searcher.name} also finds {dropped}, and "message 12" gets that one whole.'
         )
     elif inline and (names := getters(tools)):
         sentences.append(f"If they leave something out, use {names[0]}.")

@@ -33,6 +33,9 @@ class Rules:
     vectors: Vectors | None = None
     """No guard rail, but it reaches the tools in the same way."""
 
+    remembers: bool = False
+    """Whether the window follows a search's reply with matches from other conversations."""
+
     @property
     def named_keys(self) -> frozenset[str]:
         """The keys that the rules speak of, whether or not the pad has them."""
@@ -48,6 +51,7 @@ class Rules:
             redact=both(self.redact, other.redact),
             redact_cut=other.redact_cut or self.redact_cut,
             vectors=other.vectors or self.vectors,
+            remembers=self.remembers or other.remembers,
         )
 
     def describe_keys(self) -> list[str]:

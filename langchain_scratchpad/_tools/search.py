@@ -3,10 +3,12 @@
 import asyncio
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Annotated, Any, NamedTuple
 
+from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ArgsSchema, InjectedToolArg, ToolException
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, model_validator
@@ -23,11 +25,13 @@ from langchain_scratchpad._tools.archive import Archive
 from langchain_scratchpad._tools.arguments import RuntimeField, as_text, explain, given, take
 from langchain_scratchpad._tools.base import NOT_YET_LISTED, Call, PadTool, store_of
 from langchain_scratchpad._tools.siblings import is_beside_writes
+from langchain_scratchpad._transcript.metadata import is_the_pads
 from langchain_scratchpad._window.quotes import excerpt
 
 _MAX_MATCHES = 10
 _MAX_QUOTES = 5
 _EXCERPT_CHARS = 1000
+_NOTHING_HERE = "Nothing on your scratchpad matches. Any matches in other conversations follow."
 _MESSAGE = re.compile(r"\W*(?:message\W*|\[)(\d{1,9})\W*(?:part\W*(\d{1,9})\W*)?", re.IGNORECASE)
 # Set in an async run, where the embeddings are awaited and must not be called from the thread.
 _to_embed: ContextVar[list[tuple[str, list[str]]] | None] = ContextVar("to_embed", default=None)
@@ -62,7 +66,8 @@ class _SearchArgs(BaseModel):
 class SearchScratchPad(PadTool):
     """Lets the model find entries by their words, whatever the form, case, accents or script.
 
-    Under a window it also finds the messages that were cut. It finds the pad as
+    Under a window it also finds the messages that were cut, and with `remember=True` those of other
+    conversations. It finds the pad as
     `WriteToScratchPad` does.
 
     Example:
@@ -103,9 +108,20 @@ class SearchScratchPad(PadTool):
             spans = [Span(hit.source - len(candidates), hit.start, hit.end) for hit in earlier]
             lines = lines if matches else []
             lines += archive.quote(events, spans[:_MAX_QUOTES], len(spans))
+        elif call.rules.remembers and not matches:
+            lines = [_NOTHING_HERE]
         if is_beside_writes(call):
             lines.append(NOT_YET_LISTED)
         return "\n".join(lines)
+
+    def _searches_in(self, messages: Sequence[AnyMessage]) -> list[str]:
+        """Return the words that this tool has searched for in a history's last step."""
+        results = list(takewhile(lambda each: isinstance(each, ToolMessage), reversed(messages)))
+        ran = {each.tool_call_id for each in results if is_the_pads(each)}  # type: ignore[union-attr]
+        reply = messages[-len(results) - 1] if 0 < len(results) < len(messages) else None
+        calls = (each for each in getattr(reply, "tool_calls", ()) if each["id"] in ran)
+        queries = (args.query for args in map(self._args_of, calls) if args)
+        return [query for query in queries if query and not _MESSAGE.fullmatch(query)]
 
     def _embed(self, vectors: Vectors, query: str, texts: list[str]) -> None:
         wanted = _to_embed.get()
@@ -133,6 +149,12 @@ class SearchScratchPad(PadTool):
             return reply
         finally:
             _to_embed.reset(token)
+
+
+def searches_in(messages: Sequence[AnyMessage], tools: Sequence[PadTool]) -> list[str]:
+    """Return the words that any of these tools has searched for in a history's last step."""
+    searchers = (tool for tool in tools if isinstance(tool, SearchScratchPad))
+    return [query for tool in searchers for query in tool._searches_in(messages)]
 
 
 def _is_named(entry: Entry, query: str) -> bool:

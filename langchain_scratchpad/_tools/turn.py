@@ -64,6 +64,11 @@ def running(state: object, call: ToolCall) -> Iterator[Turn]:
         _running.reset(token)
 
 
+def is_within_a_tool() -> bool:
+    """Tell whether this code runs in a tool of an agent that has the middleware."""
+    return _running.get() is not None
+
+
 def turn_of(runtime: ToolRuntime[Any, Any], is_mine: Callable[[ToolCall], bool]) -> Turn:
     """Return a tool's turn. It is looked up only if no middleware has done so."""
     known = _running.get()

@@ -1,6 +1,7 @@
 """An event: who said or did what, in which message."""
 
 import re
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from langchain_scratchpad._text.escape import as_read
@@ -9,6 +10,8 @@ Kind = Literal["user", "assistant", "call", "result", "notice"]
 Outcome = Literal["returned", "failed", "edited", "answered", "rejected"]
 """How a call ended. The last three are a reviewer's doing."""
 
+PAST = -(10**9)  # The position of the first event from another conversation.
+TO_DO_TOOL = "write_todos"
 _CALLS = {
     "edited": "a reviewer changed the call, and {tool} ran with",
     "answered": "{who} asked for {tool}, which did not run",
@@ -18,6 +21,14 @@ _RESULTS = {
     "answered": "a reviewer answered in place of {tool}",
     "rejected": "a reviewer rejected a call of {tool}, so it did not run",
 }
+
+
+class Origin(NamedTuple):
+    """A stored turn of another conversation."""
+
+    conversation: str
+    turn: str
+    time: datetime | None
 
 
 class Event(NamedTuple):
@@ -47,6 +58,9 @@ class Event(NamedTuple):
 
     outdated: bool = False
     """For a result, whether the same call has run again since."""
+
+    origin: Origin | None = None
+    """If it is from another conversation. `position` then counts from `PAST`, `part` in a turn."""
 
     @property
     def order(self) -> tuple[int, bool]:

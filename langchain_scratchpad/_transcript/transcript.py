@@ -12,7 +12,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import Redact, redacted
 from langchain_scratchpad._transcript.blocks import cost_of, is_question, text_of
-from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.events import PAST, Event
 from langchain_scratchpad._transcript.hosts import without_imitations
 from langchain_scratchpad._transcript.reading import (
     REPLIES,
@@ -45,6 +45,9 @@ class Transcript:
 
     now: datetime | None = None
     """The time of the request. With none, no quote is dated."""
+
+    past: Sequence[Event] = ()
+    """Under `remember=True`, the events of other conversations."""
 
     _costs: dict[int, int] = field(default_factory=dict, init=False)
     _times: dict[int, datetime | None] = field(default_factory=dict, init=False)
@@ -111,6 +114,15 @@ class Transcript:
         step = read_events(self.messages, range(start, end), self.pad_tools, self.me)
         return next((self._redacted(each) for each in step if each[:2] == (position, part)), None)
 
+    def past_event(self, turn: str, part: int) -> Event | None:
+        """Return an event of another conversation, if that is still there."""
+        at = self._past_turns.get(turn, 0) - PAST + part
+        return next((event for event in self.past[at : at + 1] if event.part == part), None)
+
+    @cached_property
+    def _past_turns(self) -> dict[str, int]:
+        return {e.origin.turn: e.position for e in self.past if not e.part and e.origin}
+
     def is_reply(self, position: int) -> bool:
         return self.messages[position].type in REPLIES
 
@@ -147,17 +159,20 @@ class Transcript:
 
     def time(self, position: int) -> datetime | None:
         """Return when a message was sent, if that is known."""
+        if position < 0:
+            origin = self.past[position - PAST].origin
+            return origin.time if origin else None
         if position not in self._times:
             self._times[position] = time_of(self.messages, position)
         return self._times[position]
 
     def other_day(self, position: int, now: datetime | None) -> date | None:
-        """Return the day of a message, if that is known and is not the day of `now`."""
+        """Return a message's day if it is known, unless it is of this conversation and today."""
         if now is None or (time := self.time(position)) is None:
             return None
         if self.now and isinstance(self.now.tzinfo, ZoneInfo):  # A record keeps only an offset.
             now = now.astimezone(self.now.tzinfo)
-        return None if (day := day_of(time, now)) == now.date() else day
+        return None if (day := day_of(time, now)) == now.date() and position >= 0 else day
 
     def is_as_stored(self, position: int) -> bool:
         """Tell whether state has a message, and no earlier middleware has changed its text."""

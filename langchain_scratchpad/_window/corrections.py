@@ -2,12 +2,12 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from langchain_scratchpad._search.index import Index
-from langchain_scratchpad._search.memo import by_text
+from langchain_scratchpad._search.memo import by_text, by_texts, settled
 from langchain_scratchpad._search.passages import sentences_of
 from langchain_scratchpad._search.words import terms_of
 from langchain_scratchpad._transcript.events import Event
@@ -48,10 +48,11 @@ class Corrections:
     once, a figure is taken for one in any language.
     """
 
-    def __init__(self, events: Sequence[Event]) -> None:
-        self._said = [event for event in events if event.kind == "user"]
+    def __init__(self, said: Sequence[Event]) -> None:
+        self._said = said
         self._positions = [event.position for event in self._said]
-        self._counts: dict[str, int] = {}
+        share = int(POLICY.uncommon_word * len(said))
+        self._most = max(POLICY.rare_word, min(share, POLICY.max_uncommon))
 
     def of(self, quote: Quote) -> list[Quote]:
         """Return the corrections of a quote, and theirs in turn."""
@@ -59,9 +60,11 @@ class Corrections:
         waiting = [quote]
         while waiting and len(found) < POLICY.max_corrections:
             for each in self._directly_of(waiting.pop()):
-                if each.event not in found and len(found) < POLICY.max_corrections:
+                if each.event not in found:
                     found[each.event] = each
                     waiting.append(each)
+                if len(found) == POLICY.max_corrections:
+                    break
         return list(found.values())
 
     def _directly_of(self, quote: Quote) -> Iterator[Quote]:
@@ -71,7 +74,10 @@ class Corrections:
             return
         terms = terms_in(quote.event.text[quote.start : quote.end])
         is_the_users, following = quote.event.kind == "user", self._said[first]
-        if len(following.text) <= POLICY.max_correction_chars:
+        if (
+            _are_together(quote.event, following)
+            and len(following.text) <= POLICY.max_correction_chars
+        ):
             figures = filter(str.isdecimal, terms & terms_in(following.text))
             is_short = len(following.text) <= POLICY.short_message_chars
             if is_the_users and is_short and any(figures):
@@ -79,7 +85,8 @@ class Corrections:
             yield from (Quote(following, *at, "correction") for at in correcting(following.text))
 
         for nearby in self._said[first + 1 : first + POLICY.nearby_messages]:
-            if is_the_users and len(nearby.text) <= POLICY.short_message_chars:
+            is_short = len(nearby.text) <= POLICY.short_message_chars
+            if is_the_users and is_short and _are_together(quote.event, nearby):
                 yield from (Quote(nearby, *each, "correction") for each in correcting(nearby.text))
 
         is_asked = is_the_users and quote.reason == "question"
@@ -89,16 +96,17 @@ class Corrections:
                 latest = islice(((each, at) for each, at in news if at), 2)
                 yield from (Quote(event, *at, "correction") for event, at in latest)
 
-        most = max(POLICY.rare_word, POLICY.uncommon_word * len(self._said))
+        earlier, newest = self._index
+        having = ((term, earlier.get(term, []), newest.get(term, [])) for term in terms)
         uncommon = {
-            term
-            for term in self._candidates.keys() & terms
-            if self._candidates[term][-1] >= first and self._count(term) <= most
+            term: old + new for term, old, new in having if len(old) + len(new) <= self._most
         }
-        later = {at for term in uncommon for at in self._candidates[term] if at >= first}
+        later = {at for found in uncommon.values() for at in found if at >= first}
         for event in (self._said[at] for at in sorted(later, reverse=True)):
-            shared = uncommon & terms_in(event.text)
-            rare = {term for term in shared if self._count(term) <= POLICY.rare_word}
+            if len(event.text) > POLICY.short_message_chars and not correcting(event.text):
+                continue
+            shared = uncommon.keys() & terms_in(event.text)
+            rare = {term for term in shared if len(uncommon[term]) <= POLICY.rare_word}
             if is_the_users and rare and len(event.text) <= POLICY.short_message_chars:
                 yield Quote(event, 0, len(event.text), "correction")
                 continue
@@ -108,25 +116,28 @@ class Corrections:
                     yield Quote(event, start, end, "correction")
                     break
 
-    def _count(self, term: str) -> int:
-        """Return how many of the user's messages have a term."""
-        if term not in self._counts:
-            self._counts[term] = len(set(map(self._index.owner, self._index.uses_of(term))))
-        return self._counts[term]
-
     @cached_property
-    def _index(self) -> Index:
-        return Index([event.text for event in self._said])
+    def _index(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        texts = [event.text for event in self._said]
+        most = settled(texts)
+        return _kept_index(most), _index_of(texts[len(most) :], len(most))
 
-    @cached_property
-    def _candidates(self) -> dict[str, list[int]]:
-        """By term, the messages that are short or say that they correct something."""
-        having: dict[str, list[int]] = {}
-        for at, event in enumerate(self._said):
-            if len(event.text) <= POLICY.short_message_chars or correcting(event.text):
-                for term in terms_in(event.text):
-                    having.setdefault(term, []).append(at)
-        return having
+
+def _are_together(one: Event, other: Event) -> bool:
+    """Tell whether two events are of one conversation."""
+    return (one.origin and one.origin.conversation) == (other.origin and other.origin.conversation)
+
+
+def _index_of(texts: Sequence[str], first: int = 0) -> dict[str, list[int]]:
+    """Return, by term, the texts that have it."""
+    having = defaultdict(list)
+    for at, text in enumerate(texts, first):
+        for term in terms_in(text):
+            having[term].append(at)
+    return having
+
+
+_kept_index = by_texts(8_000_000)(_index_of)
 
 
 @by_text

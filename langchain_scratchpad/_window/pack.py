@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from langchain_scratchpad._search.passages import break_after, break_before
 from langchain_scratchpad._search.signals import troubles_in
-from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.lookalikes import is_a_lookalike
 from langchain_scratchpad._window.policy import POLICY
@@ -28,10 +28,9 @@ Group = Sequence[Quote]
 Offer = tuple[Iterable[Group], int]
 """A section's groups, the best first, and the most tokens that they may take."""
 
-TO_DO_TOOL = "write_todos"
 _T = TypeVar("_T")
 _LABEL_TOKENS = 4
-_NEEDED = ("answered", "agreed", "kept")
+_NEEDED = ("answered", "agreed", "kept", "searched")
 _IN_CONTEXT = ("said", "answered", "step")  # All that the user said after these is shown too.
 
 

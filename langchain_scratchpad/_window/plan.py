@@ -72,6 +72,9 @@ class Setup:
     agent: str = ""
     search_tool: str | None = None
 
+    searches: Sequence[str] = ()
+    """What the latest step searched for, where other conversations may have it."""
+
     pad: Callable[[Transcript, int | None], PadSection] | None = None
     """Gives the pad's section, within a number of tokens if there is one."""
 
@@ -95,7 +98,7 @@ class Reminder(NamedTuple):
 
     @property
     def has_users_words(self) -> bool:
-        return any(quote.event.kind == "user" for quote in self.quotes)
+        return any(each.event.kind == "user" and not each.event.origin for each in self.quotes)
 
     def tells_the_day(self, transcript: Transcript) -> bool:
         days = (transcript.other_day(quote.event.position, self.now) for quote in self.quotes)

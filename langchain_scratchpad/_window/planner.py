@@ -8,15 +8,13 @@ from langchain_scratchpad._search.ranking import passage_texts
 from langchain_scratchpad._text.measure import digest, estimate_tokens
 from langchain_scratchpad._transcript.hosts import last_host
 from langchain_scratchpad._transcript.reading import all_text_of
-from langchain_scratchpad._transcript.servers import compacts
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import recap, render
 from langchain_scratchpad._window.cut import UNCUT, Cutter
-from langchain_scratchpad._window.pack import Pack
+from langchain_scratchpad._window.news import pack_for, with_news
 from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Reminder, Setup
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.question import Question
-from langchain_scratchpad._window.quotes import by_event, is_within
 from langchain_scratchpad._window.rates import UNCORRECTED
 from langchain_scratchpad._window.record import Record, read_chain, read_record
 from langchain_scratchpad._window.sizing import last_record, rates_in
@@ -50,11 +48,11 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     bare, pad = Plan(transcript, setup, clip_rates=rates), _pad_of(transcript, setup)
     cutter, question = (
         Cutter(transcript, size, setup.search_tool),
-        Question(transcript, setup.vectors),
+        Question(transcript, setup.vectors, setup.searches),
     )
     plan = _as_before(bare, pad, last, cutter)
-    if plan.cut != UNCUT and plan.tokens <= cutter.limit:
-        plan = _with_passages(plan, question, cutter)
+    if (plan.cut != UNCUT or transcript.past) and plan.tokens <= cutter.limit:
+        plan = with_news(plan, question, cutter, is_fresh=plan.since is None or last.at is None)
     if plan.tokens > cutter.limit or _would_mislead(plan, question, cutter):
         plan = replace(_cut_anew(bare, pad, question, cutter), tokens_before=plan.tokens)
 
@@ -71,16 +69,21 @@ def start_afresh(transcript: Transcript, setup: Setup) -> Plan:
     return _afresh(Plan(transcript, setup), _pad_of(transcript, setup))
 
 
-def passages_to_embed(transcript: Transcript, setup: Setup) -> list[str]:
-    """Return what a new question may bring back. Later steps of its turn use the same vectors."""
-    if not setup.vectors or not transcript.ends_in_a_question or not transcript.query.strip():
+def to_embed(transcript: Transcript, setup: Setup) -> list[tuple[str, list[str]]]:
+    """Return each new query, with what it may bring back. Later steps use the same vectors."""
+    if not setup.vectors:
         return []
+    if not transcript.ends_in_a_question or not transcript.query.strip():
+        past = [event.text for event in transcript.past]
+        return [(query, passage_texts(past)) for query in setup.searches]
     texts = []
     totals = accumulate(map(transcript.cost, range(len(transcript))))
-    if setup.size and any(total > POLICY.embed_from * setup.size for total in totals):
+    if transcript.past or (
+        setup.size and any(total > POLICY.embed_from * setup.size for total in totals)
+    ):
         texts = [each.text for each in Question(transcript, None).earlier]
     pad = _pad_of(transcript, setup)
-    return passage_texts(texts + (pad.texts_to_rank() if pad else []))
+    return [(transcript.query, passage_texts(texts + (pad.texts_to_rank() if pad else [])))]
 
 
 def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
@@ -165,29 +168,11 @@ def _afresh(bare: Plan, pad: PadSection | None) -> Plan:
     )
 
 
-def _with_passages(plan: Plan, question: Question, cutter: Cutter) -> Plan:
-    """Add what bears on a new question, unless the reminders hold all of it already."""
-    if not plan.transcript.ends_in_a_question:
-        return plan
-    pack = _pack_for(plan, question, cutter, cutter.room)
-    recap.add_for_a_question(pack)
-    hidden = max((at for at in plan.positions if compacts(plan.transcript.messages[at])), default=0)
-    earlier = (quote for each in plan.earlier if each.host >= hidden for quote in each.quotes)
-    held = {event[:2]: stretches for event, stretches in by_event(earlier).items()}
-    wanted = (quote for quote in pack.taken if quote.event.position not in pack.whole)
-    if all(is_within(quote, held.get(quote.event[:2], ())) for quote in wanted):
-        return plan
-    new = (plan.new or Reminder(len(plan.transcript) - 1))._replace(
-        quotes=pack.taken, now=plan.transcript.now
-    )
-    return replace(plan, new=new, passed_over=pack.passed_over)
-
-
 def _would_mislead(plan: Plan, question: Question, cutter: Cutter) -> bool:
     """Tell whether the user asks again for a lookup that never ran, after quotes of others."""
     if plan.cut == UNCUT or not question.unfetched:
         return False
-    pack = _pack_for(plan, question, cutter, 0)
+    pack = pack_for(plan, question, cutter, 0)
     was_asked = any(each in event.text for event in pack.gone for each in question.unfetched)
     return was_asked and any(pack.misleads(quote) for each in plan.earlier for quote in each.quotes)
 
@@ -203,7 +188,7 @@ def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cu
     least = cutter.choose(0, setup.provider, keep_opening=setup.keeps_opening)
     room = cutter.room - cutter.cost(at for at in least.pinned if at != transcript.question)
     budget = int(POLICY.thread * (room - fixed))
-    trial = _pack_for(Plan(transcript, setup, least), question, cutter, budget)
+    trial = pack_for(Plan(transcript, setup, least), question, cutter, budget)
     reserved = fixed + recap.need_of(trial)
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
     plan = Plan(transcript, setup, cut, cutter.clips(cut), last.clip_rates)
@@ -213,7 +198,7 @@ def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cu
 
     free = cutter.limit - plan.tokens - fixed
     next_step = min(POLICY.next_step * cutter.last_step_cost(cut), POLICY.max_for_next_step * free)
-    pack = _pack_for(plan, question, cutter, free)
+    pack = pack_for(plan, question, cutter, free)
     shown = (plan.clips.get(at, transcript.messages[at]) for at in plan.positions)
     pack.in_view = "\n".join(map(all_text_of, shown))
     recap.fill(pack, leave=int(max(POLICY.slack * cutter.room, next_step)))
@@ -231,9 +216,3 @@ def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cu
 def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) -> int:
     frame = render.frame(setup.name, pad.whole().text if pad else "", "", render.MID_TASK)
     return transcript.count(f"{frame}\n\n")
-
-
-def _pack_for(plan: Plan, question: Question, cutter: Cutter, budget: int) -> Pack:
-    whole = set(plan.positions).difference(plan.clips)
-    setup = plan.setup
-    return Pack(plan.transcript, question, cutter.room, max(budget, 0), whole, setup.keep_tools)

@@ -34,8 +34,7 @@ class Policy:
     said: float = 0.4
     min_said: int = 60  # If each message cannot have this many tokens, only some are quoted.
     rules: float = 0.12
-    least_rule: float = 2  # The weight that a sentence needs.
-    least_rule_in_passing: float = 2.5  # When a chat only carries on.
+    least_rule_in_passing: float = 2.5  # The weight that one needs when a chat only carries on.
     task: float = 0.15
     task_in_a_chat: float = 0.04
     brief: float = 0.06
@@ -67,6 +66,11 @@ class Policy:
     max_for_guesses: int = 2500  # In a large window, more would only add noise.
     max_misses: int = 3  # After a quote that does not fit, a shorter one may yet.
 
+    # Other conversations
+    with_their_replies: int = 2  # So many of the best requests come with how they were answered.
+    reply_tokens: int = 100
+    max_searched: int = 5
+
     # The ranking
     floor: float = 0.45  # The share of the best passage's score that another needs.
     max_hits: int = 2000
@@ -87,7 +91,8 @@ class Policy:
     short_message_chars: int = 120
     strong_match: float = 1.5  # A quote with this score comes with news of its kind.
     rare_word: int = 4  # It is in no more than so many of the user's messages.
-    uncommon_word: float = 0.05  # Or in this share of them.
+    uncommon_word: float = 0.05  # Or in this share of them,
+    max_uncommon: int = 20  # up to so many.
 
     # The search tool
     fetched_part: float = 0.3  # Of the window.

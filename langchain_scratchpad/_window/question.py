@@ -1,13 +1,14 @@
 """The user's latest message, and what it makes relevant."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 
 from langchain_scratchpad._search.days import days_in
-from langchain_scratchpad._search.ranking import Hit, Ranking, rank
-from langchain_scratchpad._search.standing import Standing, sentences_with_weights, weights_of
+from langchain_scratchpad._search.ranking import Hit, Ranking, rank, search
+from langchain_scratchpad._search.standing import Standing, rules_in
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import language_of, terms_of
 from langchain_scratchpad._transcript.events import Event
@@ -43,13 +44,14 @@ class Question:
 
     transcript: Transcript
     vectors: Vectors | None
+    searches: Sequence[str] = ()
 
     @cached_property
     def earlier(self) -> list[Event]:
-        """The events before it, which the ranking's sources are indexes of."""
+        """The events before it, here and elsewhere, which the ranking's sources are indexes of."""
         asked = self.transcript.question or 0
         events = [event for event in self.transcript.events if event.position < asked]
-        return within_reach(events, POLICY.ranked_result_chars)
+        return [*self.transcript.past, *within_reach(events, POLICY.ranked_result_chars)]
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -68,13 +70,25 @@ class Question:
         return list(islice(self.ranking, POLICY.max_hits))
 
     @cached_property
-    def rules(self) -> list[tuple[float, Event, Standing]]:
+    def rules(self) -> list[tuple[Event, Standing]]:
         """What the user has said that reads as a rule: the surest, and of equals the latest."""
-        said = (event for event in self.earlier if event.kind == "user")
-        found = [(event, each) for event in said for each in sentences_with_weights(event.text)]
-        weights = enumerate(weights_of([sentence for _, sentence in found]))
-        chosen = [(weight, at) for at, weight in weights if weight >= POLICY.least_rule]
-        return [(weight, *found[at]) for weight, at in sorted(chosen, reverse=True)]
+        found = ((self.said[at], rule) for at, rule in rules_in([each.text for each in self.said]))
+        standing = [(event, rule) for event, rule in found if rule.lasts or not event.origin]
+        return sorted(standing, key=lambda each: each[1].weight)[::-1]
+
+    @cached_property
+    def said(self) -> list[Event]:
+        """The user's earlier messages."""
+        return [event for event in self.earlier if event.kind == "user"]
+
+    @cached_property
+    def searched(self) -> list[Hit]:
+        """The best matches in other conversations for what the latest step searched for."""
+        texts = [event.text for event in self.transcript.past] if self.searches else []
+        each = (
+            search(query, texts, self.vectors)[: POLICY.max_searched] for query in self.searches
+        )
+        return sorted(chain.from_iterable(each), reverse=True)
 
     @cached_property
     def unfetched(self) -> set[str]:
@@ -84,7 +98,7 @@ class Question:
 
     @cached_property
     def corrections(self) -> Corrections:
-        return Corrections(self.earlier)
+        return Corrections(self.said)
 
     @cached_property
     def on_its_days(self) -> set[int]:
@@ -93,7 +107,7 @@ class Question:
         if now is None or not self._spans_days():
             return set()
         stretches = days_in(transcript.query, self._language, now.date())
-        positions = range(transcript.question or 0) if stretches else ()
+        positions = (event.position for event in self.earlier) if stretches else ()
         times = ((at, transcript.time(at)) for at in positions)
         days = ((at, day_of(time, now)) for at, time in times if time)
         return {at for at, day in days if any(first <= day <= last for first, last in stretches)}
@@ -122,7 +136,7 @@ class Question:
         """Tell whether any message may be from another day. This is asked of every question."""
         transcript = self.transcript
         earlier = transcript.messages[: transcript.question or 0]
-        if any("created_at" in each.additional_kwargs for each in earlier):
+        if transcript.past or any("created_at" in each.additional_kwargs for each in earlier):
             return True
         # Records and OpenAI's times rise with the history, so the first that is known tells.
         dated = (at for at, each in enumerate(earlier) if each.response_metadata)

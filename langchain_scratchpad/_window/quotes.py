@@ -13,8 +13,9 @@ from langchain_scratchpad._transcript.times import as_text
 from langchain_scratchpad._transcript.transcript import Transcript
 
 Stretch = tuple[int, int]
+ELSEWHERE = "another conversation"
 _LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
-_USERS_LABEL = re.compile(r"[\d\s-]*\]\W*user")
+_USERS_LABEL = re.compile(r"(?:[\d\s-]*|\s*another\W*conversation\s*)\]\W*user")
 
 
 class Quote(NamedTuple):
@@ -42,7 +43,8 @@ def quote_line(
     transcript: Transcript, event: Event, stretches: Sequence[Stretch], now: datetime | None
 ) -> str:
     """Return an excerpt under its label. No text in it can pass for another label."""
-    label = f"[{transcript.number(event.position) or '-'}] {event.speaker}"
+    place = ELSEWHERE if event.origin else transcript.number(event.position) or "-"
+    label = f"[{place}] {event.speaker}"
     if day := transcript.other_day(event.position, now):
         label += f" ({as_text(day)})"
     shown = _as_quoted(excerpt(event.text, stretches))

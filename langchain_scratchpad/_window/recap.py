@@ -36,13 +36,13 @@ _THE_PAST = (rules.offer_surest, passages.offer_users, said.offer_all_brief)
 
 def need_of(trial: Pack) -> int:
     """Return the tokens that the thread of the work takes, of a trial pack's budget."""
-    _take(trial, *_AGREED, *_GOING_ON)
+    _take(trial, passages.offer_searched, *_AGREED, *_GOING_ON)
     return trial.used
 
 
 def fill(pack: Pack, leave: int) -> None:
     """Take each section's quotes. All but the most needed `leave` that many tokens free."""
-    _take(pack, latest_step.offer, *_AGREED)
+    _take(pack, passages.offer_searched, latest_step.offer, *_AGREED)
     if pack.is_for_the_past:
         pack.budget = min(pack.budget - leave, pack.used + POLICY.max_for_the_past)
         _take(pack, *_ASKED, *_GOING_ON, answered.offer_earlier, *_THE_PAST)
@@ -55,6 +55,21 @@ def fill(pack: Pack, leave: int) -> None:
 def add_for_a_question(pack: Pack) -> None:
     """Take what a new question needs, between cuts."""
     _take(pack, passages.offer_between_cuts, days.offer)
+
+
+def add_from_elsewhere(pack: Pack) -> None:
+    """Take what stands from other conversations, whatever the question."""
+    _take(pack, rules.offer_from_elsewhere)
+
+
+def add_for_a_first_question(pack: Pack) -> None:
+    """Take as much as after a cut, since other conversations are not in view either."""
+    _take(pack, *_ASKED, *_THE_PAST)
+
+
+def add_for_a_search(pack: Pack) -> None:
+    """Take what the search tool's reply leaves to the window."""
+    _take(pack, passages.offer_searched)
 
 
 def _take(pack: Pack, *offers: Callable[[Pack], Offer]) -> None:
@@ -74,27 +89,39 @@ def place(
     start = next((at for at in positions if is_question(transcript.messages[at])), asked)
     recent = [at for at in positions if start <= at < asked]
     if recent == list(range(start, asked)) and any(map(transcript.is_result, recent)):
-        return start, list(quotes), []
-    return (asked, *_split(quotes)) if _is_apart(transcript, host) else (asked, [], list(quotes))
+        return start, *_split(quotes, lambda _: True)
+    if _is_apart(transcript, host):
+        return asked, *_split(quotes, _goes_with_the_user)
+    return asked, [], list(quotes)
 
 
 def _is_apart(transcript: Transcript, host: int) -> bool:
     """Tell whether the user's earlier words need a reminder of their own, beside one at `host`."""
     asked = transcript.question or 0
-    return asked != host and transcript.question_before(asked) is not None
+    has_more = bool(transcript.past) or transcript.question_before(asked) is not None
+    return asked != host and has_more
 
 
-def _split(quotes: Sequence[Quote]) -> tuple[list[Quote], list[Quote]]:
-    """Return the quotes for the user's message, and those that may follow a tool's result."""
-    theirs = {
-        q.event for q in quotes if q.event.kind == "user" or q.reason in ("answered", "agreed")
-    }
-    return [q for q in quotes if q.event in theirs], [q for q in quotes if q.event not in theirs]
+def _goes_with_the_user(quote: Quote) -> bool:
+    """Tell whether a quote may not follow a tool's result."""
+    is_theirs = quote.event.kind == "user" or quote.reason in ("answered", "agreed")
+    return is_theirs or bool(quote.event.origin)
+
+
+def _split(
+    quotes: Sequence[Quote], goes_first: Callable[[Quote], bool]
+) -> tuple[list[Quote], list[Quote]]:
+    """Return the quotes of the events of which any goes first, and the others."""
+    last = {quote.event for quote in quotes if quote.reason == "searched"}
+    first = {quote.event for quote in quotes if goes_first(quote)} - last
+    return [q for q in quotes if q.event in first], [q for q in quotes if q.event not in first]
 
 
 def overhead(transcript: Transcript, name: str, *, has_a_pad: bool) -> int:
     """Return the most that the words around the quotes take, beyond one reminder's frame."""
     words = f"{render.USERS_HEADING} {render.AFTER_A_RULE} Today is Wed 2000-01-01."
+    if transcript.past:
+        words += render.PAST_HEADING + render.SEARCHED_HEADING
     if _is_apart(transcript, len(transcript) - 1):
         words += render.frame(name, "", render.DATA_HEADING, render.AFTER_A_RECAP)
     elif has_a_pad:

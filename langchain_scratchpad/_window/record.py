@@ -32,6 +32,8 @@ _RUNS = TypeAdapter(list[int])
 LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
 Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
 """An event's position and part, and the start and the end of a stretch of its text."""
+PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
+"""The same, with a stored turn in place of a position."""
 
 
 class Quoted(BaseModel):
@@ -42,6 +44,9 @@ class Quoted(BaseModel):
     quotes: dict[str, list[Reference]] = {}
     """By their reason."""
 
+    past: dict[str, list[PastReference]] = {}
+    """Those from other conversations."""
+
     outdated: list[NonNegativeInt] = []
     """The positions of the results among them that were outdated then."""
 
@@ -51,11 +56,18 @@ class Quoted(BaseModel):
     @staticmethod
     def fields_for(quotes: Sequence[Quote], transcript: Transcript) -> dict[str, Any]:
         """Return what refers to these quotes."""
-        references: dict[str, list[Reference]] = {}
+        own: dict[str, list[Any]] = {}
+        past: dict[str, list[Any]] = {}
         for event, start, end, reason, _ in quotes:
-            references.setdefault(reason, []).append((event.position, event.part, start, end))
+            references, place = (past, event.origin.turn) if event.origin else (own, event.position)
+            references.setdefault(reason, []).append((place, event.part, start, end))
         outdated = sorted({quote.event.position for quote in quotes if quote.event.outdated})
-        return {"quotes": references, "outdated": outdated, "sources": _sources(quotes, transcript)}
+        return {
+            "quotes": own,
+            "past": past,
+            "outdated": outdated,
+            "sources": _sources(quotes, transcript),
+        }
 
     def find_quotes(self, transcript: Transcript) -> list[Quote] | None:
         """Return the quotes, unless a source has been edited, removed, moved or redacted anew."""
@@ -68,6 +80,11 @@ class Quoted(BaseModel):
                     return None
                 if position in self.outdated:
                     event = event._replace(outdated=True)
+                quotes.append(Quote(event, start, end, reason))
+        for reason, from_the_past in self.past.items():
+            for turn, part, start, end in from_the_past:
+                if (event := transcript.past_event(turn, part)) is None:
+                    return None
                 quotes.append(Quote(event, start, end, reason))
         return quotes if _sources(quotes, transcript) == self.sources else None
 
@@ -118,7 +135,7 @@ class Record(Quoted):
 
     @property
     def has_reminder(self) -> bool:
-        return bool(self.pad or self.quotes or self.new_day)
+        return bool(self.pad or self.quotes or self.past or self.new_day)
 
     def to_json(self) -> dict[str, Any]:
         return {"v": _VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
@@ -179,7 +196,8 @@ def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> 
 def _sources(quotes: Sequence[Quote], transcript: Transcript) -> str:
     """Return the digest of all that these quotes' lines are made from."""
     events = sorted({quote.event for quote in quotes})
-    labelled = [f"{transcript.number(e.position)} {e.speaker} {digest(e.text)}" for e in events]
+    places = (str(e.origin.time) if e.origin else transcript.number(e.position) for e in events)
+    labelled = [f"{at} {e.speaker} {digest(e.text)}" for at, e in zip(places, events, strict=True)]
     return digest("\n".join(labelled)) if quotes else ""
 
 

@@ -19,7 +19,7 @@ from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import WarnOnce
 from langchain_scratchpad._window.plan import Plan, Setup
-from langchain_scratchpad._window.planner import make_plan, passages_to_embed
+from langchain_scratchpad._window.planner import make_plan, to_embed
 from langchain_scratchpad._window.sizing import size_for
 
 
@@ -37,14 +37,15 @@ class Standalone:
     def plan(self, draft: Draft, ceiling: int | None = None) -> Plan:
         transcript, setup = self._load(draft, ceiling)
         if setup.vectors:
-            setup.vectors.fetch(transcript.query, passages_to_embed(transcript, setup))
+            for query, texts in to_embed(transcript, setup):
+                setup.vectors.fetch(query, texts)
         return self._plan(transcript, setup)
 
     async def aplan(self, draft: Draft, ceiling: int | None = None) -> Plan:
         transcript, setup = self._load(draft, ceiling)
         if setup.vectors:
-            texts = await asyncio.to_thread(passages_to_embed, transcript, setup)
-            await setup.vectors.afetch(transcript.query, texts)
+            for query, texts in await asyncio.to_thread(to_embed, transcript, setup):
+                await setup.vectors.afetch(query, texts)
         return await asyncio.to_thread(self._plan, transcript, setup)
 
     def _load(self, draft: Draft, ceiling: int | None) -> tuple[Transcript, Setup]:

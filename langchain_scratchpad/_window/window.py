@@ -13,9 +13,9 @@ from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import check_redact
 from langchain_scratchpad._transcript.counters import counter_of
+from langchain_scratchpad._transcript.events import TO_DO_TOOL
 from langchain_scratchpad._transcript.metadata import WINDOW_FIELD
 from langchain_scratchpad._transcript.times import CLOCK_FIX
-from langchain_scratchpad._window.pack import TO_DO_TOOL
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.standalone import Standalone, draft_of
 from langchain_scratchpad._window.wrapped import wrap

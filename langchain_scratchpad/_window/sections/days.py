@@ -13,7 +13,7 @@ def offer(pack: Pack) -> Offer:
     matching = (question.earlier[hit.source] for hit in question.hits)
     said = [
         event
-        for event in dict.fromkeys([*matching, *pack.said])
+        for event in dict.fromkeys([*matching, *question.said])
         if event.kind == "user"
         and event.position in question.on_its_days
         and event.position not in pack.whole

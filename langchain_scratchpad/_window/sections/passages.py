@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from langchain_scratchpad._search.passages import PASSAGE_CHARS, break_before
 from langchain_scratchpad._search.ranking import Hit
-from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.events import PAST, Event
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Quote
@@ -49,6 +49,16 @@ def offer_users(pack: Pack) -> Offer:
     return _groups(pack, sorted(scored, reverse=True)), pack.budget
 
 
+def offer_searched(pack: Pack) -> Offer:
+    """Give what a search has just found in other conversations.
+
+    The tool's reply cannot hold that, or the thread would keep a copy that `forget` cannot reach.
+    """
+    groups = _groups(pack, pack.question.searched)
+    found = ([quote._replace(reason="searched") for quote in group] for group in groups)
+    return found, max(pack.capped_share(POLICY.passages), POLICY.min_for_passages)
+
+
 def _tokens(pack: Pack) -> int:
     if pack.question.looks_back:
         return pack.capped_share(POLICY.passages)
@@ -59,15 +69,20 @@ def _tokens(pack: Pack) -> int:
 
 def _groups(pack: Pack, hits: Iterable[Hit]) -> Iterator[Group]:
     """Those in view have competed, but are left out."""
-    for hit in hits:
+    for rank, hit in enumerate(hits):
         event = pack.question.earlier[hit.source]
         if event.position not in pack.whole:
             yield [Quote(event, hit.start, hit.end, "question", hit.score), *_its_step(pack, event)]
+        if rank < POLICY.with_their_replies and event.origin and event.kind == "user":
+            later = pack.transcript.past[event.position - PAST + 1 :]
+            turn = takewhile(lambda each: each.part, later)
+            for reply in [each for each in turn if each.kind == "assistant"][-1:]:
+                yield [pack.start_of(reply, POLICY.reply_tokens, "its_reply")]
 
 
 def _its_step(pack: Pack, event: Event) -> list[Quote]:
     """Return the step that an event is part of or asked for. Alone, it would seem left undone."""
-    events = pack.transcript.events
+    events = pack.transcript.past if event.origin else pack.transcript.events
     at = bisect_left(events, event.order, key=lambda each: each.order)
     if event.kind == "result":
         call = events[max(at - 1, 0)]

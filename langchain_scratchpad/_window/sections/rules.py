@@ -13,7 +13,7 @@ def offer(pack: Pack) -> Offer:
     """Give the sentences that read as such: the surest first, and of equals the latest."""
     is_in_passing = not pack.lost_results and not pack.question.looks_back
     is_in_passing &= bool(terms_in(pack.transcript.query))
-    least = POLICY.least_rule_in_passing if is_in_passing else POLICY.least_rule
+    least = POLICY.least_rule_in_passing if is_in_passing else 0
     return _rules(pack, least), pack.capped_share(POLICY.rules)
 
 
@@ -22,14 +22,18 @@ def offer_surest(pack: Pack) -> Offer:
     return _rules(pack, SURE), pack.share(POLICY.surest_rules)
 
 
+def offer_from_elsewhere(pack: Pack) -> Offer:
+    """Give those of other conversations alone."""
+    groups = (group for group in _rules(pack, 0) if group[0].event.origin)
+    return groups, pack.capped_share(POLICY.rules)
+
+
 def _rules(pack: Pack, least: float) -> Iterator[Group]:
     seen = set()
-    for weight, event, (start, end, *_) in pack.question.rules:
-        if weight < least:
-            return
-        if event.position in pack.whole:
+    for event, (start, end, weight, *_) in pack.question.rules:
+        if event.position in pack.whole or weight < least:
             continue
-        if len(event.text) <= POLICY.short_message_chars:
+        if len(event.text) <= POLICY.short_message_chars and not event.origin:
             start, end = 0, len(event.text)
         if (text := event.text[start:end].strip()) not in seen:
             seen.add(text)

@@ -1,0 +1,176 @@
+"""Reads a namespace's conversations into events. A turn is fetched once, and then kept."""
+
+import logging
+import operator
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, takewhile
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+from langgraph.store.base import GetOp
+
+from langchain_scratchpad._conversations.items import (
+    TOMBSTONE,
+    Entry,
+    Head,
+    Line,
+    Place,
+    Shelf,
+    Tombstone,
+    read_head,
+    read_turn,
+    turn_key,
+)
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._steps import Steps, ask
+from langchain_scratchpad._store.pages import PAGE
+from langchain_scratchpad._text.redaction import Redact, redacted
+from langchain_scratchpad._transcript.events import PAST, Event, Origin
+from langchain_scratchpad._transcript.times import as_time
+
+_MAX_CHARS = 16_000_000  # Of one namespace. Turns before that stay in the store, and are not read.
+_CACHED_CHARS = 32_000_000
+_CHARS_AROUND_A_TURN = 500
+_MAX_LISTED = 10_000  # The most that Redis allows.
+_GETS = 5000  # SQLite takes only so many in one query.
+
+
+_Turns = dict[tuple[str, Entry], list[Line]]
+
+
+class _Known(NamedTuple):
+    """What a process holds of one namespace. It is replaced, and never changed."""
+
+    redact: Redact | None
+    turns: _Turns
+
+    places: Sequence[Place] = ()
+    """Those of the last call, whose events the next can mostly take over."""
+
+    ends: Sequence[int] = ()
+    events: Sequence[Event] = ()
+
+
+_known: LRUCache[tuple[Shelf, int], _Known] = LRUCache(
+    _CACHED_CHARS, lambda known: sum([each.chars + _CHARS_AROUND_A_TURN for _, each in known.turns])
+)
+_lock = threading.Lock()
+
+
+def list_heads(shelf: Shelf) -> Steps[dict[str, Any]]:
+    """Return the value of each head and tombstone, as a rule from one search."""
+    limit = _MAX_LISTED
+    try:
+        found = page = yield ask("search", shelf.heads, limit=limit, refresh_ttl=False)
+    except Exception:  # Each store refuses a limit with its own kind. Any other fault comes again.
+        found = page = yield ask("search", shelf.heads, limit=(limit := PAGE), refresh_ttl=False)
+    while page and len(page) % PAGE == 0:  # A store may lower a limit and not say so.
+        page = yield ask("search", shelf.heads, limit=limit, offset=len(found), refresh_ttl=False)
+        found = [*found, *page]
+    return {item.key: item.value for item in found if tuple(item.namespace) == shelf.heads}
+
+
+def conversations_in(items: Mapping[str, Any]) -> dict[str, tuple[Head | None, Tombstone]]:
+    """Return each conversation by its key. One that cannot be read is left out, with a warning."""
+    found = {}
+    for key in {name.removesuffix(TOMBSTONE) for name in items}:
+        try:
+            found[key] = read_head(key, items)
+        except ScratchpadError as error:
+            _warn_once(str(error))
+    return found
+
+
+@dataclass
+class Past:
+    """The turns that one model call may recall."""
+
+    shelf: Shelf
+    redact: Redact | None
+    _places: list[Place] = field(default_factory=list)
+    _turns: _Turns = field(default_factory=dict)
+    _fetched: list[tuple[Place, Any]] = field(default_factory=list)
+
+    def fetch(self, heads: Iterable[Head], own: str, own_turns: int) -> Steps[None]:
+        """Get what this process has not read yet. Of its own, only the first turns count."""
+        known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, []
+        for place in sorted(chain.from_iterable(head.places for head in heads), reverse=True):
+            _, _, conversation, number, entry = place
+            if lines := known.get(turn := (conversation, entry)):
+                self._turns[turn] = lines
+            if conversation != own or number < own_turns:
+                self._places.append(place)
+                missing += [] if lines else [place]
+            if (chars := chars + entry.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
+                break
+        self._places.reverse()
+        for start in range(0, len(missing), _GETS):
+            some = missing[start : start + _GETS]
+            keys = (turn_key(each.conversation, each.entry.key) for each in some)
+            items = yield ask("batch", [GetOp(self.shelf.turns, key, False) for key in keys])
+            self._fetched += zip(some, items, strict=True)
+
+    def events(self) -> list[Event]:
+        """Return them, oldest first."""
+        self._read_what_was_fetched()
+        places = [each for each in self._places if (each.conversation, each.entry) in self._turns]
+        last = _known_of(self.shelf, self.redact)
+        same = sum(takewhile(bool, map(operator.eq, places, last.places)))
+        ends = list(last.ends[:same])
+        events = list(last.events[: ends[-1]] if ends else ())
+        for _, _, conversation, _, entry in places[same:]:
+            origin = Origin(conversation, conversation[:8] + entry.key, as_time(entry.at))
+            for part, line in enumerate(self._turns[conversation, entry]):
+                position = PAST + len(events)
+                result_at = position + 1 if line.kind == "call" else 0
+                events.append(Event(position, part, *line, result_at=result_at, origin=origin))
+            ends.append(len(events))
+        _keep(self.shelf, _Known(self.redact, self._turns, places, ends, events))
+        return events
+
+    def _read_what_was_fetched(self) -> None:
+        for place, item in self._fetched:
+            # It may have been replaced or forgotten since its head was listed.
+            if item and item.value.get("body") == place.entry.body:
+                try:
+                    lines = read_turn(item.key, item.value)
+                except ScratchpadError as error:
+                    _warn_once(str(error))
+                else:
+                    self._turns[place.conversation, place.entry] = list(map(self._redacted, lines))
+
+    def _redacted(self, line: Line) -> Line:
+        if self.redact is None:
+            return line
+        kind, *texts, tool, outcome = line
+        return Line._make([kind, *(redacted(text, self.redact) for text in texts), tool, outcome])
+
+
+def keep_written(
+    shelf: Shelf, key: str, new: Mapping[Entry, list[Line]], redact: Redact | None
+) -> None:
+    """Add the turns that this process has just stored to what it holds."""
+    known = _known_of(shelf, redact)
+    turns = {(key, entry): lines for entry, lines in new.items()}
+    _keep(shelf, known._replace(turns=known.turns | turns))
+
+
+def _known_of(shelf: Shelf, redact: Redact | None) -> _Known:
+    with _lock:
+        return _known.get((shelf, id(redact))) or _Known(redact, {})
+
+
+def _keep(shelf: Shelf, known: _Known) -> None:
+    with _lock, suppress(ValueError):  # It is too large to keep.
+        _known.pop((shelf, id(known.redact)), None)
+        if known.turns:
+            _known[shelf, id(known.redact)] = known
+
+
+@lru_cache(maxsize=256)
+def _warn_once(message: str) -> None:
+    logging.getLogger("langchain_scratchpad").warning("%s Until then it is not recalled.", message)

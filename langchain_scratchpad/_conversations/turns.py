@@ -1,0 +1,156 @@
+"""Splits a history into turns, and reads each into what is stored of it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+from langchain_core.messages import BaseMessage
+from pydantic import BaseModel, ValidationError
+
+from langchain_scratchpad._conversations.items import Entry, Head, Line, Tombstone
+from langchain_scratchpad._text.measure import digest
+from langchain_scratchpad._transcript.blocks import is_question
+from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
+from langchain_scratchpad._transcript.transcript import Transcript
+
+MARK_FIELD = "scratchpad_turn"
+_MAX_STEP_CHARS = 8000
+
+
+class Mark(BaseModel):
+    """What a reply keeps of the conversation that it was made in. It holds no text."""
+
+    v: Literal[1]
+    owner: str
+
+    id: str = ""
+    """The conversation's, where there is no thread."""
+
+    era: str = ""
+
+    first: bool = False
+    """Whether the store had no earlier turn of this history."""
+
+    after_forgotten: bool = False
+    """Whether this history, which has no id, has turns of a conversation that was forgotten."""
+
+    replaces: bool = False
+    """Whether this history was forked from before all the stored turns of its thread."""
+
+    altered: bool = False
+    """Whether earlier middleware had changed the request's messages."""
+
+    unsaved: bool = False
+    """Whether saving a first turn failed. Without this, it would seem to have been erased."""
+
+    def to_metadata(self) -> dict[str, Any]:
+        return {MARK_FIELD: self.model_dump(exclude_defaults=True)}
+
+
+def mark_of(message: BaseMessage) -> Mark | None:
+    """Return a reply's mark. A damaged one counts as absent."""
+    with suppress(ValidationError):
+        if MARK_FIELD in message.response_metadata:
+            return Mark.model_validate(message.response_metadata[MARK_FIELD])
+    return None
+
+
+@dataclass
+class Turn:
+    """A user's message and all that followed it, up to their next."""
+
+    transcript: Transcript
+    positions: range
+    events: list[Event]
+
+    @cached_property
+    def key(self) -> str:
+        first = self.positions[0]
+        return digest(self.transcript.messages[first].id or [first, self.words])
+
+    @cached_property
+    def words(self) -> str:
+        """What tells the turn when its messages come back with other ids."""
+        asked = next((each.text for each in self.events if each.kind == "user"), "")
+        replies = (each.text for each in reversed(self.events) if each.kind == "assistant")
+        return f"{digest(asked)[:8]}-{digest(next(replies, ''))[:8]}"
+
+    @property
+    def opening(self) -> BaseMessage:
+        return self.transcript.messages[self.positions[0]]
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        return list(filter(None, (mark_of(self.transcript.messages[at]) for at in self.positions)))
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return list(_lines_of(self.events))
+
+    @cached_property
+    def entry(self) -> Entry:
+        time = next(filter(None, map(self.transcript.time, self.positions)), None)
+        chars = sum(len(line.text) for line in self.lines)
+        return Entry(
+            self.key, self.words, digest(self.lines), chars, time.isoformat() if time else ""
+        )
+
+
+def turns_of(transcript: Transcript) -> list[Turn]:
+    """Return a history's turns. What stands before the user's first message is one too."""
+    starts = [at for at, each in enumerate(transcript.messages) if not at or is_question(each)]
+    turns = [Turn(transcript, range(*each), []) for each in pairwise([*starts, len(transcript)])]
+    owners = [turn for turn in turns for _ in turn.positions]
+    for event in transcript.events:
+        owners[event.position].events.append(event)
+    return turns
+
+
+def matched(turns: list[Turn], entries: list[Entry]) -> dict[int, int]:
+    """Return, by the index of each turn that is stored, the index of its entry.
+
+    A turn is known by its first message's id or, unless it is the last, by its words.
+    """
+    shared = {turn.key for turn in turns}.intersection(entry.key for entry in entries)
+    mine = [each.key if each.key in shared or each is turns[-1] else each.words for each in turns]
+    theirs = [each.key if each.key in shared else each.words for each in entries]
+    runs = SequenceMatcher(None, mine, theirs, autojunk=False).get_matching_blocks()
+    return {first + at: second + at for first, second, size in runs for at in range(size)}
+
+
+def name_for(
+    turns: list[Turn], owner: str, found: Mapping[str, tuple[Head | None, Tombstone]]
+) -> str:
+    """Return the id of a conversation that has no thread.
+
+    A reply's mark has it. If the app keeps only the text, the history is matched to a stored one.
+    """
+    marks = (mark for turn in reversed(turns) for mark in turn.marks if mark.owner == owner)
+    if name := next((mark.id for mark in marks if mark.id), ""):
+        return name
+    earlier = [turn.words for turn in turns[:-1] if turn.lines]
+    asked = turns[-1].words.partition("-")[0] if turns else ""
+    fitting = []
+    for head in filter(None, (head for head, _ in found.values() if earlier)):
+        words = [entry.words for entry in head.turns]
+        is_regenerated = len(words) > 1 and words[-1].startswith(asked)
+        for stored in [words, words[:-1]][: 1 + is_regenerated]:
+            if (size := min(len(stored), len(earlier))) and stored[-size:] == earlier[-size:]:
+                fitting.append((size, stored is words, head.since, head.id))
+    return max(fitting)[-1] if fitting else f"chat-{turns[-1].key if turns else ''}"
+
+
+def _lines_of(events: list[Event]) -> Iterator[Line]:
+    """Leave out what was meant for that conversation alone, and calls that ran again."""
+    for event, following in zip(events, [*events[1:], None], strict=False):
+        result = following if event.kind == "call" and following else event
+        if event.kind == "notice" or event.tool == TO_DO_TOOL or result.lasts or result.outdated:
+            continue
+        text = event.text
+        if event.tool and len(text) > _MAX_STEP_CHARS:
+            text = f"{text[: _MAX_STEP_CHARS * 3 // 4]}\n…\n{text[-_MAX_STEP_CHARS // 4 :]}"
+        yield Line(event.kind, text, event.name, event.files, event.tool, event.outcome)

@@ -1,0 +1,128 @@
+"""Messages as people keep them: LangChain's, OpenAI's or Anthropic's, as objects or as JSON."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
+
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+    messages_from_dict,
+)
+from pydantic import ValidationError
+
+from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._transcript.blocks import blocks_of
+
+
+def as_messages(given: object, places: Sequence[str] = ()) -> list[AnyMessage]:
+    """Return LangChain's messages, with each call in `tool_calls` and each result on its own.
+
+    Args:
+        places: Where each was found, for an error.
+    """
+    if isinstance(given, str | bytes) or not isinstance(given, Sequence):
+        raise ScratchpadError(f"Expected a list of messages, not {quote(given)}.")
+    messages: list[BaseMessage] = []
+    for number, each in enumerate(given, 1):
+        try:
+            for message in _converted(each):
+                _add(messages, message, joins=_is_a_call_item(each))
+        except (AttributeError, LookupError, NotImplementedError, TypeError, ValueError) as error:
+            place = places[number - 1] if places else f"Message {number}"
+            raise ScratchpadError(f"{place} cannot be read: {_cause(error, each)}.") from error
+    return cast(list[AnyMessage], messages)
+
+
+def _converted(given: Any) -> Iterator[BaseMessage]:
+    kind = given.get("type") if isinstance(given, Mapping) else None
+    if kind == "reasoning":
+        return
+    if _is_a_call_item(given):
+        function = {"name": given["name"], "arguments": given["arguments"]}
+        calls = [{"id": given["call_id"], "type": "function", "function": function}]
+        given = {"role": "assistant", "content": "", "tool_calls": calls}
+    elif kind == "function_call_output":
+        given = ToolMessage(given["output"], tool_call_id=given["call_id"])
+    elif kind and isinstance(given.get("data"), Mapping):
+        (given,) = messages_from_dict([given])
+    if isinstance(given, Mapping) and "role" in given:
+        given = _from_a_provider(given)
+    (message,) = convert_to_messages([given])
+    if isinstance(message, AIMessage) and not message.tool_calls:
+        uses = (block for block in blocks_of(message) if block.get("type") == "tool_use")
+        calls = [{"name": use["name"], "args": use["input"], "id": use["id"]} for use in uses]
+        message = message.model_copy(update={"tool_calls": calls}) if calls else message
+    yield from _with_results_apart(message) if isinstance(message, HumanMessage) else [message]
+
+
+def _from_a_provider(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Mend what LangChain's converter refuses, or would not take for text."""
+    fields = {name: value for name, value in given.items() if value is not None and name != "type"}
+    content = fields.setdefault("content", "") if "tool_calls" in given else given["content"] or ""
+    if isinstance(content, list):
+        content = [
+            {"type": "text", "text": block["text"]}
+            if isinstance(block, dict) and block.get("type") in ("input_text", "output_text")
+            else block
+            for block in content
+        ]
+    if "tool_calls" in fields:
+        fields["tool_calls"] = list(map(_with_arguments_parsed, fields["tool_calls"]))
+    return {**fields, "content": content}
+
+
+def _with_arguments_parsed(call: Any) -> Any:
+    """A model sometimes writes arguments that are not JSON, and a log keeps them."""
+    if "function" not in call or not isinstance(text := call["function"]["arguments"], str):
+        return call
+    try:
+        args = json.loads(text or "{}", strict=False)
+    except ValueError:
+        args = None
+    args = args if isinstance(args, dict) else {"arguments": text}
+    return {"name": call["function"]["name"], "args": args, "id": call["id"]}
+
+
+def _with_results_apart(message: HumanMessage) -> Iterator[BaseMessage]:
+    """Anthropic puts tools' results in a user's message."""
+    results = [block for block in blocks_of(message) if block.get("type") == "tool_result"]
+    for block in results:
+        yield ToolMessage(
+            block.get("content") or "",
+            tool_call_id=block["tool_use_id"],
+            status="error" if block.get("is_error") else "success",
+            additional_kwargs=message.additional_kwargs,
+        )
+    if not results:
+        yield message
+    elif rest := [block for block in message.content if block not in results]:
+        yield message.model_copy(update={"content": rest})
+
+
+def _is_a_call_item(given: object) -> bool:
+    return isinstance(given, Mapping) and given.get("type") == "function_call"
+
+
+def _add(messages: list[BaseMessage], message: BaseMessage, *, joins: bool) -> None:
+    """OpenAI's Responses API has an item for each call of one reply."""
+    last = messages[-1] if messages else None
+    if joins and isinstance(last, AIMessage) and isinstance(message, AIMessage):
+        messages[-1] = last.model_copy(update={"tool_calls": last.tool_calls + message.tool_calls})
+    else:
+        messages.append(message)
+
+
+def _cause(error: Exception, given: object) -> str:
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"its {first['loc'][0] if first['loc'] else 'value'} is {quote(first['input'])}"
+    if isinstance(given, Mapping) and (role := given.get("role", given.get("type"))):
+        return f"{quote(role)} is not a known role, or its fields do not suit that role"
+    return f"{quote(given)} is not a message, with a role and content"

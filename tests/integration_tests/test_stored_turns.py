@@ -1,0 +1,284 @@
+"""What `remember=True` stores of a history, however that history came to be."""
+
+import pytest
+from deepagents import create_deep_agent
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    TodoListMiddleware,
+    wrap_model_call,
+)
+from langchain.tools import tool
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+
+from langchain_scratchpad import ScratchpadMiddleware
+from langchain_scratchpad.testing import call
+from tests.helpers import scripted, write
+from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, config
+
+T = config("t")
+
+
+class Faulty(InMemoryStore):
+    fault = None
+
+    def batch(self, ops):
+        if self.fault and isinstance(ops[0], PutOp):
+            raise self.fault
+        return super().batch(ops)
+
+
+def having(*questions, **options):
+    assistant = Assistant(**options)
+    for question in questions:
+        assistant.say("t", question, question.lower())
+    return assistant
+
+
+def asked(assistant):
+    return "".join(turn[0] for turn in assistant.turns)
+
+
+def remove(assistant, messages):
+    assistant.graph.update_state(T, {"messages": [RemoveMessage(each.id) for each in messages]})
+
+
+def test_what_is_never_recalled_is_never_stored():
+    review = HumanInTheLoopMiddleware({"book": True})
+    assistant = Assistant(before=[review, TodoListMiddleware()])
+    thinking = [{"type": "thinking", "thinking": "SECRET"}, {"type": "text", "text": "Done."}]
+    todos = call("write_todos", todos=[{"content": "SECRET", "status": "pending"}])
+    assistant.say(
+        "t",
+        [SystemMessage("SECRET"), "Go."],
+        [write("SECRET"), todos],
+        call("book", place="SECRET"),
+    )
+    assert assistant.turns == []
+    assistant.replies = [AIMessage(thinking)]
+    assistant.graph.invoke(Command(resume={"decisions": [{"type": "reject", "message": "No."}]}), T)
+    ((first, *rest),) = assistant.turns
+    assert (first, rest[-1], "SECRET" in str(rest)) == ("Go.", "Done.", False)
+
+
+def test_redact_applies_before_storing_and_to_what_was_brought_in():
+    assistant = Assistant(redact=lambda text: text.replace("4111", "[card]"))
+    assistant.say("t", "My card is 4111.", call("book", place="4111"), "Paid with 4111.")
+    assert ("4111." in assistant.held, assistant.held.count("[card]")) == (False, 4)
+    assistant.pads.remember(U1, "old", ["The old card was 4111."])
+    shown = assistant.say("new", "Which card?")
+    assert ("old card was [card]" in shown, "4111" in shown) == (True, False)
+
+
+def test_what_other_middleware_hides_is_not_stored():
+    @wrap_model_call
+    def mask(request, handler):
+        *earlier, last = request.messages
+        return handler(request.override(messages=[*earlier, HumanMessage(last.text[:4])]))
+
+    assistant = Assistant(before=[mask, PIIMiddleware("email", apply_to_output=True)])
+    assistant.say("t", "Pin: 1234", "Write to a@example.com")
+    assert assistant.turns == [["Pin:", "Write to [REDACTED_EMAIL]"]]
+
+
+def test_a_long_result_keeps_its_ends_and_a_direct_one_ends_a_turn():
+    @tool(return_direct=True)
+    def dump() -> str:
+        """Dump."""
+        return "start " + "x " * 50_000 + "end"
+
+    assistant = Assistant(tools=[dump])
+    assistant.say("t", "Go.", call("dump"))
+    ((*_, result),) = assistant.turns
+    assert (result[:5], result[-3:], len(result) < 8100) == ("start", "end", True)
+
+
+def test_a_thread_that_was_there_before_is_stored_whole():
+    assistant = Assistant()
+    assistant.say("t", ["A", AIMessage("a"), "B"])
+    assert asked(assistant) == "AB"
+
+
+def test_earlier_words_under_another_name_are_not_this_users():
+    assistant = Assistant()
+    assistant.say("t", [HumanMessage("A", name="x"), AIMessage("a"), HumanMessage("B", name="y")])
+    assert asked(assistant) == "B"
+
+
+def test_a_regenerated_turn_replaces_the_old_one_and_those_after_it():
+    assistant = having("A", "B", "C")
+    history = assistant.graph.get_state_history(T)
+    before = next(s for s in history if s.next == ("model",) and len(s.values["messages"]) == 3)
+    assistant.replies = ["again"]
+    assistant.graph.invoke(None, before.config)
+    assert assistant.turns == [["A", "a"], ["B", "again"]]
+    assert "another conversation]" not in assistant.shown
+
+
+@pytest.mark.parametrize(("kept", "left"), [(2, "AX"), (4, "ABX"), (0, "X")])
+def test_an_edit_on_a_fork_replaces_the_old_turns(kept, left):
+    assistant = having("A", "B", "C")
+    history = assistant.graph.get_state_history(T)
+    before = next(s for s in history if s.next == (START,) and len(s.values["messages"]) == kept)
+    assistant.graph.invoke({"messages": "X"}, before.config)
+    assert asked(assistant) == left
+
+
+def test_an_edit_in_place_is_stored_with_the_next_turn():
+    assistant = having("A", "B")
+    edited = AIMessage("edited", id=assistant.state["messages"][1].id)
+    assistant.graph.update_state(T, {"messages": [edited]})
+    assistant.say("t", "C")
+    assert assistant.turns == [["A", "edited"], ["B", "b"], ["C", "ok"]]
+
+
+@pytest.mark.parametrize(
+    "gone", [slice(0, 2), slice(0, 3), slice(0, 6), slice(1, 5), slice(1, 6), slice(2, 4)]
+)
+def test_trimming_the_state_loses_no_stored_turn(gone):
+    assistant = having("A", "B", "C")
+    remove(assistant, assistant.state["messages"][gone])
+    assistant.say("t", "D", "d")
+    assert assistant.turns == [[each, each.lower()] for each in "ABCD"]
+
+
+def test_a_thread_id_with_no_checkpointer_keeps_and_recalls_each_turn():
+    assistant = Assistant(saver=None)
+    assistant.say("t", *HOTEL)
+    assert "Alcazar" in assistant.say("t", WHICH_HOTEL)
+    assert (len(assistant.turns), assistant.pads.conversations(U1)) == (2, ["t"])
+
+
+KEEPERS = {
+    "messages": lambda messages: messages,
+    "text": lambda messages: [(each.type, each.text) for each in messages],
+}
+
+
+@pytest.mark.parametrize("thread", [None, "t"])
+@pytest.mark.parametrize("kept", KEEPERS)
+def test_an_app_that_keeps_the_history_itself_stores_each_turn_once(kept, thread):
+    assistant, history = Assistant(saver=None), []
+    for question in "ABC":
+        assistant.say(thread, [*history, question], "first try")
+        if history:
+            assistant.say(thread, [*history, question], question.lower())
+        history = KEEPERS[kept](assistant.state["messages"])
+    assert assistant.turns == [["A", "first try"], ["B", "b"], ["C", "c"]]
+    (name,) = assistant.pads.conversations(U1)
+    assistant.pads.forget(U1, name)
+    for question in "DE":
+        assistant.say(thread, [*history, question])
+        history = KEEPERS[kept](assistant.state["messages"])
+    assert asked(assistant) == "DE"
+
+
+def test_conversations_with_no_thread_and_one_opening_stay_apart():
+    assistant, opening = Assistant(saver=None), [("user", "Hi"), ("assistant", "ok")]
+    for messages in (["Hi"], ["Hi"], [*opening, "X"], [*opening, "Y"]):
+        assistant.say(None, messages)
+    assert (asked(assistant), len(assistant.pads.conversations(U1))) == ("HiHiXY", 2)
+
+
+@pytest.mark.parametrize("failing", ["A", "B", "AB"])
+@pytest.mark.parametrize("saver", [InMemorySaver, None])
+def test_a_failed_save_warns_and_the_next_turn_makes_it_good(failing, saver, caplog):
+    assistant, history = Assistant(Faulty(), saver=saver), []
+    for question in "ABC":
+        assistant.store.fault = OSError("disk full") if question in failing else None
+        assistant.say(saver and "t", [*history, question])
+        history = assistant.state["messages"]
+        assert history[-1].text == "ok"
+    assert (asked(assistant), caplog.text.count("disk full")) == ("ABC", len(failing))
+
+
+def test_a_turn_that_failed_to_save_does_not_outlast_forget():
+    assistant = Assistant(Faulty())
+    assistant.store.fault = OSError()
+    assistant.say("t", "A")
+    assistant.store.fault = None
+    assistant.pads.forget(U1, "t")
+    assistant.say("t", "B")
+    assert asked(assistant) == "B"
+
+
+@pytest.mark.parametrize(("then", "stored"), [(None, "A"), ({"messages": "B"}, "AB")])
+def test_a_crash_while_saving_stores_the_turn_once(then, stored):
+    assistant = Assistant(Faulty())
+    assistant.store.fault = SystemExit()
+    with pytest.raises(SystemExit):
+        assistant.say("t", "A")
+    assistant.store.fault = None
+    assistant.graph.invoke(then, T)
+    assert asked(assistant) == stored
+
+
+def test_a_message_sent_again_after_the_model_failed_is_stored_once():
+    assistant = Assistant()
+    with pytest.raises(ZeroDivisionError):
+        assistant.say("t", "A", lambda: 1 / 0)
+    assistant.say("t", "A")
+    assert assistant.turns == [["A", "ok"]]
+
+
+@pytest.mark.parametrize(
+    ("own_config", "ours"), [(None, []), (config("sub"), [ScratchpadMiddleware()])]
+)
+def test_a_subagent_recalls_but_its_prompt_is_not_stored(own_config, ours):
+    subagent = Assistant(saver=None)
+    subagent.pads.remember(U1, "old", ["My hotel is the Alcazar."])
+
+    @tool
+    def delegate() -> str:
+        """Delegate."""
+        return subagent.graph.invoke({"messages": "Find the hotel."}, own_config)["messages"][
+            -1
+        ].text
+
+    model = scripted(call("delegate"), "ok")
+    create_agent(model, [delegate], middleware=ours, store=subagent.store).invoke(
+        {"messages": "Go."}, T
+    )
+    assert ("Alcazar" in subagent.shown, len(subagent.turns)) == (True, 1)
+
+
+def test_a_deep_agents_subagent_stores_nothing():
+    assistant = Assistant()
+    ours = [ScratchpadMiddleware(window=8000, namespace=U1, remember=True)]
+    helper = {
+        "name": "helper",
+        "description": "Helps.",
+        "system_prompt": "Help.",
+        "middleware": ours,
+    }
+    model = scripted(call("task", description="Dig.", subagent_type="helper"), "Dug.", "Done.")
+    graph = create_deep_agent(model, middleware=ours, subagents=[helper], store=assistant.store)
+    graph.invoke({"messages": "Go."}, T)
+    assert asked(assistant) == "Go."
+
+
+def test_an_agent_that_is_a_node_stores_its_parents_thread():
+    assistant = Assistant(saver=None)
+    graph = StateGraph(MessagesState).add_node("agent", assistant.graph).add_edge(START, "agent")
+    graph = graph.compile(InMemorySaver(), store=assistant.store)
+    for question in "AB":
+        graph.invoke({"messages": question}, T)
+    assert (asked(assistant), assistant.pads.conversations(U1)) == ("AB", ["t"])
+
+
+def test_a_subclasss_own_ending_is_what_gets_stored():
+    class Polite(ScratchpadMiddleware):
+        def after_agent(self, state, runtime):
+            return {"messages": [AIMessage("Kindly.", id=state["messages"][-1].id)]}
+
+    assistant, ours = Assistant(), Polite(window=2000, namespace=U1, remember=True)
+    create_agent(scripted("No."), middleware=[ours], store=assistant.store).invoke(
+        {"messages": "A"}
+    )
+    assert assistant.turns == [["A", "Kindly."]]
