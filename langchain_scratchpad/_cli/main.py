@@ -14,6 +14,12 @@ from langchain_scratchpad._reducer import DEFAULT_KEY
 
 # What could drive a terminal, or reorder the text that it shows.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_ON_CONVERSATIONS = {
+    "remember": "store chats for remember=True to recall",
+    "conversations": "list a namespace's conversations",
+    "forget": "delete one of a namespace's conversations",
+    "erase": "delete a namespace's pad and conversations",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,6 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 from langchain_scratchpad._cli.demo import run_demo
 
                 run_demo(args.model, _say)
+            elif args.command in _ON_CONVERSATIONS:
+                from langchain_scratchpad._cli.conversations import run_on_conversations
+
+                run_on_conversations(args, _say)
             else:
                 run_command(args, _say)
     except ScratchpadError as error:
@@ -80,6 +90,20 @@ def _parser() -> argparse.ArgumentParser:
             )
             command.add_argument("--force", action="store_true", help="replace an existing file")
         else:
+            command.add_argument("--json", action="store_true", help="print JSON")
+
+    for name, summary in _ON_CONVERSATIONS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("source", help="the store: a SQLite file or postgresql:// URL")
+        command.add_argument(
+            "--namespace", nargs="+", action="extend", required=True, metavar="ID", help="whose"
+        )
+        if name == "remember":
+            command.add_argument("files", nargs="+", help="files of messages, folders or patterns")
+            command.add_argument("--id", help="default: the id in the file, or the file's name")
+        elif name == "forget":
+            command.add_argument("conversation", help="its id")
+        elif name == "conversations":
             command.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

@@ -1,4 +1,4 @@
-"""Opens what the command line is pointed at, without ever changing it."""
+"""Opens what the command line is pointed at. Only `open_store` can change it."""
 
 import json
 import logging
@@ -7,10 +7,12 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+from langgraph.store.base import BaseStore
 
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._files.disk import os_errors
+from langchain_scratchpad._files.disk import as_path, os_errors
 
 # Savers can list threads only by loading every checkpoint.
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
@@ -112,6 +114,27 @@ def open_postgres(url: str, namespaces: str | None = None) -> Iterator[Database]
         raise ScratchpadError(
             f"Cannot read the database: {_first_line(error)}. Check the URL and the server."
         ) from error
+
+
+@contextmanager
+def open_store(source: str) -> Iterator[BaseStore]:
+    """Open the store of a database that is known to have one."""
+    opening: Any
+    if is_url(source):
+        from langgraph.store.postgres import PostgresStore
+        from psycopg import Error
+
+        opening, failure = PostgresStore.from_conn_string(source), cast(type[Exception], Error)
+    else:
+        with _extra("sqlite"):
+            from langgraph.store.sqlite import SqliteStore
+
+        opening, failure = SqliteStore.from_conn_string(str(as_path(source))), sqlite3.Error
+    try:
+        with opening as store:
+            yield store
+    except failure as error:
+        raise ScratchpadError(f"Cannot change the database: {_first_line(error)}.") from error
 
 
 def _first_line(error: Exception) -> str:

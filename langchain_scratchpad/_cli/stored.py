@@ -48,11 +48,16 @@ def _flags(labels: list[str]) -> list[str]:
 def _items(args: argparse.Namespace, pattern: str) -> Sequence[tuple[str, str, Any]]:
     if args.thread is not None or args.scope:
         raise ScratchpadError("A pad in the store has no thread or scope. Give only --namespace.")
-    if is_url(args.source):
-        opening = open_postgres(args.source, pattern)
-    elif is_sqlite(as_path(args.source)):
-        opening = open_sqlite(as_path(args.source), pattern)
+    return items_under(args.source, pattern)
+
+
+def items_under(source: str, pattern: str) -> Sequence[tuple[str, str, Any]]:
+    """Return the namespace, key and value of each item whose namespace is like a pattern."""
+    if is_url(source):
+        opening = open_postgres(source, pattern)
+    elif is_sqlite(as_path(source)):
+        opening = open_sqlite(as_path(source), pattern)
     else:
-        raise ScratchpadError(f"{args.source} is not a database, so it has no store.")
+        raise ScratchpadError(f"{source} is not a database, so it has no store.")
     with opening as database:
         return database.items

@@ -13,7 +13,9 @@ from langchain_scratchpad._cli.main import main
 from tests.helpers import ASK, THREAD, agent, edit, scripted, write
 from tests.postgres import free_port
 from tests.providers import recording_providers
+from tests.remembering import U1, Assistant
 from tests.savers import open_saver
+from tests.stores import open_store, rows
 
 NASTY = "a\x1b[2J\x9b\u202eb"
 databases = pytest.mark.parametrize("new_location", ["sqlite", "postgres"], indirect=True)
@@ -151,3 +153,31 @@ def test_an_encrypted_database_is_named_as_the_cause(new_location, cli):
         inner.serde = EncryptedSerializer(Reversing())
         agent(scripted(write("a"), "ok"), checkpointer=inner).invoke(ASK, THREAD)
     assert "is encrypted" in cli("show", location, "t", status=1)
+
+
+@databases
+def test_conversations_are_brought_in_listed_forgotten_and_erased(new_location, cli, tmp_path):
+    (chats := tmp_path / "chats").mkdir()
+    (chats / "trip.json").write_text(json.dumps([{"role": "user", "content": "Try the Alcazar."}]))
+    (chats / "my pets.jsonl").write_text('{"role": "user", "content": "We got a poodle."}')
+    with open_store(location := new_location()) as store:
+        assistant, whose = Assistant(store), ("--namespace", *U1)
+        assert (
+            cli("remember", location, chats, *whose)
+            == "Remembered 'my pets'.\nRemembered 'trip'.\n"
+        )
+        assert cli("remember", location, chats / "trip.json", *whose) == "Replaced 'trip'.\n"
+        assert "there are 2" in cli("remember", location, chats, "--id", "x", *whose, status=1)
+        assert cli("conversations", location, *whose) == "'my pets'\ntrip\n"
+        assert "Try the Alcazar." in assistant.say("new", "Which Alcazar?")
+        assert cli("forget", location, "trip", *whose) == "Forgot 'trip'.\n"
+        assert "no conversation 'trip'" in cli("forget", location, "trip", *whose, status=1)
+        assert "Try the Alcazar." not in assistant.say("new", "Which Alcazar?")
+        assert json.loads(cli("conversations", location, *whose, "--json")) == ["my pets", "new"]
+        assert cli("erase", location, *whose) == "Erased no pad and 2 conversation(s).\n"
+        assert rows(store) == []
+
+
+@databases
+def test_nothing_is_written_to_a_database_with_no_store(database, cli):
+    assert "no LangGraph store" in cli("erase", database, "--namespace", "u", status=1)
