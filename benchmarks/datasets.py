@@ -91,6 +91,11 @@ def longmemeval(folder: Path, name: str = "longmemeval-s") -> Iterator[ChatCase]
         yield ChatCase(history, *asked, iso(case["question_date"]))
 
 
+def all_of_longmemeval(folder: Path) -> list[ChatCase]:
+    """Return the questions of both files. Every second one is kept aside."""
+    return [*longmemeval(folder), *longmemeval(folder, "longmemeval-s-other")]
+
+
 def memorycode(folder: Path) -> Iterator[RulesCase]:
     """Yield each history with its first task. The mentor is the user."""
     for case in _load(folder, "memorycode"):

@@ -15,7 +15,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from tqdm import tqdm
 
-from benchmarks import datasets, long_chats, thread_of_work
+from benchmarks import conversations, datasets, long_chats, thread_of_work
 from benchmarks.replay import CONDITIONS, replay
 from benchmarks.tables import print_table
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
@@ -64,7 +64,7 @@ def _notes(folder: Path) -> None:
 def _chats(folder: Path, *, minilm: bool = False) -> None:
     from benchmarks.minilm import MiniLM
 
-    cases = [*datasets.longmemeval(folder), *datasets.longmemeval(folder, "longmemeval-s-other")]
+    cases = datasets.all_of_longmemeval(folder)
     middleware = [ScratchpadMiddleware(window=4000, embeddings=MiniLM() if minilm else None)]
     columns = {"Tuned on": (cases[::2], 1), "Kept aside": (cases[1::2], 1)}
     columns["Kept aside, after five live turns"] = cases[1::2], 6
@@ -133,6 +133,8 @@ def main() -> None:
         "chats": _chats,
         "chats-minilm": lambda folder: _chats(folder, minilm=True),
         "rules": _rules,
+        "conversations": conversations.report_recall,
+        "conversations-cost": conversations.report_cost,
         "sessions": _sessions,
         "coding": lambda folder: _runs(folder, "mini-swe", 8000),
         "support": lambda folder: _runs(folder, "tau-airline", 1500),
