@@ -17,6 +17,7 @@ CLAIMS = {
         re.compile(r"high\n1\. Server (8|27)'s .*\n2\. Server (?!\1)(8|27)'s .*\n</scratchpad>"),
         "is read-only",
     ],
+    "6_across_conversations": ["It was the Alcazar.\nI do not know.", "allergic", "Now: I do not"],
 }
 
 
