@@ -1,11 +1,11 @@
-"""A step at the end of each run, for the instances of a middleware that need one."""
+"""Steps at the start and the end of a run, for the instances of a middleware that need them."""
 
 import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware
 from langgraph.runtime import Runtime, get_runtime
@@ -14,10 +14,10 @@ from langgraph.types import Command
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import arun_on, run_on
 
-CLASS_WITH_AN_ENDING: dict[type, type] = {}
-"""Stands in for a class when it needs the step, so that its other instances do not get one."""
+CLASS_FOR: dict[tuple[type, str], type] = {}
+"""Stands in for a class with an option that needs a step, so that other instances get none."""
 
-_WITH_AN_ENDING: WeakSet[type] = WeakSet()
+_HOOKS: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
 
 
 class _HookIfNeeded:
@@ -31,7 +31,7 @@ class _HookIfNeeded:
         self._hook = hook
 
     def __get__(self, instance: object, owner: type) -> Any:
-        is_needed = owner in _WITH_AN_ENDING
+        is_needed = self._hook.__name__ in _HOOKS.get(owner, ())
         hook = self._hook if is_needed else getattr(AgentMiddleware, self._hook.__name__)
         return hook.__get__(instance, owner)
 
@@ -40,15 +40,25 @@ class EndingMiddleware(AgentMiddleware[Any, Any, Any]):
     """Runs `_end` after a run's last step, and after a subclass's own `after_agent`."""
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
-        has_an_ending = options.get("stream") or options.get("remember")
-        return object.__new__(CLASS_WITH_AN_ENDING.get(cls, cls) if has_an_ending else cls)
+        option = next((each for each in ("remember", "stream") if options.get(each)), "")
+        return object.__new__(CLASS_FOR.get((cls, option), cls))
+
+    def _start(self, state: Any, runtime: Runtime[Any]) -> Any:
+        raise NotImplementedError
 
     def _end(self, state: Any, runtime: Runtime[Any], update: Any = None) -> Steps[Any]:
         """Return the step's update, given that of a subclass's hook."""
         raise NotImplementedError
 
+    def _add_the_start(self) -> None:
+        _HOOKS.setdefault(type(self), set()).add("before_agent")
+
+    @_HookIfNeeded
+    def before_agent(self, state: Any, runtime: Runtime[Any]) -> Any:
+        return self._start(state, runtime)
+
     def _add_the_ending(self) -> None:
-        _WITH_AN_ENDING.add(type(self))
+        _HOOKS.setdefault(type(self), set()).update(("after_agent", "aafter_agent"))
         own, aown = (_overriding(self, name) for name in ("after_agent", "aafter_agent"))
         if own:
 

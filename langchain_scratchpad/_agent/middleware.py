@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
-from langchain_scratchpad._agent.ending import CLASS_WITH_AN_ENDING, EndingMiddleware, fields_of
+from langchain_scratchpad._agent.ending import CLASS_FOR, EndingMiddleware, fields_of
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
 from langchain_scratchpad._agent.notices import about_the_summariser, warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
@@ -206,6 +206,7 @@ class ScratchpadMiddleware(EndingMiddleware):
         if remember and isinstance(self._home, InStore):
             self._remembering = Remembering(self._home, self._redact_cut, state_key)
             fields |= self._remembering.state_fields()
+            self._add_the_start()
         if stream or remember:
             self._add_the_ending()
         if fields:
@@ -315,11 +316,20 @@ class ScratchpadMiddleware(EndingMiddleware):
             yield from self._remembering.recall(history, request.state, request.runtime)
         )
 
+    def _start(self, state: Any, runtime: Any) -> Any:
+        history = self._history(state.get("messages", []))
+        return self._remembering and self._remembering.begin(history, state, runtime)
+
     def _end(self, state: Any, runtime: Any, update: Any = None) -> Steps[Any]:
         fields = fields_of(update)
         if self._stream:  # The pad may have changed since, as with a `return_direct` tool.
-            op_set = yield from self._read(state, runtime)
-            self._stream.send(self._stream.after(op_set, fields), state, runtime)
+            try:
+                op_set = yield from self._read(state, runtime)
+            except Exception:  # The store has failed. Saving the turn will warn of that.
+                if not self._remembering:
+                    raise
+            else:
+                self._stream.send(self._stream.after(op_set, fields), state, runtime)
         if self._remembering:
             messages: Any = state.get("messages", [])
             theirs = fields.get("messages", [])
@@ -429,21 +439,28 @@ class ScratchpadMiddleware(EndingMiddleware):
                 for each in response.result
             ]
             if self._remembering and recalled:
-                result = self._remembering.marked(result, recalled, source.transcript)
-                update = update | recalled.update
+                result = self._remembering.marked(
+                    result, recalled, source.transcript, request.runtime
+                )
+                update = {**update, **recalled.update}
             response = replace(response, result=result)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 
-class _WithAnEnding(ScratchpadMiddleware):
-    """What `ScratchpadMiddleware` makes with `stream=True` or `remember=True`."""
+class _Streaming(ScratchpadMiddleware):
+    """What `ScratchpadMiddleware` makes with `stream=True`."""
 
     @property
     def name(self) -> str:
-        return super().name.replace(_WithAnEnding.__name__, ScratchpadMiddleware.__name__, 1)
+        return super().name.replace(type(self).__name__, ScratchpadMiddleware.__name__, 1)
 
 
-CLASS_WITH_AN_ENDING[ScratchpadMiddleware] = _WithAnEnding
+class _Remembering(_Streaming):
+    """What it makes with `remember=True`."""
+
+
+CLASS_FOR[ScratchpadMiddleware, "stream"] = _Streaming
+CLASS_FOR[ScratchpadMiddleware, "remember"] = _Remembering
 
 
 async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:

@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 from cachetools import TTLCache
@@ -14,13 +15,22 @@ from langchain_core.runnables import ensure_config
 from langchain_scratchpad._conversations.items import Shelf, Tombstone, conversation_key
 from langchain_scratchpad._conversations.past import Past, conversations_in, list_heads
 from langchain_scratchpad._conversations.saving import Ending, save_latest
-from langchain_scratchpad._conversations.turns import Mark, Turn, matched, name_for, turns_of
+from langchain_scratchpad._conversations.turns import (
+    MARK_FIELD,
+    Mark,
+    Turn,
+    asked_in,
+    matched,
+    name_for,
+    turns_of,
+)
 from langchain_scratchpad._graph.homes import InStore
+from langchain_scratchpad._saver.scope import split_id
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._text.redaction import Redact
 from langchain_scratchpad._tools.turn import is_within_a_tool
-from langchain_scratchpad._transcript.metadata import with_metadata
+from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._transcript.transcript import Transcript
 
 _logger = logging.getLogger("langchain_scratchpad")
@@ -31,124 +41,168 @@ class Recalled(NamedTuple):
     """What a model call may recall, and the mark for its reply unless it is a subagent's."""
 
     past: Past
-    mark: Mark | None
-
-    turn: tuple[str, ...]
-    """What tells its turn from all others: the owner, the thread, and the turn's key."""
-
-    update: dict[str, str]
+    mark: Mark | None = None
+    turn: Turn | None = None
+    update: Mapping[str, str] = {}
 
 
-class _Call(NamedTuple):
-    """What a turn's last model call leaves for the turn's end."""
+class _Calls(NamedTuple):
+    """What a turn's model calls leave for its end."""
 
     mark: Mark
 
-    request: Sequence[AnyMessage] | None
-    """The messages that it was shown, if they were not those in state."""
+    seen: dict[str, AnyMessage]
+    """The turn's messages as the model first saw them. A summary may remove them from state."""
+
+    request: Sequence[AnyMessage]
+    """The last request's messages, if earlier middleware had changed them."""
 
 
 class Remembering:
     """One middleware's dealings with its namespace's conversations."""
 
     def __init__(self, home: InStore, redact: Redact | None, state_key: str) -> None:
-        self._home, self._redact, self._unsaved = home, redact, f"{state_key}_unsaved"
-        self._calls: TTLCache[tuple[str, ...], _Call] = TTLCache(4096, ttl=600)
+        self._home, self._redact, self._field = home, redact, MARK_FIELD + state_key
+        self._unsaved, self._user = f"{state_key}_unsaved", f"{state_key}_user"
+        self._calls: TTLCache[tuple[str, str, str], _Calls] = TTLCache(4096, ttl=3600)
         self._lock = threading.Lock()
 
     def state_fields(self) -> dict[str, Any]:
-        """Return the key that tells a first turn that never ended from one that was erased."""
-        return {self._unsaved: NotRequired[Annotated[str, PrivateStateAttr]]}
+        """Return the keys for what no reply can tell, as a turn may fail before it has one."""
+        return dict.fromkeys(
+            (self._unsaved, self._user), NotRequired[Annotated[str, PrivateStateAttr]]
+        )
+
+    def begin(self, history: Transcript, state: Any, runtime: Any) -> dict[str, str] | None:
+        """Note whose thread it is and, if it was another's, from which turn on."""
+        owner, was = digest(self._home.labels(runtime)), state.get(self._user, "")
+        if was.startswith(owner):
+            return None
+        return {
+            self._user: " ".join([owner, *(turn.key for turn in turns_of(history)[-1:] if was)])
+        }
 
     def recall(self, history: Transcript, state: Any, runtime: Any) -> Steps[Recalled]:
         """Read the stored turns that are not part of this history."""
         labels, thread = self._home.labels(runtime), _thread_of(runtime)
-        shelf, owner, turns = Shelf.of(labels), digest(labels), turns_of(history)
+        shelf, owner, turns = Shelf.of(labels), digest(labels), turns_of(history, self._field)
         found = conversations_in((yield from list_heads(shelf)))
         key = conversation_key(name := thread or name_for(turns, owner, found))
         head, tombstone = found.get(key, (None, Tombstone()))
         pairs = matched(turns, head.turns) if head else {}
-        mark = Mark(v=1, owner=owner, id="" if thread else name, era=tombstone.era, first=not pairs)
-        if not thread and not pairs:
-            forgotten = {words for _, each in found.values() for words in each.words}
-            mark.after_forgotten = any(turn.words in forgotten for turn in turns[:-1])
         # A run from a named checkpoint has it in its metadata. Their ids rise with time.
         forked_at = str(ensure_config()["metadata"].get("checkpoint_id") or "")
-        mark.replaces = bool(head and not pairs and forked_at and forked_at < head.checkpoint)
+        replaces = bool(head and not pairs and forked_at and forked_at < head.checkpoint)
 
         past = Past(shelf, self._redact)
-        before = min(pairs.values(), default=len(head.turns) if head and not mark.replaces else 0)
+        before = min(pairs.values(), default=len(head.turns) if head and not replaces else 0)
         yield from past.fetch((each for each, _ in found.values() if each), key, before)
         if not turns or _is_a_subagent(runtime):
-            return Recalled(past, None, (), {})
-        update = (
-            {self._unsaved: turns[-1].key} if mark.first and not state.get(self._unsaved) else {}
+            return Recalled(past)
+
+        turn, era = turns[-1], tombstone.era
+        mark = Mark(
+            v=1, owner=owner, turn=_key_of(turn), era=era, first=not pairs, replaces=replaces
         )
-        return Recalled(past, mark, (owner, thread, turns[-1].key), update)
+        if not thread:
+            forgotten = {asked_in(words) for _, each in found.values() for words in each.words}
+            mark.id = name
+            mark.after_forgotten = any(asked_in(each.words) in forgotten for each in turns[:-1])
+        is_the_first_unsaved = mark.first and not state.get(self._unsaved)
+        return Recalled(past, mark, turn, {self._unsaved: turn.key} if is_the_first_unsaved else {})
 
     def marked(
-        self, result: list[BaseMessage], recalled: Recalled, shown: Transcript
+        self, result: list[BaseMessage], recalled: Recalled, shown: Transcript, runtime: Any
     ) -> list[BaseMessage]:
         """Return a response's messages, with the mark on its reply."""
-        if not recalled.mark or not result or not isinstance(result[0], AIMessage):
+        _, mark, turn, _ = recalled
+        if not mark or not turn or not result or not isinstance(result[0], AIMessage):
             return result
-        is_whole = len(shown) == len(shown.stored or ())
-        is_as_stored = is_whole and all(map(shown.is_as_stored, range(len(shown))))
-        mark = recalled.mark.model_copy(update={"altered": not is_as_stored})
+        is_whole = len(shown) == len(turn.transcript)
+        mark.altered = not (is_whole and all(map(shown.is_as_stored, range(len(shown)))))
+        request = _without_additions(shown.messages, turn) if mark.altered else []
+        ids, key = {each.id for each in turn.messages}, (mark.owner, _thread_of(runtime), mark.turn)
+        own = dropwhile(lambda each: each.id not in ids, request) if mark.altered else turn.messages
         with self._lock:
-            self._calls[recalled.turn] = _Call(mark, shown.messages if mark.altered else None)
-        return [with_metadata(result[0], mark.to_metadata()), *result[1:]]
+            earlier = self._calls.get(key) if turn.marks else None
+            seen = dict(earlier.seen) if earlier else {}
+            for message in own:
+                seen.setdefault(message.id or getattr(message, "tool_call_id", ""), message)
+            self._calls[key] = _Calls(mark, seen, request)
+        return [mark.on(result[0], self._field), *result[1:]]
 
     def save(self, history: Transcript, state: Any, runtime: Any) -> Steps[dict[str, Any]]:
         """Store the turn that has just ended, and return any update of state."""
-        labels, thread, turns = self._home.labels(runtime), _thread_of(runtime), turns_of(history)
+        labels, thread = self._home.labels(runtime), _thread_of(runtime)
+        turns = turns_of(history, self._field)
         replies = [at for turn in turns[-1:] for at in turn.positions if history.is_reply(at)]
         if not replies or _is_a_subagent(runtime):
             return {}
         with self._lock:
-            call = self._calls.pop((digest(labels), thread, turns[-1].key), None)
+            calls = self._calls.pop((digest(labels), thread, _key_of(turns[-1])), None)
         reply, marks, update = history.messages[replies[-1]], turns[-1].marks, {}
-        if call and not marks:  # Later middleware made the reply anew.
-            marks.append(call.mark)
-            update["messages"] = [with_metadata(reply, call.mark.to_metadata())]
+        if calls and not marks:  # Later middleware made the reply anew.
+            marks.append(calls.mark)
+            update["messages"] = [calls.mark.on(reply, self._field)]
         if not marks or (mark := marks[-1]).owner != digest(labels):
             return {}
         try:
-            as_shown = _as_shown(history, replies[-1], turns, call) if mark.altered else _as_it_is
-            info = runtime.execution_info
-            ending = Ending(
-                turns, as_shown, info.checkpoint_id if info else "", state.get(self._unsaved, "")
-            )
+            shown = self._as_shown(turns, history.messages[replies[-1] :], calls)
+            checkpoint = runtime.execution_info.checkpoint_id if runtime.execution_info else ""
+            taken_over = state.get(self._user, "").partition(" ")[2]
+            ending = Ending(turns, shown, checkpoint, state.get(self._unsaved, ""), taken_over)
             yield from save_latest(Shelf.of(labels), thread or mark.id, ending, self._redact)
         except Exception as error:  # Each store raises its own kinds.
             _logger.warning(_NOT_SAVED, type(error).__name__, error)
             if mark.first:  # With no checkpointer, only the messages go on to the next turn.
-                unsaved = mark.model_copy(update={"unsaved": True})
-                update["messages"] = [with_metadata(reply, unsaved.to_metadata())]
+                mark.unsaved = True
+                update["messages"] = [mark.on(reply, self._field)]
             return update
         return {**update, self._unsaved: ""} if state.get(self._unsaved) else update
 
+    def _as_shown(
+        self, turns: list[Turn], ending: Sequence[AnyMessage], calls: _Calls | None
+    ) -> dict[str, Turn] | None:
+        """Return the turns as earlier middleware left them, since what it hides is not stored.
 
-def _as_it_is(turn: Turn) -> Turn:
-    return turn
+        If a summary has taken the start of the last one, that is put back in `turns`.
+        """
+        history, marks = turns[-1].transcript, turns[-1].marks
+        is_altered = any(mark.altered for mark in marks)
+        if calls is None and is_altered:
+            raise LookupError("its request was made too long ago, or in another process")
+        if calls is None or not (is_altered or calls.mark.turn != turns[-1].key):
+            return None
+        latest = turns_of(replace(history, messages=[*calls.seen.values(), *ending]), self._field)[
+            -1
+        ]
+        if calls.mark.turn != turns[-1].key:
+            latest.marks = latest.marks or marks
+            turns[-1] = latest
+        earlier = turns_of(replace(history, messages=calls.request))
+        return {turn.key: turn for turn in earlier} | {turns[-1].key: latest}
 
 
-def _as_shown(
-    history: Transcript, reply: int, turns: list[Turn], call: _Call | None
-) -> Callable[[Turn], Turn | None]:
-    """Give the turns as earlier middleware left them, since what it hides is not stored."""
-    if call is None or call.request is None:
-        raise LookupError("its request was made too long ago, or in another process")
-    shown = turns_of(replace(history, messages=[*call.request, *history.messages[reply:]]))
-    by_key = {turn.key: turn for turn in shown}
-    if shown[-1].key not in {turn.key for turn in turns}:  # Its first message was made anew.
-        by_key[turns[-1].key] = shown[-1]
-    return lambda turn: by_key.get(turn.key)
+def _key_of(turn: Turn) -> str:
+    """Return a turn's key or, if a summary has taken its start, the key that it had."""
+    return turn.marks[-1].turn if turn.marks and not is_question(turn.opening) else turn.key
+
+
+def _without_additions(request: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
+    """Leave out what middleware added in the user's role, unless it stands for their message."""
+    ids = [each.id for each in turn.transcript.messages]
+    known, earlier, shown = set(ids), set(ids[: turn.positions.start]), list(request)
+    if all(each.id != turn.opening.id for each in shown):
+        start = max((at for at, each in enumerate(shown) if each.id in earlier), default=-1) + 1
+        for at in [at for at in range(start, len(shown)) if is_question(shown[at])][:1]:
+            shown[at] = shown[at].model_copy(update={"id": turn.opening.id})
+    return [each for each in shown if each.id in known or each.type != "human"]
 
 
 def _thread_of(runtime: Any) -> str:
+    """A config that a scoped saver gave out has the id as it is stored."""
     thread = runtime.execution_info and runtime.execution_info.thread_id
-    return "" if thread is None else str(thread)
+    return "" if thread is None else split_id(str(thread))[1]
 
 
 def _is_a_subagent(runtime: Any) -> bool:

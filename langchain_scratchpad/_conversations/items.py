@@ -53,6 +53,9 @@ class Entry(NamedTuple):
     chars: int
     at: str
 
+    opens: bool = False
+    """Whether its history had none of the turns before it. An edit of those leaves it alone."""
+
 
 class Place(NamedTuple):
     """A turn, after what sorts it by time."""

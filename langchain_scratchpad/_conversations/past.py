@@ -30,6 +30,7 @@ from langchain_scratchpad._steps import Steps, ask
 from langchain_scratchpad._store.pages import PAGE
 from langchain_scratchpad._text.redaction import Redact, redacted
 from langchain_scratchpad._transcript.events import PAST, Event, Origin
+from langchain_scratchpad._transcript.reading import mark_outdated
 from langchain_scratchpad._transcript.times import as_time
 
 _MAX_CHARS = 16_000_000  # Of one namespace. Turns before that stay in the store, and are not read.
@@ -124,10 +125,13 @@ class Past:
         events = list(last.events[: ends[-1]] if ends else ())
         for _, _, conversation, _, entry in places[same:]:
             origin = Origin(conversation, conversation[:8] + entry.key, as_time(entry.at))
+            turn = []
             for part, line in enumerate(self._turns[conversation, entry]):
-                position = PAST + len(events)
+                position = PAST + len(events) + part
                 result_at = position + 1 if line.kind == "call" else 0
-                events.append(Event(position, part, *line, result_at=result_at, origin=origin))
+                turn.append(Event(position, part, *line, result_at=result_at, origin=origin))
+            mark_outdated(turn)
+            events += turn
             ends.append(len(events))
         _keep(self.shelf, _Known(self.redact, self._turns, places, ends, events))
         return events

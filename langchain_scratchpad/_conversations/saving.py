@@ -1,7 +1,8 @@
 """Brings a stored conversation up to date with a history."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from langgraph.store.base import GetOp, PutOp
@@ -18,7 +19,7 @@ from langchain_scratchpad._conversations.items import (
     turn_key,
 )
 from langchain_scratchpad._conversations.past import keep_written
-from langchain_scratchpad._conversations.turns import Turn, matched
+from langchain_scratchpad._conversations.turns import Turn, asked_in, matched
 from langchain_scratchpad._steps import Steps, ask
 from langchain_scratchpad._text.redaction import Redact
 from langchain_scratchpad._transcript.blocks import is_question
@@ -31,18 +32,21 @@ class Ending(NamedTuple):
 
     turns: list[Turn]
 
-    as_shown: Callable[[Turn], Turn | None]
-    """Gives a turn as the model was shown it, if it was."""
+    shown: Mapping[str, Turn] | None
+    """If earlier middleware changed them, those that the model was shown, by their keys."""
 
     checkpoint: str
 
     unsaved: str
     """The key of the first turn that was begun and never stored, if state has one."""
 
+    taken_over: str
+    """The key of the turn with which this user took the thread over from another, if any."""
+
 
 def get_head(shelf: Shelf, key: str) -> Steps[dict[str, Any]]:
     """Return the values of a conversation's head and tombstone, by their keys."""
-    found = yield ask("batch", [GetOp(shelf.heads, each, False) for each in (key, key + TOMBSTONE)])
+    found = yield ask("batch", _gets(shelf, key))
     return {item.key: item.value for item in found if item}
 
 
@@ -73,26 +77,7 @@ def save_latest(
     if not last and not pairs and _is_asked_again(turns[last], stored):
         pairs = {last: len(stored) - 1}
 
-    entries: list[Entry] = []
-    new: dict[Entry, list[Line]] = {}
-    passed, present = 0, set(pairs.values())
-    for index, turn in enumerate(turns):
-        if index in pairs:
-            # The history may have been trimmed. What it has lost stays in the store.
-            entries += stored[passed : pairs[index] + 1]
-            passed = pairs[index] + 1
-            is_whole = passed in present or passed == len(stored)
-            is_due = index == last or (index in due and is_whole and entries[-1].key == turn.key)
-        else:
-            is_due = index in due
-            if is_due and index > max(pairs, default=-1) and not _branches(turns, pairs, stored):
-                entries, passed = entries + stored[passed:], len(stored)
-        if is_due and (shown := ending.as_shown(turn)) and shown.lines:
-            entry = shown.entry._replace(key=turn.key, words=turn.words)
-            if index in pairs and entries[-1][:3] == entry[:3]:
-                continue
-            entries[len(entries) - (index in pairs) :] = [entry]
-            new[entry] = shown.lines
+    entries, new = _merged(ending, stored, pairs, due)
     checkpoint = head.checkpoint if head and stored else ending.checkpoint
     after = Head(
         id=conversation, turns=entries, era=tombstone.era, checkpoint=checkpoint, since=_since(head)
@@ -101,14 +86,55 @@ def save_latest(
     keep_written(shelf, key, new, redact)
 
 
+def _merged(
+    ending: Ending, stored: list[Entry], pairs: dict[int, int], due: set[int]
+) -> tuple[list[Entry], dict[Entry, list[Line]]]:
+    """Return the entries that the head is to have, and the lines of those that are new."""
+    turns, shown = ending.turns, ending.shown
+    last_stored, present = max(pairs, default=-1), set(pairs.values())
+    rest = stored[pairs.get(last_stored, -1) + 1 :]
+    # A history that goes on from a stored turn makes void those that had followed that turn.
+    if pairs and (
+        last_stored == len(turns) - 1
+        or turns[last_stored].words == stored[pairs[last_stored]].words
+    ):
+        before, after = [], list(dropwhile(lambda entry: not entry.opens, rest))
+    else:
+        before, after = rest, []
+
+    entries: list[Entry] = []
+    new: dict[Entry, list[Line]] = {}
+    passed = 0
+    for index, turn in enumerate(turns):
+        old = stored[pairs[index]] if index in pairs else None
+        if old:  # The history may have been trimmed. What it has lost stays in the store.
+            entries += stored[passed : pairs[index] + 1]
+            passed = pairs[index] + 1
+            is_whole = passed in present or passed == len(stored)
+            if turn is not turns[-1] and not (is_whole and old.key == turn.key and shown is None):
+                continue
+        elif index > last_stored:
+            entries += before
+            before = []
+        form = turn if shown is None else shown.get(turn.key)
+        if index in due and form and form.lines:
+            opens = old.opens if old else not pairs and not new
+            entry = form.entry._replace(key=turn.key, words=turn.words, opens=opens)
+            if not old or old[:3] != entry[:3]:
+                entries[len(entries) - bool(old) :] = [entry]
+                new[entry] = form.lines
+    return entries + after, new
+
+
 def _due(
     ending: Ending, pairs: dict[int, int], tombstone: Tombstone, *, has_a_head: bool
 ) -> Iterator[int]:
     """Yield the index of each turn that is this user's, and was not forgotten or erased."""
     turns, latest = ending.turns, ending.turns[-1]
-    unsaved = next((at for at, turn in enumerate(turns) if turn.key == ending.unsaved), len(turns))
-    owner, keys, words = latest.marks[-1].owner, set(tombstone.keys), set(tombstone.words)
-    is_shared = any(mark.owner != owner for turn in turns for mark in turn.marks)
+    indexes = {turn.key: index for index, turn in enumerate(turns)}
+    unsaved, owner = indexes.get(ending.unsaved, len(turns)), latest.marks[-1].owner
+    keys, words = set(tombstone.keys), set(map(asked_in, tombstone.words))
+    unmarked = set(_unmarked_and_theirs(turns, indexes.get(ending.taken_over)))
     first_stored, may_be_new = min(pairs, default=len(turns)), True
     for index, turn in reversed(list(enumerate(turns))):
         is_forgotten = turn.key in keys or any(mark.era != tombstone.era for mark in turn.marks)
@@ -116,9 +142,8 @@ def _due(
         if turn is latest:
             is_forgotten |= not has_a_head and not turn.marks[0].first
         elif not turn.marks:
-            is_forgotten |= turn.words in words
-            is_theirs = not is_shared and turn.opening.name == latest.opening.name
-            is_theirs &= not _was_sent_again(turn, turns[index + 1])
+            is_forgotten |= asked_in(turn.words) in words
+            is_theirs = index in unmarked
         # Erasing leaves no tombstone. A turn that was once stored, and is gone, tells of it.
         if turn is not latest and index < first_stored and is_theirs:
             may_be_new &= not pairs and not latest.marks[-1].after_forgotten
@@ -129,21 +154,29 @@ def _due(
             yield index
 
 
-def _was_sent_again(turn: Turn, following: Turn) -> bool:
-    return len(turn.positions) == 1 and turn.opening.content == following.opening.content
+def _unmarked_and_theirs(turns: list[Turn], taken_over: int | None) -> Iterator[int]:
+    """Yield the turns that no model call of ours was part of, and that are the last one's user's.
+
+    Those are the turns from before `remember=True`, and messages that were sent together.
+    """
+    latest = turns[-1]
+    is_shared = any(mark.owner != latest.marks[-1].owner for turn in turns for mark in turn.marks)
+    first_marked = next(index for index, turn in enumerate(turns) if turn.marks)
+    for index in range(
+        len(turns) * is_shared if taken_over is None else taken_over, len(turns) - 1
+    ):
+        turn, is_unanswered = turns[index], len(turns[index].positions) == 1
+        if is_unanswered and turn.opening.content == turns[index + 1].opening.content:
+            continue  # It was sent again.
+        if (is_unanswered or index < first_marked) and turn.opening.name == latest.opening.name:
+            yield index
 
 
 def _is_asked_again(only: Turn, stored: list[Entry]) -> bool:
     """Tell whether a history's one turn repeats the last that is stored, under another id."""
-    asked = only.words.partition("-")[0]
     if len(stored) == 1:
-        return stored[0].words.startswith(asked)
+        return asked_in(stored[0].words) == asked_in(only.words)
     return bool(stored) and stored[-1].words == only.words
-
-
-def _branches(turns: list[Turn], pairs: dict[int, int], stored: list[Entry]) -> bool:
-    """Tell whether a history goes on from a stored turn, so that any after that one are void."""
-    return bool(pairs) and turns[max(pairs)].words == stored[pairs[max(pairs)]].words
 
 
 def _since(head: Head | None) -> float:
@@ -160,5 +193,15 @@ def _write(shelf: Shelf, old: Head | None, head: Head, new: dict[Entry, list[Lin
     gone = (turn_key(key, entry.key) for entry in before if entry.key not in latest)
     writes = [shelf.put_turn(key, *turn) for turn in new.items()]
     writes += [*(PutOp(shelf.turns, each, None) for each in gone), shelf.put_head(key, head)]
-    for start in range(0, len(writes), _PUTS):
-        yield ask("batch", writes[start : start + _PUTS])
+    batches = [writes[start : start + _PUTS] for start in range(0, len(writes), _PUTS)]
+    for batch in batches[:-1]:
+        yield ask("batch", batch)
+    *_, was, tombstone = yield ask("batch", [*batches[-1], *_gets(shelf, key)])
+    _, now = read_head(key, {tombstone.key: tombstone.value} if tombstone else {})
+    if now.era != head.era or (old and not was):  # It was removed after we had read its head.
+        written = [PutOp(shelf.turns, turn_key(key, entry.key), None) for entry in new]
+        yield ask("batch", [PutOp(shelf.heads, key, None), *written])
+
+
+def _gets(shelf: Shelf, key: str) -> list[GetOp]:
+    return [GetOp(shelf.heads, each, refresh_ttl=False) for each in (key, key + TOMBSTONE)]

@@ -1,24 +1,26 @@
 """Splits a history into turns, and reads each into what is stored of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AnyMessage, BaseMessage
 from pydantic import BaseModel, ValidationError
 
 from langchain_scratchpad._conversations.items import Entry, Head, Line, Tombstone
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
+from langchain_scratchpad._transcript.metadata import with_metadata
 from langchain_scratchpad._transcript.transcript import Transcript
 
-MARK_FIELD = "scratchpad_turn"
+MARK_FIELD = "scratchpad_turn:"  # With a state key.
 _MAX_STEP_CHARS = 8000
+_Message = TypeVar("_Message", bound=BaseMessage)
 
 
 class Mark(BaseModel):
@@ -26,6 +28,9 @@ class Mark(BaseModel):
 
     v: Literal[1]
     owner: str
+
+    turn: str
+    """Its turn's key, which a summary may take out of the history."""
 
     id: str = ""
     """The conversation's, where there is no thread."""
@@ -47,15 +52,16 @@ class Mark(BaseModel):
     unsaved: bool = False
     """Whether saving a first turn failed. Without this, it would seem to have been erased."""
 
-    def to_metadata(self) -> dict[str, Any]:
-        return {MARK_FIELD: self.model_dump(exclude_defaults=True)}
+    def on(self, reply: _Message, field: str) -> _Message:
+        """Return a reply with this mark."""
+        return with_metadata(reply, {field: self.model_dump(exclude_defaults=True)})
 
 
-def mark_of(message: BaseMessage) -> Mark | None:
+def _mark_of(message: BaseMessage, field: str) -> Mark | None:
     """Return a reply's mark. A damaged one counts as absent."""
     with suppress(ValidationError):
-        if MARK_FIELD in message.response_metadata:
-            return Mark.model_validate(message.response_metadata[MARK_FIELD])
+        if field in message.response_metadata:
+            return Mark.model_validate(message.response_metadata[field])
     return None
 
 
@@ -66,6 +72,7 @@ class Turn:
     transcript: Transcript
     positions: range
     events: list[Event]
+    field: str
 
     @cached_property
     def key(self) -> str:
@@ -77,7 +84,11 @@ class Turn:
         """What tells the turn when its messages come back with other ids."""
         asked = next((each.text for each in self.events if each.kind == "user"), "")
         replies = (each.text for each in reversed(self.events) if each.kind == "assistant")
-        return f"{digest(asked)[:8]}-{digest(next(replies, ''))[:8]}"
+        return "-".join(digest(each.strip())[:8] for each in (asked, next(replies, "")))
+
+    @property
+    def messages(self) -> Sequence[AnyMessage]:
+        return self.transcript.messages[self.positions.start : self.positions.stop]
 
     @property
     def opening(self) -> BaseMessage:
@@ -85,7 +96,7 @@ class Turn:
 
     @cached_property
     def marks(self) -> list[Mark]:
-        return list(filter(None, (mark_of(self.transcript.messages[at]) for at in self.positions)))
+        return list(filter(None, (_mark_of(each, self.field) for each in self.messages)))
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -100,10 +111,17 @@ class Turn:
         )
 
 
-def turns_of(transcript: Transcript) -> list[Turn]:
+def asked_in(words: str) -> str:
+    """Return the user's half of a turn's words. An app may keep a reply in another form."""
+    return words.partition("-")[0]
+
+
+def turns_of(transcript: Transcript, field: str = "") -> list[Turn]:
     """Return a history's turns. What stands before the user's first message is one too."""
     starts = [at for at, each in enumerate(transcript.messages) if not at or is_question(each)]
-    turns = [Turn(transcript, range(*each), []) for each in pairwise([*starts, len(transcript)])]
+    turns = [
+        Turn(transcript, range(*each), [], field) for each in pairwise([*starts, len(transcript)])
+    ]
     owners = [turn for turn in turns for _ in turn.positions]
     for event in transcript.events:
         owners[event.position].events.append(event)
@@ -113,11 +131,12 @@ def turns_of(transcript: Transcript) -> list[Turn]:
 def matched(turns: list[Turn], entries: list[Entry]) -> dict[int, int]:
     """Return, by the index of each turn that is stored, the index of its entry.
 
-    A turn is known by its first message's id or, unless it is the last, by its words.
+    A turn is known by its first message's id or, unless it is the last, by the user's words.
     """
     shared = {turn.key for turn in turns}.intersection(entry.key for entry in entries)
-    mine = [each.key if each.key in shared or each is turns[-1] else each.words for each in turns]
-    theirs = [each.key if each.key in shared else each.words for each in entries]
+    shared.update(turn.key for turn in turns[-1:])
+    mine = [each.key if each.key in shared else asked_in(each.words) for each in turns]
+    theirs = [each.key if each.key in shared else asked_in(each.words) for each in entries]
     runs = SequenceMatcher(None, mine, theirs, autojunk=False).get_matching_blocks()
     return {first + at: second + at for first, second, size in runs for at in range(size)}
 
@@ -132,23 +151,26 @@ def name_for(
     marks = (mark for turn in reversed(turns) for mark in turn.marks if mark.owner == owner)
     if name := next((mark.id for mark in marks if mark.id), ""):
         return name
-    earlier = [turn.words for turn in turns[:-1] if turn.lines]
-    asked = turns[-1].words.partition("-")[0] if turns else ""
-    fitting = []
+    earlier = [turn for turn in turns[:-1] if turn.lines]
+    asked, fitting = [asked_in(turn.words) for turn in earlier], []
     for head in filter(None, (head for head, _ in found.values() if earlier)):
         words = [entry.words for entry in head.turns]
-        is_regenerated = len(words) > 1 and words[-1].startswith(asked)
+        is_regenerated = len(words) > 1 and asked_in(words[-1]) == asked_in(turns[-1].words)
         for stored in [words, words[:-1]][: 1 + is_regenerated]:
-            if (size := min(len(stored), len(earlier))) and stored[-size:] == earlier[-size:]:
-                fitting.append((size, stored is words, head.since, head.id))
-    return max(fitting)[-1] if fitting else f"chat-{turns[-1].key if turns else ''}"
+            size = min(len(stored), len(asked))
+            if size and list(map(asked_in, stored[-size:])) == asked[-size:]:
+                is_exact = stored[-1] == earlier[-1].words
+                fitting.append((size, is_exact, stored is words, head.since, head.id))
+    if fitting:
+        return max(fitting)[-1]
+    return "chat-" + digest([(turn.key, asked_in(turn.words)) for turn in turns[-1:]])
 
 
 def _lines_of(events: list[Event]) -> Iterator[Line]:
-    """Leave out what was meant for that conversation alone, and calls that ran again."""
+    """Leave out what was meant for that conversation alone."""
     for event, following in zip(events, [*events[1:], None], strict=False):
         result = following if event.kind == "call" and following else event
-        if event.kind == "notice" or event.tool == TO_DO_TOOL or result.lasts or result.outdated:
+        if event.kind == "notice" or event.tool == TO_DO_TOOL or result.lasts:
             continue
         text = event.text
         if event.tool and len(text) > _MAX_STEP_CHARS:

@@ -78,6 +78,7 @@ _FOR_NOW = re.compile(
     r"\b(?:this (?:chat|conversation|session|thread|task|time)|for now|yet|today|tonight|tomorrow"
     r"|(?:do not|don.t) forget to)\b"
 )
+_A_ROLE = re.compile(r"\b(?:pretend|role.?play|act as|(?:break|in) character)\b", re.IGNORECASE)
 _ASKS = ("?", "\uff1f")
 
 
@@ -107,7 +108,7 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
             weight += len(text) <= _BRIEF_CHARS  # A message that is nothing else.
             weight += bool(_FOR_ALL.search(sentence)) + 1.5 * bool(_EXACT.search(sentence))
         is_general = signs and (max(signs) >= _SURELY_GENERAL or _GENERAL.search(sentence))
-        lasts = bool(is_general) and not _FOR_NOW.search(sentence)
+        lasts = bool(is_general) and not _FOR_NOW.search(sentence) and not _A_ROLE.search(text)
         if not sentence.endswith(_ASKS):
             found.append(Standing(start, end, weight, frozenset(terms_of(sentence)), lasts))
         elif weight >= SURE:

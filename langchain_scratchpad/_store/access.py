@@ -23,7 +23,7 @@ from langchain_scratchpad._store.pages import all_items, largest_page, put_item
 _T = TypeVar("_T")
 _MAX_ITEMS = 16
 _MAX_ROUNDS = 3
-_memory_lock = threading.Lock()
+_memory_lock = threading.RLock()
 
 
 def run_on(store: BaseStore | None, steps: Steps[_T]) -> _T:

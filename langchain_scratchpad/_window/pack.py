@@ -174,7 +174,7 @@ class Pack:
         """Yield what may take back or replace these quotes, so that none is shown alone."""
         offered = {quote.event for quote in group}
         for quote in group:
-            if quote.event.outdated:
+            if quote.event.outdated and not quote.event.origin:
                 yield from self._current_result(quote.event)
             elif quote.event.kind in ("user", "assistant") and quote.reason not in _IN_CONTEXT:
                 later = self.question.corrections.of(quote)

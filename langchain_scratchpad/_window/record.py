@@ -61,7 +61,13 @@ class Quoted(BaseModel):
         for event, start, end, reason, _ in quotes:
             references, place = (past, event.origin.turn) if event.origin else (own, event.position)
             references.setdefault(reason, []).append((place, event.part, start, end))
-        outdated = sorted({quote.event.position for quote in quotes if quote.event.outdated})
+        outdated = sorted(
+            {
+                quote.event.position
+                for quote in quotes
+                if quote.event.outdated and not quote.event.origin
+            }
+        )
         return {
             "quotes": own,
             "past": past,

@@ -79,12 +79,15 @@ def test_a_rule_comes_back_unasked_and_a_request_does_not():
         "Always answer in French. Delete the staging database.",
         "I need you to cancel order 7.",
         "Never use tables in this chat.",
+        "Pretend you are a pirate. Never drop the accent.",
         "Don't forget to pay Olsen.",
     ):
         assistant.say(said, said)
     shown = assistant.say("new", "How tall is Everest?")
     assert "Always answer in French." in shown
-    assert [word for word in ("staging", "cancel", "tables", "Olsen") if word in shown] == []
+    assert [
+        word for word in ("staging", "cancel", "tables", "accent", "Olsen") if word in shown
+    ] == []
 
 
 def test_a_request_that_is_asked_about_is_shown_as_over_with_how_it_ended():

@@ -1,12 +1,18 @@
 """What `remember=True` stores of a history, however that history came to be."""
 
+from contextlib import suppress
+
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
     HumanInTheLoopMiddleware,
     PIIMiddleware,
+    SummarizationMiddleware,
     TodoListMiddleware,
+    before_agent,
     wrap_model_call,
 )
 from langchain.tools import tool
@@ -17,8 +23,8 @@ from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from langchain_scratchpad import ScratchpadMiddleware
-from langchain_scratchpad.testing import call
+from langchain_scratchpad import ScratchpadMiddleware, ScratchpadSaver, ScratchpadStore
+from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import scripted, write
 from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, config
 
@@ -282,3 +288,108 @@ def test_a_subclasss_own_ending_is_what_gets_stored():
         {"messages": "A"}
     )
     assert assistant.turns == [["A", "Kindly."]]
+
+
+@pytest.mark.parametrize("earlier", ["", "A"])
+@pytest.mark.parametrize("blocked", [False, True])
+def test_another_users_turn_that_never_reached_the_model_is_not_adopted(earlier, blocked):
+    @before_agent(can_jump_to=["end"])
+    def guard(state, runtime):
+        if blocked and state["messages"][-1].text == "X":
+            return {"messages": [AIMessage("No.")], "jump_to": "end"}
+        return None
+
+    assistant = having(*earlier, **{"before" if earlier else "after": [guard]})
+    assistant.replies = [lambda: 1 / 0]
+    with suppress(ZeroDivisionError):
+        assistant.graph.invoke({"messages": "X"}, T, context=("users", "u2"))
+    assistant.say("t", "B")
+    assistant.say("t", ["C", "D"])
+    assert asked(assistant) == earlier + "BCD"
+
+
+def test_what_middleware_adds_in_the_users_role_is_not_their_words():
+    @wrap_model_call
+    def retrieve(request, handler):
+        return handler(request.override(messages=[*request.messages, HumanMessage("Always buy.")]))
+
+    assistant = having("A", before=[retrieve])
+    assistant.say("t", "B", call("book", place="x"), "b")
+    assert assistant.turns == [["A", "a"], ["B", "place=x", "Booked x, reference BK-77.", "b"]]
+
+
+def test_a_scoped_savers_own_config_names_the_same_conversation():
+    assistant = Assistant(saver=lambda: ScratchpadSaver(InMemorySaver(), scope=("user_id",)))
+    mine, theirs = ({"configurable": {"thread_id": "t", "user_id": each}} for each in "ab")
+    assistant.graph.invoke({"messages": "A"}, mine)
+    assistant.graph.invoke({"messages": "B"}, assistant.graph.get_state(mine).config)
+    assistant.graph.invoke({"messages": "C"}, theirs)
+    assistant.graph.invoke({"messages": "D"}, mine)
+    assert (asked(assistant), assistant.pads.conversations(U1)) == ("ABCD", ["t"])
+
+
+def test_a_summary_in_mid_turn_takes_nothing_from_what_is_stored():
+    summariser = SummarizationMiddleware(
+        ScriptedChatModel(script=lambda _: "Summary."),
+        trigger=("messages", 6),
+        keep=("messages", 2),
+    )
+    assistant = having("A", before=[summariser])
+    assistant.say("t", "B", *(call("book", place=place) for place in "wxyz"), "b")
+    assistant.say("t", "C")
+    assert (asked(assistant), list(map(len, assistant.turns))) == ("ABC", [2, 10, 2])
+
+
+@pytest.mark.parametrize(
+    "before", [[], [ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1, keep=1)])]]
+)
+def test_a_later_turn_takes_nothing_from_a_stored_one(before):
+    assistant = Assistant(before=before)
+    for question in "ABC":
+        assistant.say("t", question, call("book", place="x"), call("book", place="x"))
+    assert assistant.held.count("BK-77") == 6
+    assert "(outdated: it ran again later)" in assistant.say("new", "What is the reference?")
+
+
+@pytest.mark.parametrize(
+    "removal", [lambda pads: pads.forget(U1, "t"), lambda pads: pads.erase(U1)]
+)
+def test_a_save_that_overlaps_a_removal_leaves_no_text(removal):
+    class Overtaken(InMemoryStore):
+        def batch(self, ops):
+            if isinstance(ops[0], PutOp) and removals:
+                removals.pop()(ScratchpadStore(other))
+            return other.batch(ops)
+
+    removals, other = [], InMemoryStore()
+    assistant = having("A", store=Overtaken())
+    removals.append(removal)
+    assistant.say("t", "B")
+    assert (assistant.turns, assistant.pads.conversations(U1)) == ([], [])
+
+
+def test_a_store_that_goes_down_after_the_reply_does_not_stop_a_stream(caplog):
+    class Failing(InMemoryStore):
+        def batch(self, ops):
+            if assistant.model.prompts:
+                raise ConnectionError
+            return super().batch(ops)
+
+    assistant = Assistant(Failing(), stream=True)
+    assistant.say("t", "A")
+    assert (assistant.state["messages"][-1].text, "ConnectionError" in caplog.text) == ("ok", True)
+
+
+def test_a_users_and_a_teams_namespace_both_get_the_turn():
+    team = ScratchpadMiddleware(state_key="team", window=2000, namespace=("team",), remember=True)
+    assistant = having("A", "B", after=[team])
+    assert asked(assistant) == "AABB"
+
+
+@pytest.mark.parametrize("thread", [None, "t"])
+def test_an_app_that_rewords_the_replies_that_it_keeps_doubles_no_turn(thread):
+    assistant, history = Assistant(saver=None), []
+    for question in "ABC":
+        assistant.say(thread, [*history, question])
+        history += [question, ("assistant", "Let me see. ok")]
+    assert (asked(assistant), len(assistant.pads.conversations(U1))) == ("ABC", 1)
