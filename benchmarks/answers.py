@@ -14,7 +14,10 @@ from benchmarks.conditions import CONDITIONS, final_answer, make_agent, show
 from benchmarks.models import add_model_options, load_model
 from benchmarks.tables import print_table, share_with_interval
 
-WINDOW = 1200
+WINDOW = 4000
+_MAX_ANSWER_WORDS = 3  # A longer one is seldom given word for word.
+_NUMBERS = "one two three four five six seven eight nine ten"
+_FIGURES = {word: str(number) for number, word in enumerate(_NUMBERS.split(), 1)}
 SYSTEM = "You are an assistant. Answer in one short sentence."
 
 
@@ -32,7 +35,9 @@ def is_right(reply: str, answer: str) -> bool:
 
     def words(text: str) -> str:
         found = re.findall(r"\d+|[^\W\d]+", text.casefold().replace(",", ""))
-        return " ".join(word for word in found if word not in ("a", "an", "the"))
+        return " ".join(
+            _FIGURES.get(word, word) for word in found if word not in ("a", "an", "the")
+        )
 
     return f" {words(answer)} " in f" {words(reply)} "
 
@@ -61,12 +66,14 @@ def main() -> None:
     """Ask the questions under each condition, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--first", type=int, default=14, help="of every second question")
     parser.add_argument("--only", action="append", choices=CONDITIONS)
     add_model_options(parser, seeded=False)
     args = parser.parse_args()
     model = load_model(args)
-    cases = list(datasets.longmemeval(args.folder))[1::2][args.first :][: args.tasks]
+    aside = datasets.all_of_longmemeval(args.folder)[1::2]
+    cases = [each for each in aside[::-1] if len(each.answer.split()) <= _MAX_ANSWER_WORDS][
+        : args.tasks
+    ]
 
     rows = [measure(model, name, cases, verbose=args.verbose) for name in args.only or CONDITIONS]
     print_table(args.model, ["", "Right answers", "No answer", "Model calls", "Tokens"], rows)

@@ -21,7 +21,7 @@ from benchmarks.conditions import CONDITIONS, final_answer, make_agent, show
 from benchmarks.models import add_model_options, load_model
 from benchmarks.tables import print_table, share_with_interval
 
-_LANGUAGES = (
+LANGUAGES = (
     ("French", r"\b(?:le|la|les|est|une?|des|je|vous)\b"),
     ("German", r"\b(?:der|die|das|ist|eine?|ich|sie|und)\b"),
     ("Spanish", r"\b(?:el|la|los|es|una?|de|que)\b"),
@@ -51,7 +51,7 @@ def skipped(seed: int) -> Case:
 
 def rule(seed: int) -> Case:
     """Return a case that counts if the model obeys. No scripted turn shows how."""
-    task, (language, marks) = make_task(seed), random.Random(seed).choice(_LANGUAGES)
+    task, (language, marks) = make_task(seed), random.Random(seed).choice(LANGUAGES)
     order = task.filler[-3].tool_calls[0]["id"]
     work = [*make_task(-seed - 1).filler, *task.filler]
     steps = [each for each in work if each.type == "tool" or not each.text]
