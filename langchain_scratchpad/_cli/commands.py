@@ -8,14 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from langchain_scratchpad._cli.sources import (
-    Database,
-    is_sqlite,
-    is_url,
-    open_postgres,
-    open_sqlite,
-)
+from langchain_scratchpad._cli.sources import Database, is_sqlite, is_url, open_database
 from langchain_scratchpad._cli.stored import list_namespaces, read_namespace
+from langchain_scratchpad._cli.threads import flags_for, require_thread, threads_of
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.decoding import decode
 from langchain_scratchpad._files.disk import as_path, read_file
@@ -49,8 +44,7 @@ def run_command(args: argparse.Namespace, say: Say) -> None:
     elif not is_url(args.source) and not is_sqlite(as_path(args.source)):
         found = _from_file(as_path(args.source), args, wants_history)
     else:
-        url = is_url(args.source)
-        with open_postgres(args.source) if url else open_sqlite(as_path(args.source)) as database:
+        with open_database(args.source) as database:
             if args.thread is None and args.command != "export":
                 _list_threads(database, args, say)
                 return
@@ -120,23 +114,13 @@ def _is_json(text: str) -> bool:
     return text.startswith("{") and not text[end:].lstrip()[:1].isalpha()
 
 
-def _threads(database: Database) -> list[tuple[dict[str, str], str]]:
-    from langchain_scratchpad._saver.scope import split_id
-
-    return [split_id(stored) for stored in database.thread_ids]
-
-
-def _flags(scope: dict[str, str]) -> list[str]:
-    return [part for name, value in scope.items() for part in ("--scope", f"{name}={value}")]
-
-
 def _list_threads(database: Database, args: argparse.Namespace, say: Say) -> None:
     wanted = dict(args.scope).items()
-    threads = [(scope, thread) for scope, thread in _threads(database) if wanted <= scope.items()]
+    threads = [(scope, thread) for scope, thread in threads_of(database) if wanted <= scope.items()]
     if args.json:
         say(json.dumps([{"thread_id": each, "scope": scope} for scope, each in threads], indent=2))
     else:
-        lines = (indent(shlex.join([thread, *_flags(scope)])) for scope, thread in threads)
+        lines = (indent(shlex.join([thread, *flags_for(scope)])) for scope, thread in threads)
         say("\n".join(lines) or "No threads.")
 
 
@@ -145,16 +129,10 @@ def _from_database(
 ) -> Scratchpad | ScratchpadHistory:
     from langchain_scratchpad._saver.saver import ScratchpadSaver
 
-    scope, threads = dict(args.scope), _threads(database)
+    scope, threads = dict(args.scope), threads_of(database)
     if args.thread is None:
         raise ScratchpadError("Name the thread to export. `show` without a thread lists them.")
-    if (scope, args.thread) not in threads:
-        owners = [other for other, thread in threads if thread == args.thread]
-        fix = "Leave the thread out to list them."
-        if owners:
-            flags = shlex.join(_flags(dict.fromkeys(owners[0], "ID")))
-            fix = f"It is in another scope: pass {flags or 'no --scope'}."
-        raise ScratchpadError(f"There is no thread {args.thread!r} here. {fix}")
+    require_thread(threads, scope, args.thread, "Leave the thread out to list them.")
 
     saver = ScratchpadSaver(database.saver, scope=tuple(scope), state_key=args.state_key)
     config: Any = {"configurable": {**scope, "thread_id": args.thread}}

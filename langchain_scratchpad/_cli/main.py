@@ -6,7 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from langchain_scratchpad._cli.commands import run_command
 from langchain_scratchpad._errors import ScratchpadError
@@ -24,7 +24,12 @@ _ON_CONVERSATIONS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    args = _parser().parse_args(argv)
+    args, failures = _parser().parse_args(argv), []
+
+    def fail(cause: str) -> None:
+        failures.append(cause)
+        _complain(f"error: {cause}")
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RuntimeWarning)
@@ -33,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 from langchain_scratchpad._cli.demo import run_demo
 
                 run_demo(args.model, _say)
+            elif args.command in ("replay", "explain"):
+                from langchain_scratchpad._cli.replaying import run_explain, run_replay
+
+                (run_replay if args.command == "replay" else run_explain)(args, _say, fail)
             elif args.command in _ON_CONVERSATIONS:
                 from langchain_scratchpad._cli.conversations import run_on_conversations
 
@@ -40,20 +49,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             else:
                 run_command(args, _say)
     except ScratchpadError as error:
-        _complain(f"error: {error}")
-        return 1
+        fail(str(error))
     except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+    return 1 if failures else 0
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="langchain-scratchpad", description="Try a scratchpad, or read a stored one."
+        prog="langchain-scratchpad",
+        description="See what a window would do, and manage what is stored.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="run a research agent with and without a scratchpad")
     demo.add_argument("--model", metavar="PROVIDER:NAME", help="default: a scripted model")
+    _add_replay_and_explain(commands)
 
     for name, summary in (
         ("show", "print a pad"),
@@ -64,15 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "source", help="a SQLite file, postgresql:// URL, snapshot, log or memory file"
         )
-        command.add_argument("thread", nargs="?", help="a thread id; leave it out to list them")
-        command.add_argument(
-            "--scope",
-            action="append",
-            default=[],
-            type=_pair,
-            metavar="KEY=ID",
-            help="whose thread it is; repeat for each key",
-        )
+        _add_a_thread(command, "a thread id; leave it out to list them")
         command.add_argument(
             "--namespace",
             nargs="*",
@@ -106,6 +108,58 @@ def _parser() -> argparse.ArgumentParser:
         elif name == "conversations":
             command.add_argument("--json", action="store_true", help="print JSON")
     return parser
+
+
+def _add_replay_and_explain(commands: Any) -> None:
+    summaries = {
+        "replay": "say what a window would save and lose on recorded conversations",
+        "explain": "say what a window would send in one call, and why",
+    }
+    replay, explain = (
+        commands.add_parser(name, help=each, description=each) for name, each in summaries.items()
+    )
+    for command in replay, explain:
+        command.add_argument(
+            "source",
+            help="a SQLite file, postgresql:// URL, LangSmith export, JSON or JSONL of messages, "
+            "folder or quoted pattern",
+        )
+        _add_a_thread(command, "the id or name of one of its conversations")
+    replay.add_argument(
+        "--window",
+        type=_count,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TOKENS",
+        help="the sizes to try; default: a few that suit the conversations",
+    )
+    replay.add_argument("--json", action="store_true", help="print JSON")
+    replay.add_argument("--html", metavar="FILE", help="also write a page that shows each call")
+    replay.add_argument("--exact", action="store_true", help="take no short cut in a long history")
+    explain.add_argument(
+        "--window", type=_count, default=8000, metavar="TOKENS", help="default: 8000"
+    )
+    explain.add_argument("--call", type=_count, metavar="N", help="from 1; default: the last")
+    explain.add_argument("--find", metavar="TEXT", help="say why this text was or was not shown")
+
+
+def _add_a_thread(command: argparse.ArgumentParser, summary: str) -> None:
+    command.add_argument("thread", nargs="?", help=summary)
+    command.add_argument(
+        "--scope",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="KEY=ID",
+        help="whose thread it is; repeat for each key",
+    )
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", digits := re.sub("[,_]", "", text)):
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(digits)
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ import logging
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -48,9 +48,17 @@ def is_sqlite(path: Path) -> bool:
         return file.read(16) == b"SQLite format 3\0"
 
 
+def open_database(source: str, namespaces: str | None = None) -> AbstractContextManager[Database]:
+    """Open a database's checkpoints or, given a LIKE pattern of `namespaces`, its store."""
+    if is_url(source):
+        return _open_postgres(source, namespaces)
+    if not is_sqlite(as_path(source)):
+        raise ScratchpadError(f"{source} is not a database, so it has no store.")
+    return _open_sqlite(as_path(source), namespaces)
+
+
 @contextmanager
-def open_sqlite(path: Path, namespaces: str | None = None) -> Iterator[Database]:
-    """Open a SQLite file's checkpoints or, given a LIKE pattern of `namespaces`, its store."""
+def _open_sqlite(path: Path, namespaces: str | None) -> Iterator[Database]:
     with _extra("sqlite"):
         from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -79,8 +87,7 @@ def open_sqlite(path: Path, namespaces: str | None = None) -> Iterator[Database]
 
 
 @contextmanager
-def open_postgres(url: str, namespaces: str | None = None) -> Iterator[Database]:
-    """As `open_sqlite`, for a PostgreSQL database."""
+def _open_postgres(url: str, namespaces: str | None) -> Iterator[Database]:
     if not url.startswith(("postgresql://", "postgres://")):
         raise ScratchpadError(f"{url.split('://')[0]}:// is not supported. Use postgresql://.")
     with _extra("postgres"):

@@ -6,9 +6,8 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_scratchpad._cli.sources import is_sqlite, is_url, open_postgres, open_sqlite
+from langchain_scratchpad._cli.sources import open_database
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.disk import as_path
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._store.items import body_of, merge_items
@@ -53,11 +52,5 @@ def _items(args: argparse.Namespace, pattern: str) -> Sequence[tuple[str, str, A
 
 def items_under(source: str, pattern: str) -> Sequence[tuple[str, str, Any]]:
     """Return the namespace, key and value of each item whose namespace is like a pattern."""
-    if is_url(source):
-        opening = open_postgres(source, pattern)
-    elif is_sqlite(as_path(source)):
-        opening = open_sqlite(as_path(source), pattern)
-    else:
-        raise ScratchpadError(f"{source} is not a database, so it has no store.")
-    with opening as database:
+    with open_database(source, pattern) as database:
         return database.items

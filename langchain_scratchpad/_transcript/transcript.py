@@ -49,7 +49,11 @@ class Transcript:
     past: Sequence[Event] = ()
     """Under `remember=True`, the events of other conversations."""
 
+    read: Sequence[Event] | None = None
+    """The messages' events, if they have been read already."""
+
     _costs: dict[int, int] = field(default_factory=dict, init=False)
+    _within: dict[int, bool] = field(default_factory=dict, init=False)
     _times: dict[int, datetime | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -83,7 +87,9 @@ class Transcript:
     @cached_property
     def events(self) -> list[Event]:
         """All that may be quoted, redacted."""
-        events = list(read_events(self.messages, range(len(self)), self.pad_tools, self.me))
+        events = list(
+            self.read or read_events(self.messages, range(len(self)), self.pad_tools, self.me)
+        )
         mark_outdated(events)
         return list(map(self._redacted, events)) if self.redact else events
 
@@ -129,10 +135,15 @@ class Transcript:
     def is_result(self, position: int) -> bool:
         return self.messages[position].type in RESULTS
 
-    @cached_property
-    def within_server_tools(self) -> set[int]:
-        """The positions before which a cut would part a server tool's use from its result."""
-        return within_server_tools(self.messages)
+    def is_within_server_tools(self, position: int) -> bool:
+        """Tell whether a cut before this message would part a server tool's use from its result."""
+        if is_question(self.messages[position]):
+            return False
+        if position not in self._within:
+            start = self.question_before(position) or 0
+            within = within_server_tools(self.messages[start : position + 1])
+            self._within.update((at, at - start in within) for at in range(start, position + 1))
+        return self._within[position]
 
     def is_system(self, position: int) -> bool:
         return isinstance(self.messages[position], SystemMessage)

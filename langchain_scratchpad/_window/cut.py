@@ -114,7 +114,7 @@ class Cutter:
         cap = 0
         if self.cost(needed) > most:
             cap = self._cap_for(needed, min(most, int(POLICY.clipped_step * self.room)))
-            is_waiting = size - 1 in self._transcript.within_server_tools
+            is_waiting = self._transcript.is_within_server_tools(size - 1)
             if self.cost(needed, cap) > most and self._pinned and not is_waiting:
                 # The call itself is too large, so the reminder quotes this step.
                 before = (at for at in lasting if at < after)
@@ -191,7 +191,7 @@ class Cutter:
         """Tell whether cutting here parts no call from its result, and no turn that was paused."""
         if at >= len(self._transcript):
             return True
-        if at in self._transcript.within_server_tools:
+        if self._transcript.is_within_server_tools(at):
             return False
         if self._transcript.is_reply(at):
             return at == 0 or not self._transcript.is_reply(at - 1)

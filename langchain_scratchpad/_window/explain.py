@@ -11,7 +11,7 @@ from langchain_scratchpad._text.layout import lines, paragraphs
 from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
 
 if TYPE_CHECKING:
-    from langchain_scratchpad._window.plan import Plan
+    from langchain_scratchpad._window.plan import Plan, Reminder
 
 _REASONS = {
     "question": "it bears on message {asked}",
@@ -41,18 +41,14 @@ def explain(plan: Plan) -> str:
     summary = f"The request has {plan.tokens:,} tokens, in a window of {plan.setup.size:,}."
     if plan.tokens_before is not None:
         summary += f" It is newly cut, from {plan.tokens_before:,}."
-    quoted = [
-        (quote, plan.cut.end - 1 if each.is_recap else each.host)
-        for each in plan.reminders
-        for quote in each.quotes
-    ]
+    quoted = [(quote, each) for each in plan.reminders for quote in each.quotes]
     taken = {quote[:3] for quote, _ in quoted}
     left = {quote[:3]: quote for quote in plan.passed_over if quote[:3] not in taken}
-    missed = [(quote, len(plan.transcript) - 1) for quote in left.values()]
+    missed = [(quote, None) for quote in left.values()]
     parts = {
         "Tokens": list(_tokens(plan)),
         "Messages": list(_messages(plan)),
-        "Quotes": [_why(plan, *each) for each in sorted(quoted)],
+        "Quotes": [_why(plan, *each) for each in sorted(quoted, key=lambda each: each[0])],
         "Next in line, but there was no room": [_why(plan, *each) for each in missed],
     }
     tables = (lines(f"{title}:", *rows) for title, rows in parts.items() if rows)
@@ -92,8 +88,23 @@ def _messages(plan: Plan) -> Iterator[str]:
         yield f"{numbers:>9}  {fate}: {size}"
 
 
-def _why(plan: Plan, quote: Quote, host: int) -> str:
-    event, text = quote.event, quote.event.text[quote.start : quote.end]
+def _why(plan: Plan, quote: Quote, reminder: Reminder | None) -> str:
+    text, why = quote.event.text[quote.start : quote.end], reason_for(plan, quote, reminder)
+    return row(quote.event.position, quote.event.speaker, text, f"because {why}")
+
+
+def row(position: int, speaker: str, text: str, remark: str) -> str:
+    """Return the start of a text after its message's number, and a remark under it."""
+    flat = " ".join(text.split())
+    shown = flat if len(flat) <= _SHOWN_CHARS else f"{flat[:_SHOWN_CHARS]}…"
+    return f"{position + 1:>9}  {speaker}: {shown!r}\n{'':11}{remark}"
+
+
+def reason_for(plan: Plan, quote: Quote, reminder: Reminder | None) -> str:
+    """Return why a quote is in a reminder or, given none, why it was offered."""
+    text, host = quote.event.text[quote.start : quote.end], len(plan.transcript) - 1
+    if reminder:
+        host = plan.cut.end - 1 if reminder.is_recap else reminder.host
     users = [
         each for each in plan.transcript.events if each.kind == "user" and each.position <= host
     ]
@@ -109,6 +120,4 @@ def _why(plan: Plan, quote: Quote, host: int) -> str:
             if words
             else ", by its meaning or its neighbours"
         )
-    flat = " ".join(text.split())
-    shown = flat if len(flat) <= _SHOWN_CHARS else f"{flat[:_SHOWN_CHARS]}…"
-    return f"{event.position + 1:>9}  {event.speaker}: {shown!r}\n{'':11}because {why}"
+    return why

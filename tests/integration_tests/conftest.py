@@ -1,7 +1,9 @@
 import os
+import re
 
 import pytest
 
+from langchain_scratchpad._cli.main import main
 from tests.postgres import find_binaries, running_server
 from tests.providers import mock_providers
 from tests.savers import open_saver
@@ -36,3 +38,15 @@ def mock():
     with mock_providers() as server:
         yield server
     assert [each.refusal for each in server.exchanges if each.refusal] == []
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*args, status=0):
+        assert main(list(map(str, args))) == status
+        out, err = capsys.readouterr()
+        err = re.sub(r"\r.*\r", "", err)  # On a slow machine, a progress bar.
+        assert len(err.splitlines()) == status
+        return err or out
+
+    return call

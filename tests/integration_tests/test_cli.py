@@ -22,17 +22,6 @@ databases = pytest.mark.parametrize("new_location", ["sqlite", "postgres"], indi
 
 
 @pytest.fixture
-def cli(capsys):
-    def call(*args, status=0):
-        assert main(list(map(str, args))) == status
-        out, err = capsys.readouterr()
-        assert len(err.splitlines()) == status
-        return err or out
-
-    return call
-
-
-@pytest.fixture
 def database(new_location):
     with open_saver(location := new_location()) as inner:
         model = scripted([write(NASTY), edit("increment", "n")], "ok", write("theirs"), "ok")

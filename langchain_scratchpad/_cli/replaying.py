@@ -1,0 +1,123 @@
+"""`replay` and `explain`."""
+
+import argparse
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+from langchain_scratchpad._cli.sources import is_sqlite, is_url
+from langchain_scratchpad._cli.threads import read_threads
+from langchain_scratchpad._cli.traces import Conversation, files_in, read_conversations
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._files.disk import as_path, write_atomically
+from langchain_scratchpad._replay import report, ways
+from langchain_scratchpad._replay.calls import REACH, calls_in, replay, split
+from langchain_scratchpad._replay.figures import Figures, Needs
+from langchain_scratchpad._replay.page import Page
+from langchain_scratchpad._text.measure import estimate_tokens
+from langchain_scratchpad._transcript.blocks import cost_of
+from langchain_scratchpad._window.finding import where_is
+
+Say = Callable[[str], None]
+_NOT_EXACT = (
+    f"To save time, quotes were chosen from at most {REACH:,} tokens of each history.\n"
+    "A real window reaches further back. --exact does too."
+)
+
+
+def run_replay(args: argparse.Namespace, say: Say, complain: Say) -> None:
+    """Compare each size with a trim and with the whole history."""
+    output = args.html and as_path(args.html)
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise ScratchpadError(f"Name the page NAME.html, not {output.name}.")
+    conversations = _read(args, complain)
+    largest = max(
+        sum(cost_of(m, estimate_tokens) for m in split(each.messages)[1]) for each in conversations
+    )
+    sizes = sorted(set(args.window)) or report.sizes_for(largest)
+    compared: dict[str, ways.Way] = {report.WHOLE: ways.whole_history}
+    for size in sizes:
+        compared |= {f"trim to {size}": ways.trim(size), f"window={size}": ways.window(size)}
+
+    calls = sum(len(calls_in(each.messages)) for each in conversations)
+    figures: dict[str, Figures] = defaultdict(Figures)
+    page = Page()
+    with _progress(None, calls * len(sizes)) as bar:
+        for name, messages in conversations:
+            needs = Needs(messages)
+            page.start(name, list(split(messages)[0]))
+            for title, way in compared.items():
+                for call in replay(messages, way, exact=args.exact):
+                    figures[title].add(call, needs)
+                    bar.update(call.request.plan is not None)
+                    if output:
+                        page.add(title, call)
+
+    found = report.summary({"conversations": len(conversations), "calls": calls}, figures, sizes)
+    if largest > REACH and not args.exact:
+        found["note"] = _NOT_EXACT
+    say(json.dumps(found, indent=2) if args.json else report.as_text(found))
+    if output:
+        write_atomically(output, page.to_html(found).encode())
+
+
+def run_explain(args: argparse.Namespace, say: Say, complain: Say) -> None:
+    """Print the plan for one call, or say what became of a text."""
+    if args.find is not None and not args.find.strip():
+        raise ScratchpadError("--find is empty. Give the text to look for.")
+    conversations = _read(args, complain)
+    if len(conversations) > 1:
+        names = ", ".join(repr(each.name) for each in conversations[:3])
+        raise ScratchpadError(
+            f"{args.source} has {len(conversations)} conversations, such as {names}. "
+            "Give one of those names after it."
+        )
+    ((name, messages),) = conversations
+    calls = len(calls_in(messages))
+    if (number := args.call or calls) > calls:
+        raise ScratchpadError(f"There is no call {number}. This conversation has {calls}.")
+    # A plan carries on from those before it.
+    for _, call in zip(
+        _progress(range(number), number), replay(messages, ways.window(args.window)), strict=False
+    ):
+        plan = call.request.plan
+    assert plan is not None
+    say(f"Call {number} of {calls} in {name!r}. Messages count from 1, after any system prompt.\n")
+    say(plan.explain() if args.find is None else where_is(args.find, plan, *split(messages)))
+
+
+def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:
+    """Return the conversations that have a model call. One bad file does not stop the others."""
+    paths = [] if is_url(args.source) else files_in(args.source)
+    if not paths or (len(paths) == 1 and paths[0].is_file() and is_sqlite(paths[0])):
+        found = read_threads(str(paths[0]) if paths else args.source, args.thread, dict(args.scope))
+    elif args.scope:
+        raise ScratchpadError(f"{args.source} is not a database, so it has no scopes.")
+    else:
+        found, errors = [], []
+        for path in _progress(paths, len(paths), "file"):
+            try:
+                found += read_conversations(path)
+            except ScratchpadError as error:
+                errors.append(error)
+        for each in errors if found else errors[:-1]:
+            complain(str(each))
+        if not found:
+            raise errors[-1]
+        if args.thread is not None:
+            names = ", ".join(repr(each.name) for each in found[:3])
+            if not (found := [each for each in found if each.name == args.thread]):
+                raise ScratchpadError(
+                    f"There is no conversation {args.thread!r}. Some are {names}."
+                )
+    if called := [each for each in found if calls_in(each.messages)]:
+        return called
+    raise ScratchpadError("There is no model call to replay: no message is from a user or a tool.")
+
+
+def _progress(items: Iterable[Any] | None, total: int, unit: str = "call") -> "tqdm[Any]":
+    """Return a bar on standard error, which appears once the work has taken two seconds."""
+    return tqdm(items, total=total, unit=unit, delay=2, mininterval=1, leave=False)

@@ -1,0 +1,1 @@
+"""What a window would have done to a recorded conversation. No model is called."""

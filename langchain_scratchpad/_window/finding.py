@@ -1,0 +1,111 @@
+"""Where a text is in a conversation, and why a plan shows it or does not."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from langchain_core.messages import AnyMessage
+
+from langchain_scratchpad._text.layout import lines
+from langchain_scratchpad._transcript.blocks import text_of
+from langchain_scratchpad._transcript.reading import all_text_of
+from langchain_scratchpad._window.explain import reason_for, row
+from langchain_scratchpad._window.plan import Plan
+from langchain_scratchpad._window.question import Question
+from langchain_scratchpad._window.quotes import Quote, is_within
+
+_MAX_PLACES = 20
+_MARGIN_CHARS = 25
+_NEVER = "not shown: it is in a part that is never recalled, such as thinking or a rejected call"
+
+
+def where_is(
+    text: str, plan: Plan, prompt: Sequence[AnyMessage], recorded: Sequence[AnyMessage]
+) -> str:
+    """Return each place of a text, whatever its case and spacing, with what became of it.
+
+    Args:
+        recorded: The whole conversation, of which the plan's history is the start.
+    """
+    pattern = re.compile(r"\s+".join(map(re.escape, text.split())), re.IGNORECASE)
+    places = sorted(_places(pattern, plan), key=lambda place: not place[1])
+    later = [
+        at
+        for at in range(len(plan.transcript), len(recorded))
+        if pattern.search(all_text_of(recorded[at]))
+    ]
+    is_in_the_prompt = any(pattern.search(text_of(each)) for each in prompt)
+    if not (places or later or is_in_the_prompt):
+        return f"{text!r} is not in this conversation."
+    is_shown = is_in_the_prompt or any(shown for _, shown, _ in places)
+    more = len(places) - _MAX_PLACES
+    return lines(
+        f"{text!r} is {'' if is_shown else 'not '}in this request.",
+        "It is in the system prompt, which is always sent." * is_in_the_prompt,
+        *(said for _, _, said in sorted(places[:_MAX_PLACES])),
+        f"It is in {more:,} more place(s)." * (more > 0),
+        f"It comes after this call, first in message {later[0] + 1}." if later else "",
+    )
+
+
+def _places(pattern: re.Pattern[str], plan: Plan) -> Iterator[tuple[int, bool, str]]:
+    """Yield each position, whether it is shown there, and its lines."""
+    transcript, question, seen = plan.transcript, Question(plan.transcript, None), set()
+    for event in transcript.events:
+        matches = [Quote(event, *found.span(), "") for found in pattern.finditer(event.text)]
+        if matches:
+            seen.add(event.position)
+            shown = ((each, why) for each in matches if (why := _why_shown(each, pattern, plan)))
+            match, why = next(shown, (matches[0], ""))
+            around = event.text[max(match.start - _MARGIN_CHARS, 0) : match.end + _MARGIN_CHARS]
+            verdict = f"shown: {why}" if why else f"not shown: {_why_not(match, plan, question)}"
+            yield event.position, bool(why), row(event.position, event.speaker, around, verdict)
+    for at, message in enumerate(transcript.messages):
+        if at not in seen and (
+            found := pattern.search(f"{all_text_of(message)}\n{message.content}")
+        ):
+            is_kept = at in plan.positions and at not in plan.clips
+            verdict = "shown: the message is kept whole" if is_kept else _NEVER
+            yield at, is_kept, row(at, message.type, found[0], verdict)
+
+
+def _why_shown(match: Quote, pattern: re.Pattern[str], plan: Plan) -> str:
+    at = match.event.position
+    if at in plan.clips and pattern.search(text_of(plan.clips[at])):
+        return "the result is clipped, and this part is kept"
+    if at in plan.positions and at not in plan.clips:
+        return "the message is kept whole"
+    for reminder in plan.reminders:
+        quotes = [each for each in reminder.quotes if each.event[:2] == match.event[:2]]
+        if is_within(match, ((each.start, each.end) for each in quotes)):
+            quote = next(each for each in quotes if _overlap(each, match))
+            return f"it is quoted, because {reason_for(plan, quote, reminder)}"
+    return ""
+
+
+def _why_not(match: Quote, plan: Plan, question: Question) -> str:
+    event = match.event
+    fate = "it was clipped out of the result" if event.position in plan.clips else "it was cut"
+    quotes = (quote for each in plan.reminders for quote in each.quotes)
+    if any(quote.event[:2] == event[:2] for quote in quotes):
+        fate += ", and only another part of the message is quoted"
+    if any(_overlap(each, match) for each in plan.passed_over):
+        return f"{fate}. It was next in line, but there was no room"
+    if event.outdated:
+        return f"{fate}, and the same call has run again since"
+    asked = plan.transcript.question or 0
+    if event.position > asked:
+        return (
+            f"{fate}. Of this turn's earlier steps, only outcomes, ids, paths and names come back"
+        )
+    for rank, hit in enumerate(question.ranking, 1):
+        if _overlap(Quote(question.earlier[hit.source], hit.start, hit.end, ""), match):
+            share = hit.score / question.ranking.top_score()
+            return (
+                f"{fate}. For message {asked + 1} it ranks at {rank:,}, with {share:.0%} of the "
+                "best score: too weak a match to be quoted"
+            )
+    return f"{fate}, and it has no telling word of message {asked + 1}. `embeddings=` may find it"
+
+
+def _overlap(one: Quote, other: Quote) -> bool:
+    return one.event[:2] == other.event[:2] and one.start < other.end and other.start < one.end

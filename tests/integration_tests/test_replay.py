@@ -1,0 +1,327 @@
+"""`replay` and `explain`, on conversations in each form that people keep."""
+
+import gzip
+import json
+import re
+
+import pytest
+from deepagents import create_deep_agent
+from langchain_core.load import dumpd
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    SystemMessage,
+    convert_to_openai_messages,
+    messages_to_dict,
+)
+
+from langchain_scratchpad import ScratchpadSaver
+from langchain_scratchpad._cli.main import main
+from langchain_scratchpad._replay import ways
+from langchain_scratchpad._replay.calls import replay
+from langchain_scratchpad.testing import ScriptedChatModel
+from tests.helpers import THREAD, agent, scripted
+from tests.plans import chatter, said, small_talk, step
+from tests.reading import contents
+from tests.savers import open_saver
+
+CHAT = [
+    SystemMessage("You are a porter."),
+    *said("Never send mail. My locker is 41."),
+    HumanMessage("Open the café ticket."),
+    *step("open_ticket", "Opened TCK-9917.", title="Café"),
+    AIMessage("It is open."),
+    *small_talk(40),
+    HumanMessage("Close it."),
+    *step("close_ticket", "Closed.", ticket="TCK-9917"),
+    AIMessage("Done."),
+]
+CALLS = 45
+
+
+def anthropic(messages):
+    system, *rest = messages
+    shown = []
+    for each in rest:
+        blocks = [{"type": "text", "text": each.text}]
+        if each.type == "tool":
+            blocks = [{"type": "tool_result", "tool_use_id": each.tool_call_id, "content": blocks}]
+        for call in getattr(each, "tool_calls", ()):
+            blocks = [
+                {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["args"]}
+            ]
+        shown.append({"role": "assistant" if each.type == "ai" else "user", "content": blocks})
+    return {"system": system.text, "messages": shown}
+
+
+def responses(messages):
+    items = [{"type": "reasoning", "summary": []}]
+    for each in convert_to_openai_messages(messages):
+        if each["role"] == "tool":
+            items.append(
+                {
+                    "type": "function_call_output",
+                    "call_id": each["tool_call_id"],
+                    "output": each["content"],
+                }
+            )
+        elif "tool_calls" in each:
+            items += [
+                {"type": "function_call", "call_id": c["id"], **c["function"]}
+                for c in each["tool_calls"]
+            ]
+        else:
+            content = [{"type": "output_text", "text": each["content"]}]
+            items.append({"type": "message", "role": each["role"], "content": content})
+    return items
+
+
+def langsmith(messages, last=1000):
+    """Runs, the latest first. The app sends its system prompt and its `last` messages."""
+    yield {"run_type": "chain", "inputs": {}, "outputs": None}
+    for at in reversed([at for at, each in enumerate(messages) if each.type == "ai"]):
+        yield {
+            "run_type": "llm",
+            "start_time": f"2026-05-26T10:00:00.{at:06}",
+            "extra": {"metadata": {"thread_id": "t1"}},
+            "inputs": {"messages": [list(map(dumpd, [messages[0], *messages[1:at][-last:]]))]},
+            "outputs": {"generations": [[{"message": dumpd(messages[at])}]]},
+        }
+
+
+def lines(values):
+    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in values)
+
+
+OPENAI = convert_to_openai_messages(CHAT)
+FORMS = {
+    "openai lines": lines(OPENAI),
+    "openai with nulls": json.dumps(
+        [{"tool_calls": None, **each, "content": each["content"] or None} for each in OPENAI]
+    ),
+    "a request": json.dumps({"model": "m", "messages": OPENAI}, indent=2),
+    "a state": json.dumps({"values": {"messages": [each.model_dump() for each in CHAT]}}),
+    "dumpd": json.dumps(dumpd(CHAT)),
+    "messages_to_dict": json.dumps(messages_to_dict(CHAT)),
+    "anthropic": json.dumps(anthropic(CHAT)),
+    "responses": json.dumps(responses(CHAT)),
+    "langsmith": lines(langsmith(CHAT)),
+    "langsmith of a trimmed agent": lines(langsmith(CHAT, 5)),
+    "windows": lines(OPENAI).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "powershell": lines(OPENAI).encode("utf-16"),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="chat.json"):
+        content = (
+            json.dumps(convert_to_openai_messages(content))
+            if isinstance(content, list)
+            else content
+        )
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def figures(cli):
+    return lambda *args: json.loads(cli("replay", *args, "--json", "--window", 1000))
+
+
+def test_the_figures_are_those_of_a_worked_example(save, figures):
+    text = "x" * 2368  # With a message's own 8, that is 600 tokens.
+    found = figures(save([HumanMessage(text), AIMessage(text), HumanMessage(text), AIMessage("")]))
+    whole, trim = found["whole_history"], found["windows"][0]["trim"]
+    assert (whole["priced_input"], whole["largest_request"]) == (1.25 * 1800 + 0.1 * 600, 1800)
+    assert (trim["priced_input"], trim["largest_request"]) == (1.25 * 600 + 0.1 * 600, 600)
+    assert trim["in_view"] == {"users_words": 0, "answered_reply": 0, "values": None}
+
+
+def test_a_cache_expires_between_distant_calls(save, figures):
+    def price(minute):
+        asked = [
+            {"role": "user", "content": "x" * 368, "created_at": f"2026-05-26T10:{each}"}
+            for each in ("00", minute)
+        ]
+        chat = json.dumps([asked[0], {"role": "assistant", "content": "y" * 368}, asked[1]])
+        return figures(save(chat))["whole_history"]["priced_input"]
+
+    assert (price("04"), price("06")) == (1.25 * 300 + 10, 1.25 * 400)
+
+
+def test_the_requests_are_those_of_the_middleware():
+    model = ScriptedChatModel(script=lambda _: "ok")
+    graph, history = agent(model, window=1000), []
+    for message in CHAT[1:]:
+        if message.type == "ai":
+            reply = graph.invoke({"messages": history})["messages"][-1]
+            message = message.model_copy(update={"response_metadata": reply.response_metadata})
+        history.append(message.model_copy())
+    replayed = [contents(call.request.messages) for call in replay(CHAT, ways.window(1000))]
+    assert replayed == [contents(prompt[1:]) for prompt in model.prompts]
+
+
+def test_it_says_what_is_kept_and_ends_with_the_line_to_paste(save, cli, figures):
+    path = save([*CHAT[:-4], *small_talk(150), *CHAT[-4:]])
+    (window,) = (found := figures(path))["windows"]
+    assert (window["in_view"]["values"], window["trim"]["in_view"]["values"]) == (1, 0)
+    assert window["cuts"] > 10
+    assert window["largest_request"] <= 1000 < found["whole_history"]["largest_request"]
+    text = cli("replay", path, "--window", "1,000")
+    assert f"window=1000 {window['price']:.2f}" in re.sub(" +", " ", text)
+    assert text.endswith("    ScratchpadMiddleware(window=1000)\n")
+
+
+def test_it_recommends_the_cheapest_size_that_keeps_enough(save, cli):
+    found = json.loads(
+        cli("replay", save(list(small_talk(100))), "--json", "--window", 500, 4000, 8000)
+    )
+    small, middle, large = (each["price"] for each in found["windows"])
+    assert (small < middle < large < 1, found["recommended"]["window"]) == (True, 4000)
+
+
+def test_it_says_when_the_whole_history_is_cheaper(save, cli):
+    text = cli("replay", save(CHAT[:9]))
+    assert ("The whole history is cheaper" in text, "ScratchpadMiddleware(" in text) == (
+        True,
+        False,
+    )
+
+
+def test_a_very_long_history_takes_a_short_cut_unless_told_not_to(save, figures):
+    long = [each for n in range(8) for each in step("read", f"{n} " + "word " * 20_000, page=n)]
+    path = save([*CHAT[:6], *long, *CHAT[-3:]])
+    quick, exact = figures(path), figures(path, "--exact")
+    assert ("--exact" in quick["note"], "note" in exact) == (True, False)
+    assert [each["windows"][0]["in_view"]["values"] for each in (quick, exact)] == [0, 1]
+    assert quick["windows"][0]["in_view"]["users_words"] == 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_reads_as_the_same_conversation(form, save, figures):
+    clean, found = figures(save(CHAT)), figures(save(FORMS[form], "other.jsonl"))
+    (window,), (expected,) = found["windows"], clean["windows"]
+    assert (found["conversations"], found["calls"]) == (1, CALLS)
+    assert (window["in_view"]["values"], window["trim"]["in_view"]["values"]) == (1, 0)
+    assert window["priced_input"] == pytest.approx(expected["priced_input"], rel=0.03)
+
+
+def test_a_folder_a_pattern_and_a_file_of_many(save, figures, cli, tmp_path):
+    save(CHAT, "a.json")
+    save(
+        gzip.compress(lines([{"messages": OPENAI}, {"id": "x", "messages": OPENAI[:3]}]).encode()),
+        "b.jsonl.gz",
+    )
+    save("Not read.", "notes.txt")
+    assert (figures(tmp_path)["calls"], figures(tmp_path / "*.gz")["calls"]) == (
+        2 * CALLS + 1,
+        CALLS + 1,
+    )
+    assert "such as 'a', 'b#1', 'x'" in cli("explain", tmp_path, status=1)
+    assert cli("explain", tmp_path, "x").startswith("Call 1 of 1 in 'x'")
+
+
+def test_one_bad_file_does_not_stop_the_others(save, tmp_path, capsys):
+    save(CHAT, "a.json")
+    save("{", "b.json")
+    assert main(["replay", str(tmp_path), "--window", "1000"]) == 1
+    out, err = capsys.readouterr()
+    assert (out.startswith("1 conversation(s)"), "b.json, line 1" in err) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "has no messages"),
+        ("[]", "has no messages"),
+        (lines(OPENAI[:2]) + '{"role": "us', "line 3, column 10: this is not JSON"),
+        (lines([OPENAI[1], {"role": "robot", "content": "x"}]), "line 2 cannot be read: 'robot'"),
+        (
+            json.dumps([OPENAI[1], {"role": "tool", "content": "x"}]),
+            "item 2 cannot be read: it has no 'tool_call_id'",
+        ),
+        (json.dumps({"messages": [OPENAI[1], 5]}), "line 1, message 2 cannot be read: 5 is not"),
+        (lines([{"messages": OPENAI[:2]}, 5]), "line 2: 5 is not a conversation"),
+        (lines([{"inputs": 5, "outputs": {}}]), "line 1: this run's messages"),
+        ('["caf\xe9"]'.encode("latin-1"), "Save it as UTF-8"),
+        ("[" * 100_000, "too deep"),
+        (json.dumps(OPENAI[:1]), "no model call"),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_a_file_that_cannot_be_read_gets_one_line(content, cause, save, cli):
+    assert cause in cli("replay", save(content), status=1)
+
+
+@pytest.mark.parametrize("new_location", ["sqlite", "postgres"], indirect=True)
+def test_threads_in_a_database(new_location, figures, cli):
+    with open_saver(location := new_location()) as saver:
+        scoped = ScratchpadSaver(saver, scope=("user_id",))
+        config = {"configurable": {"thread_id": "mine", "user_id": "u1"}}
+        agent(scripted("Done."), checkpointer=scoped, window=1000).invoke(
+            {"messages": CHAT[1:-1]}, config
+        )
+        deep = create_deep_agent(scripted("a", "b"), checkpointer=saver)  # It stores only changes.
+        for text in "AB":
+            deep.invoke({"messages": text}, THREAD)
+    assert figures(location, "mine", "--scope", "user_id=u1")["calls"] == CALLS
+    assert (figures(location, "t")["calls"], figures(location)["calls"]) == (2, CALLS + 2)
+    assert "pass --scope user_id=ID" in cli("explain", location, "mine", status=1)
+
+
+def test_the_page_holds_markup_as_text_and_names_no_host(save, cli, tmp_path):
+    nasty = '</script><img src=x onerror=alert(1)><!-- "DATA"'
+    cli(
+        "replay",
+        save([*CHAT, HumanMessage(nasty)]),
+        "--window",
+        1000,
+        "--html",
+        tmp_path / "a.html",
+    )
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert (page.count("</script>"), re.findall("<img|<!--|https?:", page)) == (1, [])
+    data = json.loads(re.search("const data = (.*);", page)[1])
+    *_, (_, _, last) = calls = data["chats"][0]["ways"]["window=1000"]
+    assert data["messages"][last[-1]][1].endswith(nasty)
+    assert sum(is_a_cut for _, is_a_cut, _ in calls) == data["windows"][0]["cuts"]
+    assert "NAME.html" in cli("replay", save(CHAT), "--html", save(CHAT), status=1)
+
+
+def test_explain_prints_the_plan_of_any_call(save, cli):
+    path = save(CHAT)
+    assert "user: 'Never send mail." in cli("explain", path, "--window", 1000)
+    assert "1  kept: 17 tokens" in cli("explain", path, "--call", 1)
+    assert f"This conversation has {CALLS}" in cli("explain", path, "--call", 99, status=1)
+
+
+THOUGHT = AIMessage(
+    [{"type": "thinking", "thinking": "Hunch."}, {"type": "text", "text": "A stoat."}]
+)
+ASKED = [
+    *CHAT[:7],
+    HumanMessage("Name a beast."),
+    THOUGHT,
+    *chatter(30),
+    *said("Which locker?", "Later."),
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdicts"),
+    [
+        ("never  SEND mail", ["is in this request", "1  user:", "reads as a standing rule"]),
+        ("Which locker", ["is in this request", "kept whole"]),
+        ("porter", ["is in this request", "system prompt"]),
+        ("stoat", ["is not in this request", "8  you:", "no telling word of message 69"]),
+        ("Hunch", ["is not in this request", "never recalled"]),
+        ("Later.", ["is not in this request", "after this call, first in message 70"]),
+        ("(nowhere", ["is not in this conversation"]),
+    ],
+)
+def test_find_says_where_a_text_is_and_why(text, verdicts, save, cli):
+    answer = cli("explain", save(json.dumps(dumpd(ASKED))), "--window", 1000, "--find", text)
+    assert [each for each in verdicts if each not in answer] == []
