@@ -51,13 +51,6 @@ class RulesCase(NamedTuple):
     """For each rule, the sentences of the user's that gave its latest form."""
 
 
-class Timed(NamedTuple):
-    """A message, and when it was sent."""
-
-    message: AnyMessage
-    seconds: float
-
-
 def locomo(folder: Path) -> Iterator[NotesCase]:
     """Yield each chat, with its questions of categories 1 to 4 that name evidence."""
     for chat in _load(folder, "locomo10"):
@@ -131,13 +124,17 @@ def recorded_runs(folder: Path, name: str) -> Iterator[list[AnyMessage]]:
         yield convert_to_messages(each for each in messages if each["role"] in roles)
 
 
-def pi_sessions(folder: Path) -> Iterator[list[Timed]]:
+def pi_sessions(folder: Path) -> Iterator[list[AnyMessage]]:
     """Yield each conversation, without aborted replies or calls that never got a result."""
     for entries in _load(folder, "pi-sessions"):
         recorded = [entry["message"] for entry in entries if entry["type"] == "message"]
         answered = {each["toolCallId"] for each in recorded if each["role"] == "toolResult"}
-        messages = ((_from_pi(each, answered), each["timestamp"] / 1000) for each in recorded)
-        yield [Timed(message, seconds) for message, seconds in messages if message]
+        messages = []
+        for each in recorded:
+            if message := _from_pi(each, answered):
+                message.additional_kwargs["created_at"] = each["timestamp"] / 1000
+                messages.append(message)
+        yield messages
 
 
 def _from_pi(recorded: dict[str, Any], answered: set[str]) -> AnyMessage | None:

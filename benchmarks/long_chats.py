@@ -1,16 +1,16 @@
 """What a question about a long chat brings back, and what such a chat costs."""
 
+import re
+import statistics
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from langchain.agents import create_agent
 from langchain_core.messages import AnyMessage
-from langchain_core.messages.utils import count_tokens_approximately
 
 from benchmarks.datasets import ChatCase, RulesCase
-from benchmarks.replay import CACHED, price_of
-from benchmarks.thread_of_work import plain, share_shown
+from langchain_scratchpad._replay import ways
+from langchain_scratchpad._replay.calls import replay
 from langchain_scratchpad.testing import ScriptedChatModel
 
 KINDS = {
@@ -48,8 +48,19 @@ def rules_shown(case: RulesCase, request: Sequence[Any]) -> int:
     return sum(any(plain(sentence) in shown for sentence in rule) for rule in case.rules)
 
 
-def price_of_a_turn(requests: Sequence[Any], middleware: list[Any]) -> float:
-    """Return the mean priced input of all but the first of some requests."""
-    tools = [tool for each in middleware for tool in getattr(each, "tools", [])]
-    prices = [price_of(later, earlier) for earlier, later in pairwise(requests)]
-    return sum(prices) / len(prices) + CACHED * count_tokens_approximately([], tools=tools)
+def price_of_a_turn(case: ChatCase) -> float:
+    """Return the mean priced input of a chat's last 60 turns, with a cache that does not expire."""
+    undated = [each.model_copy(update={"additional_kwargs": {}}) for each in case.history]
+    return statistics.mean([call.price for call in replay(undated, ways.window(4000))][-60:])
+
+
+def share_shown(text: str, shown: str) -> float:
+    """Return the share of a text's runs of six words that are in `shown`, which is `plain`."""
+    words = plain(text).split()
+    runs = [f" {' '.join(words[at : at + 6])} " for at in range(max(len(words) - 5, 1))]
+    return sum(run in shown for run in runs) / len(runs)
+
+
+def plain(text: str) -> str:
+    """Return the words of a text, in lower case and with a space around each."""
+    return " ".join(["", *re.findall(r"\w+", text.casefold()), ""])

@@ -1,13 +1,13 @@
 """What stays in view, and at what price: `python -m benchmarks.recall FOLDER`.
 
-Public data goes through a real `create_agent`. The model is scripted, so this measures what a model
-would be shown, and not what it would make of it.
+Public data is replayed, or goes through a real `create_agent` with a scripted model.
+So this measures what a model would be shown, and not what it would make of it.
 """
 
 import argparse
-import re
 import statistics
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from langchain_core.messages import HumanMessage
 from tqdm import tqdm
 
 from benchmarks import conversations, datasets, long_chats, thread_of_work
-from benchmarks.replay import CONDITIONS, replay
+from benchmarks.replay import WAYS, figures_of
 from benchmarks.tables import print_table
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
+from langchain_scratchpad._replay.figures import MEASURES
 from langchain_scratchpad.testing import ScriptedChatModel
 
 
@@ -32,7 +33,7 @@ class Reader:
     def shown(self, question: str, **state: Any) -> str:
         """Return the text of the request that a question leads to."""
         self._agent.invoke({"messages": [HumanMessage(question)], **state})
-        return _plain(" ".join(message.text for message in self._model.prompts.pop()))
+        return long_chats.plain(" ".join(message.text for message in self._model.prompts.pop()))
 
 
 def evidence_in_notes(folder: Path, **options: Any) -> float:
@@ -45,7 +46,7 @@ def evidence_in_notes(folder: Path, **options: Any) -> float:
         state = pad.to_input()
         for question, evidence in questions:
             shown = reader.shown(question, **state)
-            shares.append(statistics.mean(_plain(note) in shown for note in evidence))
+            shares.append(statistics.mean(long_chats.plain(note) in shown for note in evidence))
     return statistics.mean(shares)
 
 
@@ -77,9 +78,8 @@ def _chats(folder: Path, *, minilm: bool = False) -> None:
             row.append(f"{sum(of_it)} of {len(of_it)}")
     print_table("LongMemEval, 4,000 tokens: all the evidence shown", ["", *columns], rows.values())
 
-    chats = [long_chats.requests_for(case.history, middleware, 61) for case in cases[1:20:2]]
-    price = statistics.mean(long_chats.price_of_a_turn(each, middleware) for each in chats)
-    print(f"Priced input of a turn: {price:,.0f} tokens")
+    price = statistics.mean(map(long_chats.price_of_a_turn, cases[1:20:2]))
+    print(f"Priced input of a turn, by words: {price:,.0f} tokens")
 
 
 def _rules(folder: Path) -> None:
@@ -95,35 +95,28 @@ def _rules(folder: Path) -> None:
 
 
 def _runs(folder: Path, name: str, tokens: int) -> None:
-    runs, rows, whole_price = list(datasets.recorded_runs(folder, name)), [], 0.0
-    for condition, middleware in CONDITIONS.items():
-        each = [replay(run, middleware(tokens)) for run in tqdm(runs, unit="run", leave=False)]
-        totals = sum(each, Counter())
-        whole_price = whole_price or totals["price"]
-        shown, price = totals["shown"] / totals["values"], totals["price"] / whole_price
-        largest = max(run["largest"] for run in each)
-        rows.append([condition, f"{shown:.1%}", f"{price:.2f}", f"{largest:,}"])
+    runs = list(datasets.recorded_runs(folder, name))
+    found = {title: figures_of(runs, way(tokens)) for title, way in tqdm(WAYS.items(), leave=False)}
+    whole = found["The whole history"].price
+    rows = [
+        [title, f"{each.in_view('values'):.1%}", f"{each.price / whole:.2f}", f"{each.largest:,}"]
+        for title, each in found.items()
+    ]
     header = ["", "Values shown", "Priced input", "Largest request"]
     print_table(f"{name}, {tokens:,} tokens", header, rows)
 
 
 def _sessions(folder: Path, tokens: int = 16_000) -> None:
     sessions = [list(thread_of_work.with_todos(each)) for each in datasets.pi_sessions(folder)]
-    columns = {}
-    for name in tqdm(("The whole history", "A sliding trim", "`window=`"), leave=False):
-        each = (thread_of_work.measure(one, CONDITIONS[name](tokens), tokens) for one in sessions)
-        columns[name] = sum(each, Counter())
-    rows = [
-        [title, *(f"{each[name] / each[f'{name} wanted']:.1%}" for each in columns.values())]
-        for name, title in thread_of_work.MEASURES.items()
-    ]
-    prices = [each["price"] for each in columns.values()]
-    rows.append(["Priced input", *(f"{price / prices[0]:.2f}" for price in prices)])
-    print_table(f"pi-sessions, {tokens:,} tokens", ["", *columns], rows)
-
-
-def _plain(text: str) -> str:
-    return " ".join(re.findall(r"\w+", text.casefold()))
+    rows, whole = [], figures_of(sessions, WAYS["The whole history"](tokens)).price
+    for name in tqdm(("A sliding trim", "`window=`"), leave=False):
+        wanted, shown = Counter(), Counter()
+        found = figures_of(
+            sessions, WAYS[name](tokens), partial(thread_of_work.count, wanted=wanted, shown=shown)
+        )
+        shares = [*map(found.in_view, MEASURES), *(shown[each] / wanted[each] for each in wanted)]
+        rows.append([name, *(f"{share:.1%}" for share in shares), f"{found.price / whole:.2f}"])
+    print_table(f"pi-sessions, {tokens:,} tokens", ["", *MEASURES, *wanted, "price"], rows)
 
 
 def main() -> None:
