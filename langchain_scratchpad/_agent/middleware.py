@@ -21,8 +21,8 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
-from langchain_scratchpad._agent.ending import CLASS_FOR, EndingMiddleware, fields_of
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
+from langchain_scratchpad._agent.hooks import CLASS_FOR, HookedMiddleware, fields_of
 from langchain_scratchpad._agent.notices import about_the_summariser, warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.remembering import Recalled, Remembering
@@ -81,7 +81,7 @@ _T = TypeVar("_T")
 _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
-class ScratchpadMiddleware(EndingMiddleware):
+class ScratchpadMiddleware(HookedMiddleware):
     """Gives an agent a scratchpad: the state key, the tools, and the pad in every model call.
 
     The pad is added to requests only, never to stored messages, and is carried through handoffs.
@@ -134,14 +134,17 @@ class ScratchpadMiddleware(EndingMiddleware):
             guidance: Replaces the instructions on when to write. `""` gives none.
             redact: Changes the pad's text before a model sees it, in prompts and tool replies.
             tools: The scratchpad tools that the model gets. The default is all four.
-            initial: The pad, or keyed values, that each thread starts from.
+            initial: The pad, or keyed values, that each thread or namespace gets once, with its
+                first model call. Other writes outrank it.
             read_only: Keys that the model may not change.
-            schema: A pydantic model whose fields are the keys that the model may change.
+            schema: A pydantic model whose fields are the keys that the model may change, unless
+                it has `extra="allow"`. Each edit is validated.
             max_note_chars: The longest note or value that the model may send: 20,000 by default.
             max_notes: How many notes the model may fill the pad with: 10,000 by default.
             delta: Store only changes in checkpoints, as `DeltaScratchpadState` does.
             snapshot_every: With `delta`, store the whole pad after this many updates.
-            state_key: The key that holds the pad. The tools are named after it.
+            state_key: The key that holds the pad. The tools are named after it, as in
+                `write_to_private`, so choose one that gives no other tool's name.
             namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a
                 tuple of ids, or a function from the runtime to one.
             remember: Keeps each finished turn under the namespace, and recalls from its other

@@ -36,8 +36,8 @@ class _HookIfNeeded:
         return hook.__get__(instance, owner)
 
 
-class EndingMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Runs `_end` after a run's last step, and after a subclass's own `after_agent`."""
+class HookedMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Runs `_start` before a run, and `_end` after it and after a subclass's own hook."""
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
         option = next((each for each in ("remember", "stream") if options.get(each)), "")
@@ -97,7 +97,7 @@ def fields_of(update: object) -> Mapping[str, Any]:
     return fields if isinstance(fields, Mapping) else {}
 
 
-def _overriding(middleware: EndingMiddleware, name: str) -> Callable[..., Any] | None:
+def _overriding(middleware: HookedMiddleware, name: str) -> Callable[..., Any] | None:
     """Return the hook of this name, if it is a subclass's."""
     is_ours = isinstance(inspect.getattr_static(middleware, name), _HookIfNeeded)
     return None if is_ours else getattr(middleware, name)
