@@ -1,7 +1,8 @@
-"""A research agent with a short memory, run without and then with a scratchpad."""
+"""What a window keeps of a long chat, and an agent that is run without and then with a pad."""
 
 import re
 from collections.abc import Callable
+from textwrap import indent
 from typing import Any
 
 from langchain.agents import create_agent
@@ -19,13 +20,16 @@ from langchain_core.tools import tool
 from langchain_scratchpad._agent.middleware import ScratchpadMiddleware
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._window.window import Window
 from langchain_scratchpad.testing import ScriptedChatModel, call
 
 _DIAMETERS_KM = {"Io": 3643, "Europa": 3122, "Ganymede": 5268, "Callisto": 4821}
 _QUESTION = f"Which of these moons is the widest: {', '.join(_DIAMETERS_KM)}?"
+_RULE = "Always give masses in kilograms."
 _FACT = "Our probe carries 340 kg of fuel."
 _LATER_QUESTION = "How much fuel do we have?"
-_WINDOW = 1000
+_WINDOW = 600
+_EXPLAINED_LINES = 19
 _STEPS_KEPT = 2
 _MAX_STEPS = 12
 
@@ -88,39 +92,27 @@ def run_demo(model_name: str | None, say: Callable[[str], None]) -> None:
 
 def _show_recall(model: BaseChatModel | None, say: Callable[[str], None]) -> None:
     """Report what a window brings back of a fact that nobody wrote down, and a model's answer."""
-    history = [("user", "Let us plan the mission."), ("assistant", "Gladly.")]
-    history += [("user", _FACT), ("assistant", "Understood.")]
+    history = [("user", _RULE), ("assistant", "Gladly."), ("user", _FACT), ("assistant", "Noted.")]
     for orbit in range(1, 101):
         history += [("user", f"Describe orbit {orbit}."), ("assistant", "Round and slow. " * 20)]
-    sent: list[BaseMessage] = []
+    history.append(("user", _LATER_QUESTION))
+    window = Window(_WINDOW)
+    plan = window.plan(history)
+    quotes = [line for line in plan.messages[-1].text.splitlines() if line.startswith("[")]
 
-    @wrap_model_call
-    def watch(
-        request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
-        sent.append(request.messages[-1])
-        return handler(request)
-
-    limit = ModelCallLimitMiddleware(run_limit=_MAX_STEPS)
-    middleware: list[Any] = [limit, ScratchpadMiddleware(window=_WINDOW), watch]
-    agent = create_agent(model or ScriptedChatModel(script=["Done."]), middleware=middleware)
-    state = _invoke(agent, [*history, ("user", _LATER_QUESTION)])
-
-    say(f"\nWith window={_WINDOW}, a fact that was never written down")
-    say(f"  Said {len(history) - 3} messages ago: {_FACT}")
+    say(f"\nWindow({_WINDOW}).wrap(model) sends {len(plan.messages)} of {len(history)} messages.")
+    say("The last has a recap, with a rule and a fact that nobody wrote down:")
+    say(indent("\n".join([*quotes[:3], f"... and {len(quotes) - 3} more"]), "    "))
     say(f"  Asked now: {_LATER_QUESTION}")
-    say("  Quoted to the model with that question:")
-    for line in sent[0].text.splitlines():
-        if line.startswith("["):
-            say(f"    {line}")
     if model:
-        say(f"  Answer: {state['messages'][-1].text}")
-    say("")
+        say(f"  Answer: {_invoke(window.wrap(model), history).text}")
+    say("\nplan.explain(), which `langchain-scratchpad explain` prints for your own traces:")
+    say(indent("\n".join([*plan.explain().splitlines()[:_EXPLAINED_LINES], "...", ""]), "    "))
 
 
-def _invoke(agent: Any, messages: list[tuple[str, str]]) -> Any:
+def _invoke(runnable: Any, given: Any) -> Any:
     try:
-        return agent.invoke({"messages": messages})
+        return runnable.invoke(given)
     except Exception as error:  # Each provider raises its own kind for a bad key or no network.
         raise ScratchpadError(f"The run failed: {type(error).__name__}: {error}") from error
 
@@ -135,7 +127,7 @@ def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str]
         middleware=middleware,
     )
     say(f"\n{title}")
-    state = _invoke(agent, [("user", _QUESTION)])
+    state = _invoke(agent, {"messages": _QUESTION})
 
     searched: list[str] = []
     steps = [message for message in state["messages"] if isinstance(message, AIMessage)]

@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         description="See what a window would do, and manage what is stored.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="run a research agent with and without a scratchpad")
+    demo = commands.add_parser("demo", help="show a window and a pad at work")
     demo.add_argument("--model", metavar="PROVIDER:NAME", help="default: a scripted model")
     _add_replay_and_explain(commands)
 

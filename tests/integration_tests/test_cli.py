@@ -109,6 +109,8 @@ def test_the_demo_runs_without_warnings():
     assert done.stderr == ""
     assert done.stdout.startswith("Model: scripted.")
     assert "    [3] user: Our probe carries 340 kg of fuel.\n" in done.stdout
+    assert "    [1] user: Always give masses in kilograms.\n" in done.stdout
+    assert "because it reads as a standing rule" in done.stdout
     assert "answer: Ganymede, at 5268 km.\n\nFinal pad:\n1. Io" in done.stdout
     assert done.stdout.endswith("Repeated searches: 9 without the scratchpad, 0 with it.\n")
 
@@ -122,7 +124,7 @@ def test_the_demo_takes_a_providers_model(cli, monkeypatch):
     assert "[3] user: Our probe carries 340 kg of fuel.\n" in report
     assert "  Answer: ok\n" in report
     assert "340 kg" in str(providers.requests[0]["messages"][-1])
-    assert [len(request["tools"]) for request in providers.requests] == [4, 1, 5]
+    assert [len(request.get("tools", [])) for request in providers.requests] == [0, 1, 5]
     assert "Cannot load the model" in cli("demo", "--model", "nobody:nothing", status=1)
 
 

@@ -11,7 +11,13 @@ CLAIMS = {
     "1_give_an_agent_a_scratchpad": ["call limits exceeded", "Newhaven is cheapest", "4. Newhaven"],
     "2_your_own_graph": ["Scratchpad(keys=['guests', 'large_enough', 'lookups'], notes=3)"],
     "3_keep_it": ["['Where is order 7080?']", "2. The refund has not come.", "in the store: []"],
-    "4_long_runs_and_recall": ["I do not know.\nThe backup failed", "[15] read_log returned"],
+    "4_long_runs_and_recall": [
+        "I do not know.\nThe backup failed",
+        "[15] read_log returned",
+        "[43] read_log returned",
+        "because it bears on",
+        "Wrapped: The backup",
+    ],
     # Two notes and no more, in either order: the inspectors run side by side.
     "5_agents_that_work_together": [
         re.compile(r"high\n1\. Server (8|27)'s .*\n2\. Server (?!\1)(8|27)'s .*\n</scratchpad>"),
