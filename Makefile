@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench notebooks
+.PHONY: demo test lint bench notebooks reference
 
 demo: $(VENV)/.base
 	@$(BIN)/langchain-scratchpad demo $(ARGS)
@@ -21,6 +21,9 @@ bench: $(VENV)/.bench
 
 notebooks: $(VENV)/.notebooks
 	$(BIN)/jupyter lab notebooks $(ARGS)
+
+reference: $(VENV)/.base
+	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
