@@ -1,4 +1,4 @@
-"""How conversations are stored. `docs/files.md` describes the format.
+"""How conversations are stored.
 
 A turn is one item. A conversation's *head* lists its turns and holds none of their text, so one
 search of the heads tells a process all that has changed. A *tombstone* says that a conversation

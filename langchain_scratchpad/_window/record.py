@@ -1,4 +1,4 @@
-"""What a reply keeps, so that later requests repeat its reminder. `docs/files.md` has the format.
+"""What a reply keeps, so that later requests repeat its reminder.
 
 A client may have written a record. So it holds references to what it quotes, which are looked up
 and escaped anew, and one that is damaged counts as absent. That costs a fresh start, and no more.

@@ -1,6 +1,7 @@
 """Runs each page's Python examples in order, and checks the output that the page shows."""
 
 import re
+import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -28,5 +29,17 @@ def test_examples_run_and_print_what_is_shown(page, request, tmp_path, monkeypat
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
+
+
+def test_the_reference_is_up_to_date():
+    written = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert (ROOT / "docs/reference.md").read_text(encoding="utf-8") == written, (
+        "Run `make reference`."
+    )
