@@ -37,7 +37,13 @@ def _entry(name: str, value: Any) -> Iterator[str]:
         return
     ours = [each for each in value.__mro__ if each.__module__.startswith("langchain_scratchpad")]
     yield "\n".join(line for each in ours for line in _fields(_tree(each)))
-    for node in _tree(value).body:
+    inherited = [
+        node
+        for each in ours[1:]
+        for node in _tree(each).body
+        if getattr(node, "name", "") == "__init__"
+    ]
+    for node in [*inherited[: "__init__" not in vars(value)], *_tree(value).body]:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             continue
         is_inherited = any(hasattr(base, node.name) for base in value.__mro__[1:])

@@ -124,11 +124,11 @@ class ScratchpadMiddleware(HookedMiddleware):
             placement: Where the pad goes. `"inline"` adds reminders to the newest message, so
                 that a request only grows at its end. `"system"` rewrites the system prompt, and
                 `"tail"` a last user message. `"auto"` is `"inline"` for a model that is known to
-                cache or to need it, and otherwise `"system"`.
+                cache or to need it, and with `window` or `embeddings`. Otherwise it is `"system"`.
             window: The most tokens that a request's messages may take, `"auto"`, or a `Window`.
                 Older messages are cut from the request, and what matters in them is recalled.
             embeddings: Ranks by meaning as well as by words, in recall and in search.
-            max_tokens: How much of the pad to show, or `None` for all. Nothing is deleted.
+            max_tokens: How much of the pad to show: 2,000 by default, or `None` for all.
             token_counter: Counts the tokens in a string, or in a list of `messages`. The default
                 is an estimate.
             guidance: Replaces the instructions on when to write. `""` gives none.
@@ -142,7 +142,8 @@ class ScratchpadMiddleware(HookedMiddleware):
             max_note_chars: The longest note or value that the model may send: 20,000 by default.
             max_notes: How many notes the model may fill the pad with: 10,000 by default.
             delta: Store only changes in checkpoints, as `DeltaScratchpadState` does.
-            snapshot_every: With `delta`, store the whole pad after this many updates.
+            snapshot_every: With `delta`, store the whole pad after this many updates: 1,000
+                by default.
             state_key: The key that holds the pad. The tools are named after it, as in
                 `write_to_private`, so choose one that gives no other tool's name.
             namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a

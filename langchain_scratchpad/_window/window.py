@@ -50,7 +50,8 @@ class Window:
         Args:
             size: The most tokens that a request's messages may take, reminders included.
                 `"auto"` is all that the model's profile leaves room for.
-            keep_tools: The names of tools whose latest call and result outlast a cut.
+            keep_tools: The names of tools whose latest call and result outlast a cut. A list of
+                your own replaces the default, `write_todos`.
             clock: Gives the time now, in the zone whose days the model is to be told. The default
                 is the last message's `created_at` or, failing that, the time in UTC.
             embeddings: Ranks by meaning as well as by words.
