@@ -13,9 +13,8 @@ from langchain_scratchpad._transcript.times import as_text
 from langchain_scratchpad._transcript.transcript import Transcript
 
 Stretch = tuple[int, int]
-ELSEWHERE = "another conversation"
 _LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
-_USERS_LABEL = re.compile(r"(?:[\d\s-]*|\s*another\W*conversation\s*)\]\W*user")
+_USERS_LABEL = re.compile(r"[\d\s-]*\]\W*user")
 
 
 class Quote(NamedTuple):
@@ -43,10 +42,12 @@ def quote_line(
     transcript: Transcript, event: Event, stretches: Sequence[Stretch], now: datetime | None
 ) -> str:
     """Return an excerpt under its label. No text in it can pass for another label."""
-    place = ELSEWHERE if event.origin else transcript.number(event.position) or "-"
-    label = f"[{place}] {event.speaker}"
-    if day := transcript.other_day(event.position, now):
-        label += f" ({as_text(day)})"
+    number = None if event.origin else transcript.number(event.position)
+    label, day = f"[{number or '-'}] {event.speaker}", transcript.other_day(event.position, now)
+    # With this in place of the number, a small model took a rule to be for that conversation only.
+    notes = [day and as_text(day), event.origin and "in another conversation"]
+    if any(notes):
+        label += f" ({', '.join(filter(None, notes))})"
     shown = _as_quoted(excerpt(event.text, stretches))
     return f"{escape(label)}: {shown}" if shown else escape(label)
 

@@ -124,7 +124,7 @@ def test_a_regenerated_turn_replaces_the_old_one_and_those_after_it():
     assistant.replies = ["again"]
     assistant.graph.invoke(None, before.config)
     assert assistant.turns == [["A", "a"], ["B", "again"]]
-    assert "another conversation]" not in assistant.shown
+    assert "another conversation)" not in assistant.shown
 
 
 @pytest.mark.parametrize(("kept", "left"), [(2, "AX"), (4, "ABX"), (0, "X")])

@@ -25,9 +25,9 @@ def test_they_are_listed_and_recalled():
     assistant = reopened()
     assert assistant.pads.conversations(U1) == ["brought in", "trip", "asking"]
     shown = assistant.say("new", WHICH_HOTEL)
-    assert "you (Tue 2026-05-26): Try the Alcazar." in shown
-    assert "book returned (Tue 2026-05-26): Booked Alcazar" in shown
-    assert "user (Thu 2026-01-01): Always answer in Ελληνικά." in shown
+    assert "you (Tue 2026-05-26, in another conversation): Try the Alcazar." in shown
+    assert "book returned (Tue 2026-05-26, in another conversation): Booked Alcazar" in shown
+    assert "user (Thu 2026-01-01, in another conversation): Always answer in Ελληνικά." in shown
 
 
 def test_a_thread_repeats_its_quotes_and_stores_no_turn_twice():
