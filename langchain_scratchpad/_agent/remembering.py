@@ -190,11 +190,14 @@ def _key_of(turn: Turn) -> str:
 
 def _without_additions(request: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
     """Leave out what middleware added in the user's role, unless it stands for their message."""
-    ids = [each.id for each in turn.transcript.messages]
-    known, earlier, shown = set(ids), set(ids[: turn.positions.start]), list(request)
+    stored, shown = turn.transcript.messages, list(request)
+    known, earlier = ({each.id for each in some} for some in (stored, stored[: turn.positions.start]))
+    if [each.type for each in shown] == [each.type for each in stored]:  # They may be made anew.
+        return [each.model_copy(update={"id": old.id}) for each, old in zip(shown, stored, strict=True)]
     if all(each.id != turn.opening.id for each in shown):
         start = max((at for at, each in enumerate(shown) if each.id in earlier), default=-1) + 1
-        for at in [at for at in range(start, len(shown)) if is_question(shown[at])][:1]:
+        asked = [at for at in range(start, len(shown)) if is_question(shown[at])]
+        for at in asked[:1] if start or not earlier else asked[-1:]:
             shown[at] = shown[at].model_copy(update={"id": turn.opening.id})
     return [each for each in shown if each.id in known or each.type != "human"]
 

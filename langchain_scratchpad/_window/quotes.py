@@ -45,7 +45,7 @@ def quote_line(
     number = None if event.origin else transcript.number(event.position)
     label, day = f"[{number or '-'}] {event.speaker}", transcript.other_day(event.position, now)
     # With this in place of the number, a small model took a rule to be for that conversation only.
-    notes = [day and as_text(day), event.origin and "in another conversation"]
+    notes = [as_text(day) if day else "", "in another conversation" if event.origin else ""]
     if any(notes):
         label += f" ({', '.join(filter(None, notes))})"
     shown = _as_quoted(excerpt(event.text, stretches))

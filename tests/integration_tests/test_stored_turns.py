@@ -393,3 +393,14 @@ def test_an_app_that_rewords_the_replies_that_it_keeps_doubles_no_turn(thread):
         assistant.say(thread, [*history, question])
         history += [question, ("assistant", "Let me see. ok")]
     assert (asked(assistant), len(assistant.pads.conversations(U1))) == ("ABC", 1)
+
+
+@pytest.mark.parametrize("last", [100, 3])
+def test_middleware_that_makes_every_message_anew_mixes_up_no_turns(last):
+    @wrap_model_call
+    def rebuild(request, handler):
+        anew = [type(each)(each.text.replace("1", "*")) for each in request.messages[-last:]]
+        return handler(request.override(messages=anew))
+
+    assistant = having("A1", "B1", "C1", before=[rebuild])
+    assert assistant.turns == [["A*", "a1"], ["B*", "b1"], ["C*", "c1"]]
