@@ -191,9 +191,13 @@ def _key_of(turn: Turn) -> str:
 def _without_additions(request: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
     """Leave out what middleware added in the user's role, unless it stands for their message."""
     stored, shown = turn.transcript.messages, list(request)
-    known, earlier = ({each.id for each in some} for some in (stored, stored[: turn.positions.start]))
+    known, earlier = (
+        {each.id for each in some} for some in (stored, stored[: turn.positions.start])
+    )
     if [each.type for each in shown] == [each.type for each in stored]:  # They may be made anew.
-        return [each.model_copy(update={"id": old.id}) for each, old in zip(shown, stored, strict=True)]
+        return [
+            each.model_copy(update={"id": old.id}) for each, old in zip(shown, stored, strict=True)
+        ]
     if all(each.id != turn.opening.id for each in shown):
         start = max((at for at, each in enumerate(shown) if each.id in earlier), default=-1) + 1
         asked = [at for at in range(start, len(shown)) if is_question(shown[at])]

@@ -158,7 +158,9 @@ def _add_a_thread(command: argparse.ArgumentParser, summary: str) -> None:
 
 def _count(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", digits := re.sub("[,_]", "", text)):
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected a whole number of at least 1, not {text!r}. The source goes first."
+        )
     return int(digits)
 
 

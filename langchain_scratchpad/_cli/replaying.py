@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -93,14 +93,21 @@ def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:
     """Return the conversations that have a model call. One bad file does not stop the others."""
     paths = [] if is_url(args.source) else files_in(args.source)
     if not paths or (len(paths) == 1 and paths[0].is_file() and is_sqlite(paths[0])):
-        found = read_threads(str(paths[0]) if paths else args.source, args.thread, dict(args.scope))
+        found = read_threads(
+            str(paths[0]) if paths else args.source, args.thread, dict(args.scope), complain
+        )
     elif args.scope:
         raise ScratchpadError(f"{args.source} is not a database, so it has no scopes.")
     else:
-        found, errors = [], []
+        found, errors, names = [], [], Counter(path.name for path in paths)
         for path in _progress(paths, len(paths), "file"):
             try:
-                found += read_conversations(path)
+                found += (
+                    each._replace(name=f"{path.parent.name}/{each.name}")
+                    if names[path.name] > 1
+                    else each
+                    for each in read_conversations(path)
+                )
             except ScratchpadError as error:
                 errors.append(error)
         for each in errors if found else errors[:-1]:
@@ -108,11 +115,9 @@ def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:
         if not found:
             raise errors[-1]
         if args.thread is not None:
-            names = ", ".join(repr(each.name) for each in found[:3])
+            some = ", ".join(repr(each.name) for each in found[:3])
             if not (found := [each for each in found if each.name == args.thread]):
-                raise ScratchpadError(
-                    f"There is no conversation {args.thread!r}. Some are {names}."
-                )
+                raise ScratchpadError(f"There is no conversation {args.thread!r}. Some are {some}.")
     if called := [each for each in found if calls_in(each.messages)]:
         return called
     raise ScratchpadError("There is no model call to replay: no message is from a user or a tool.")

@@ -1,8 +1,10 @@
 """The threads in a checkpointer's database."""
 
 import shlex
-from functools import reduce
+from collections.abc import Callable
 from typing import Annotated, Any, TypedDict
+
+from langchain_core.messages import RemoveMessage
 
 from langchain_scratchpad._cli.sources import Database, open_database
 from langchain_scratchpad._cli.traces import Conversation
@@ -34,8 +36,11 @@ def require_thread(threads: list[Thread], scope: dict[str, str], wanted: str, fi
         raise ScratchpadError(f"There is no thread {wanted!r} here. {fix}")
 
 
-def read_threads(source: str, wanted: str | None, scope: dict[str, str]) -> list[Conversation]:
+def read_threads(
+    source: str, wanted: str | None, scope: dict[str, str], complain: Callable[[str], None]
+) -> list[Conversation]:
     """Return one thread's messages or, given no thread, those of all in a scope."""
+    errors = []
     with open_database(source) as database:
         threads, graph, found = threads_of(database), _reader(database.saver), []
         if wanted is not None:
@@ -50,9 +55,15 @@ def read_threads(source: str, wanted: str | None, scope: dict[str, str]) -> list
                     state = graph.get_state({"configurable": {"thread_id": stored}}).values
                     found.append(Conversation(thread, as_messages(state.get("messages", []))))
                 except (NotImplementedError, ScratchpadError, TypeError, ValueError) as error:
-                    raise ScratchpadError(f"Cannot read the thread {thread!r}: {error}") from error
+                    errors.append(f"Cannot read the thread {thread!r}: {error}")
+    if errors and not found:
+        raise ScratchpadError(errors[0])
+    for each in errors:
+        complain(each)
     if not any(each.messages for each in found):
-        raise ScratchpadError("No thread that was asked for has `messages` in its state.")
+        raise ScratchpadError(
+            "No thread that was asked for has `messages` in its state. A subgraph's are not read."
+        )
     return found
 
 
@@ -60,9 +71,17 @@ def _reader(saver: Any) -> Any:
     """Return a graph that opens messages, whether they were stored whole or as changes."""
     from langgraph.channels import DeltaChannel
     from langgraph.graph import START, StateGraph, add_messages
+    from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
     def add_all(messages: Any, updates: Any) -> Any:
-        return reduce(add_messages, updates, messages)
+        for update in updates:
+            new = update if isinstance(update, list) else [update]
+            known = {REMOVE_ALL_MESSAGES, *(getattr(each, "id", None) for each in messages)}
+            sound = [
+                each for each in new if not isinstance(each, RemoveMessage) or each.id in known
+            ]
+            messages = add_messages(messages, sound)
+        return messages
 
     class State(TypedDict):
         messages: Annotated[list[Any], DeltaChannel(add_all)]

@@ -6,12 +6,13 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._cli.langsmith import is_a_run, threads_in
+from langchain_scratchpad._cli.langsmith import is_a_run, mark_of, threads_in
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._files.decoding import decode
 from langchain_scratchpad._files.disk import as_path, read_file
@@ -21,6 +22,7 @@ _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
 _SPACE = re.compile(r"\s*")
 _HOLDERS = ("messages", "input", "traj")
 _IDS = ("thread_id", "conversation_id", "id")
+_Named = tuple[str, list[AnyMessage]]
 
 
 class Conversation(NamedTuple):
@@ -55,6 +57,8 @@ def read_conversations(path: Path) -> list[Conversation]:
         found = list(threads_in([(f"{path}, {place}", run) for place, run in values]))
     elif values and _messages_in(values[0][1]) is not None:
         found = [_one_of_many(value, f"{path}, {place}") for place, value in values]
+        if all(isinstance(value, dict) and "model" in value for _, value in values):
+            found = _longest_of(found)
     else:
         places = [f"{path}, {place}" for place, _ in values]
         found = [("", as_messages([value for _, value in values], places))]
@@ -108,7 +112,7 @@ def _messages_in(value: Any) -> Sequence[Any] | None:
     return messages
 
 
-def _one_of_many(value: Any, place: str) -> tuple[str, list[AnyMessage]]:
+def _one_of_many(value: Any, place: str) -> _Named:
     if (given := _messages_in(value)) is None:
         raise ScratchpadError(
             f"{place}: {quote(value)} is not a conversation, as the first one is."
@@ -116,3 +120,15 @@ def _one_of_many(value: Any, place: str) -> tuple[str, list[AnyMessage]]:
     ids = (value.get(name) for name in _IDS) if isinstance(value, dict) else ()
     places = [f"{place}, message {number}" for number in range(1, len(given) + 1)]
     return str(next(filter(None, ids), "")), as_messages(given, places)
+
+
+def _longest_of(requests: list[_Named]) -> list[_Named]:
+    """Leave out each request of a log that a later one carries on."""
+    longest: list[_Named] = []
+    starts: set[int] = set()
+    for request in reversed(requests):
+        hashes = list(accumulate(map(mark_of, request[1]), lambda *pair: hash(pair), initial=0))
+        if hashes[-1] not in starts:
+            longest.append(request)
+        starts.update(hashes)
+    return longest[::-1]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AnyMessage
@@ -13,7 +14,7 @@ from langchain_scratchpad._transcript.blocks import is_question, text_of
 from langchain_scratchpad._transcript.reading import REPLIES
 from langchain_scratchpad._window.quotes import by_event, joined
 
-MEASURES = ("users_words", "answered_reply", "values")
+MEASURES = ("users_words", "answered_reply", "latest_results", "values")
 _TOKEN = re.compile(r"[A-Za-z0-9_][\w./@-]{2,}[A-Za-z0-9_]")
 _ID_PATH_OR_NAME = re.compile(r"[\d_./@]|[a-z][A-Z]")
 
@@ -71,6 +72,10 @@ class Needs:
         yield "users_words", said, said if is_all else sum(earlier)
         if reply is not None:
             yield "answered_reply", 1, 1 if is_all else shares.get(reply, 0)
+        history, plan = call.history, call.request.plan
+        for at in takewhile(history.is_result, reversed(range(len(history)))):
+            clipped = min(plan.cost(at) / history.cost(at), 1) if plan and at in plan.clips else 0
+            yield "latest_results", 1, 1 if is_all else shares.get(at, clipped)
         if values := self._values.get(len(call.history)):
             text = "" if is_all else "\n".join(map(full_text, call.request.messages))
             yield "values", len(values), sum(is_all or value in text for value in values)

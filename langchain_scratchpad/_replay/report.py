@@ -8,18 +8,22 @@ from langchain_scratchpad._replay.figures import MEASURES, Figures
 WHOLE = "whole history"
 _SIZES = (2000, 4000, 8000, 16_000, 32_000)
 _ENOUGH = 0.95  # Of each measure.
+_WORTH_A_LOSS = 0.75  # The most that a size which keeps less may cost.
 _NAMES = {
     "users_words": "the user's earlier words",
     "answered_reply": "the replies that the user answered",
+    "latest_results": "the results that had just come in",
     "values": "the values that calls used",
 }
-_HEADER = ("", "Price", "No cache", "Largest", "Cuts", "User's words", "Reply", "Values")
+_HEADER = ("", "Price", "No cache", "Largest", "Cuts", "User's words", "Reply", "Results", "Values")
 _NO_WINDOW = "The whole history is cheaper here. Add a window only to stay within a model's limit."
 _LEGEND = """\
 Price: the input's, with a prompt cache, where the whole history is 1. No cache: the same without.
+The trim slides at every call, as trim_messages does, so it seldom hits the cache.
 Largest: the tokens in the largest request's messages.
-In view: what the user had said, the reply that they answered, and the ids, paths and names that
-the next call used. Tokens are estimated, and the replies are the recorded ones."""
+In view: what the user had said, the reply that they answered, the results that had just come in,
+and the ids, paths and names that the next call used.
+Tokens are estimated, and the replies are the recorded ones."""
 
 
 def sizes_for(largest: int) -> list[int]:
@@ -73,7 +77,7 @@ def as_text(found: Mapping[str, Any]) -> str:
     rows = rows_of(found)
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     table = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
-    above = "In view".center(sum(widths[-3:]) + 4, "-").rjust(len(table[0]))
+    above = "In view".center(sum(widths[-4:]) + 6, "-").rjust(len(table[0]))
     heading = "{conversations:,} conversation(s), {calls:,} model call(s)".format_map(found)
     line = found["recommended"]["line"]
     ending = [found["recommended"]["why"], *[f"\n    {line}"] * bool(line)]
@@ -89,7 +93,12 @@ def _advice(windows: list[dict[str, Any]]) -> tuple[int | None, str]:
         price, size = min((row["price_with_no_cache"], row["window"]) for row in windows)
         unless = f"\nIf your provider has no prompt cache, window={size} costs {price:.2f} of it."
         return None, _NO_WINDOW + unless * (price < 1)
-    best = max(cheaper, key=lambda row: (min(_least(row)[0], _ENOUGH), -row["price"]))
+    worthwhile = [
+        row for row in cheaper if _least(row)[0] >= _ENOUGH or row["price"] <= _WORTH_A_LOSS
+    ]
+    if not worthwhile:
+        return None, "Keep the whole history: these sizes save too little for what they leave out."
+    best = max(worthwhile, key=lambda row: (min(_least(row)[0], _ENOUGH), -row["price"]))
     size, price, (share, name) = best["window"], best["price"], _least(best)
     advice = f"Recommended: {size:,} tokens, at {price:.2f} of the whole history's price."
     if share < _ENOUGH:

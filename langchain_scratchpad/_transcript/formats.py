@@ -11,12 +11,21 @@ from langchain_core.messages import (
     HumanMessage,
     ToolMessage,
     convert_to_messages,
+    message_chunk_to_message,
     messages_from_dict,
 )
 from pydantic import ValidationError
 
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._transcript.blocks import blocks_of
+
+_CALL_ITEMS = ("function_call", "custom_tool_call")
+_DUMPED = {
+    "HumanMessage": "human",
+    "AIMessage": "ai",
+    "SystemMessage": "system",
+    "ToolMessage": "tool",
+}
 
 
 def as_messages(given: object, places: Sequence[str] = ()) -> list[AnyMessage]:
@@ -39,20 +48,9 @@ def as_messages(given: object, places: Sequence[str] = ()) -> list[AnyMessage]:
 
 
 def _converted(given: Any) -> Iterator[BaseMessage]:
-    kind = given.get("type") if isinstance(given, Mapping) else None
-    if kind == "reasoning":
+    if isinstance(given, Mapping) and (given := _mended(given)) is None:
         return
-    if _is_a_call_item(given):
-        function = {"name": given["name"], "arguments": given["arguments"]}
-        calls = [{"id": given["call_id"], "type": "function", "function": function}]
-        given = {"role": "assistant", "content": "", "tool_calls": calls}
-    elif kind == "function_call_output":
-        given = ToolMessage(given["output"], tool_call_id=given["call_id"])
-    elif kind and isinstance(given.get("data"), Mapping):
-        (given,) = messages_from_dict([given])
-    if isinstance(given, Mapping) and "role" in given:
-        given = _from_a_provider(given)
-    (message,) = convert_to_messages([given])
+    (message,) = map(message_chunk_to_message, convert_to_messages([given]))
     if isinstance(message, AIMessage) and not message.tool_calls:
         uses = (block for block in blocks_of(message) if block.get("type") == "tool_use")
         calls = [{"name": use["name"], "args": use["input"], "id": use["id"]} for use in uses]
@@ -60,10 +58,35 @@ def _converted(given: Any) -> Iterator[BaseMessage]:
     yield from _with_results_apart(message) if isinstance(message, HumanMessage) else [message]
 
 
+def _mended(given: Mapping[str, Any]) -> Any:
+    """Return what LangChain's converter takes, or `None` for what a provider did on its side."""
+    kind = str(given.get("type"))
+    if kind == "constructor":
+        given = {"type": _DUMPED.get(given["id"][-1], given["id"][-1]), **given["kwargs"]}
+        kind = str(given["type"])
+    if isinstance(given.get("data"), Mapping):
+        return messages_from_dict([dict(given)])[0]
+    if kind.endswith("Chunk") and "role" not in given:
+        return messages_from_dict([{"type": kind, "data": given}])[0]
+    if _is_a_call_item(given):
+        function = {"name": given["name"], "arguments": given.get("arguments", given.get("input"))}
+        calls = [{"id": given["call_id"], "function": function}]
+        return _from_a_provider({"role": "assistant", "tool_calls": calls})
+    if kind.removesuffix("_output") in _CALL_ITEMS:
+        return ToolMessage(given["output"], tool_call_id=given["call_id"])
+    if "role" in given:
+        return _from_a_provider(given)
+    return None if kind == "reasoning" or "_call" in kind or kind.startswith("mcp_") else given
+
+
 def _from_a_provider(given: Mapping[str, Any]) -> dict[str, Any]:
     """Mend what LangChain's converter refuses, or would not take for text."""
     fields = {name: value for name, value in given.items() if value is not None and name != "type"}
-    content = fields.setdefault("content", "") if "tool_calls" in given else given["content"] or ""
+    if function := fields.pop("function_call", None):  # OpenAI's older form has no ids.
+        fields["tool_calls"] = [{"id": function["name"], "function": function}]
+    if fields["role"] == "function":
+        fields |= {"role": "tool", "tool_call_id": fields["name"]}
+    content = fields.setdefault("content", "") if "tool_calls" in fields else given["content"] or ""
     if isinstance(content, list):
         content = [
             {"type": "text", "text": block["text"]}
@@ -105,7 +128,7 @@ def _with_results_apart(message: HumanMessage) -> Iterator[BaseMessage]:
 
 
 def _is_a_call_item(given: object) -> bool:
-    return isinstance(given, Mapping) and given.get("type") == "function_call"
+    return isinstance(given, Mapping) and given.get("type") in _CALL_ITEMS
 
 
 def _add(messages: list[BaseMessage], message: BaseMessage, *, joins: bool) -> None:

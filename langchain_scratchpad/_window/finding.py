@@ -1,12 +1,13 @@
 """Where a text is in a conversation, and why a plan shows it or does not."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._text.layout import lines
-from langchain_scratchpad._transcript.blocks import text_of
+from langchain_scratchpad._transcript.blocks import blocks_of, text_of
 from langchain_scratchpad._transcript.reading import all_text_of
 from langchain_scratchpad._window.explain import reason_for, row
 from langchain_scratchpad._window.plan import Plan
@@ -15,7 +16,8 @@ from langchain_scratchpad._window.quotes import Quote, is_within
 
 _MAX_PLACES = 20
 _MARGIN_CHARS = 25
-_NEVER = "not shown: it is in a part that is never recalled, such as thinking or a rejected call"
+_THINKING = ("thinking", "reasoning")
+_NEVER = "not shown in this form. Calls are quoted in brief, and thinking is never recalled"
 
 
 def where_is(
@@ -26,12 +28,15 @@ def where_is(
     Args:
         recorded: The whole conversation, of which the plan's history is the start.
     """
-    pattern = re.compile(r"\s+".join(map(re.escape, text.split())), re.IGNORECASE)
+    forms = (form.split() for form in dict.fromkeys([text, json.dumps(text)[1:-1]]))
+    pattern = re.compile(
+        "|".join(r"\s+".join(map(re.escape, each)) for each in forms), re.IGNORECASE
+    )
     places = sorted(_places(pattern, plan), key=lambda place: not place[1])
     later = [
         at
         for at in range(len(plan.transcript), len(recorded))
-        if pattern.search(all_text_of(recorded[at]))
+        if pattern.search(_all_in(recorded[at]))
     ]
     is_in_the_prompt = any(pattern.search(text_of(each)) for each in prompt)
     if not (places or later or is_in_the_prompt):
@@ -59,13 +64,23 @@ def _places(pattern: re.Pattern[str], plan: Plan) -> Iterator[tuple[int, bool, s
             around = event.text[max(match.start - _MARGIN_CHARS, 0) : match.end + _MARGIN_CHARS]
             verdict = f"shown: {why}" if why else f"not shown: {_why_not(match, plan, question)}"
             yield event.position, bool(why), row(event.position, event.speaker, around, verdict)
+    is_anywhere = any(pattern.search(_all_in(each)) for each in plan.messages)
     for at, message in enumerate(transcript.messages):
-        if at not in seen and (
-            found := pattern.search(f"{all_text_of(message)}\n{message.content}")
-        ):
-            is_kept = at in plan.positions and at not in plan.clips
+        if at not in seen and (found := pattern.search(_all_in(message))):
+            is_kept = is_anywhere and at in plan.positions and at not in plan.clips
             verdict = "shown: the message is kept whole" if is_kept else _NEVER
             yield at, is_kept, row(at, message.type, found[0], verdict)
+
+
+def _all_in(message: AnyMessage) -> str:
+    """Return a message's text, its thinking, and its calls as JSON."""
+    thoughts = (str(block.get(name, "")) for block in blocks_of(message) for name in _THINKING)
+    calls = getattr(message, "tool_calls", [])
+    written = (
+        f"{each['name']} {json.dumps(each['args'], ensure_ascii=False, default=str)}"
+        for each in calls
+    )
+    return "\n".join([message.text, all_text_of(message), *thoughts, *written])
 
 
 def _why_shown(match: Quote, pattern: re.Pattern[str], plan: Plan) -> str:

@@ -9,6 +9,7 @@ from deepagents import create_deep_agent
 from langchain_core.load import dumpd
 from langchain_core.messages import (
     AIMessage,
+    AIMessageChunk,
     HumanMessage,
     SystemMessage,
     convert_to_openai_messages,
@@ -17,6 +18,7 @@ from langchain_core.messages import (
 
 from langchain_scratchpad import ScratchpadSaver
 from langchain_scratchpad._cli.main import main
+from langchain_scratchpad._cli.traces import read_conversations
 from langchain_scratchpad._replay import ways
 from langchain_scratchpad._replay.calls import replay
 from langchain_scratchpad.testing import ScriptedChatModel
@@ -137,7 +139,12 @@ def test_the_figures_are_those_of_a_worked_example(save, figures):
     whole, trim = found["whole_history"], found["windows"][0]["trim"]
     assert (whole["priced_input"], whole["largest_request"]) == (1.25 * 1800 + 0.1 * 600, 1800)
     assert (trim["priced_input"], trim["largest_request"]) == (1.25 * 600 + 0.1 * 600, 600)
-    assert trim["in_view"] == {"users_words": 0, "answered_reply": 0, "values": None}
+    assert trim["in_view"] == {
+        "users_words": 0,
+        "answered_reply": 0,
+        "latest_results": None,
+        "values": None,
+    }
 
 
 def test_a_cache_expires_between_distant_calls(save, figures):
@@ -325,3 +332,90 @@ ASKED = [
 def test_find_says_where_a_text_is_and_why(text, verdicts, save, cli):
     answer = cli("explain", save(json.dumps(dumpd(ASKED))), "--window", 1000, "--find", text)
     assert [each for each in verdicts if each not in answer] == []
+
+
+def run(*messages, reply=None, thread=None):
+    generations = [[{"message": dumpd(reply)}] if reply else []]
+    shown = [HumanMessage(each) if isinstance(each, str) else each for each in messages]
+    return {
+        "run_type": "llm",
+        "extra": {"metadata": {"thread_id": thread}},
+        "inputs": {"messages": [dumpd(shown)]},
+        "outputs": {"generations": generations},
+    }
+
+
+A, B, DONE = AIMessage("a"), AIMessage("b"), AIMessage("Done.")
+REQUEST = {"role": "user", "content": "1"}
+LOGS = {
+    "streamed": ([run("1", reply=AIMessageChunk("a")), run("1", A, "2", reply=B)], ["1a2b"]),
+    "failed": (
+        [run("1", thread="t"), run("1", reply=A, thread="t"), run("1", A, "2", thread="t")],
+        ["1a2"],
+    ),
+    "context added": ([run("1+", reply=A), run("1", A, "2+", reply=B)], ["1+a2+b"]),
+    "edited": (
+        [
+            run(*each, reply=reply, thread="t")
+            for each, reply in [("1", A), (["1", A, "2"], B), (["1", A, "3"], DONE)]
+        ],
+        ["1a3Done."],
+    ),
+    "two users": (
+        [run("1", reply=DONE), run("2", reply=DONE), run("1", DONE, "3", reply=A)],
+        ["1Done.3a", "2Done."],
+    ),
+    "responses": (
+        [
+            {"run_type": "chain"},
+            {
+                "run_type": "llm",
+                "inputs": {"input": "1"},
+                "outputs": {
+                    "output": [{"type": "web_search_call"}, {"role": "assistant", "content": "a"}]
+                },
+            },
+        ],
+        ["1a"],
+    ),
+    "requests": (
+        [{"model": "m", "messages": [REQUEST, ("assistant", "a"), "2"][:n]} for n in (1, 3)],
+        ["1a2"],
+    ),
+}
+
+
+@pytest.mark.parametrize("log", LOGS)
+def test_runs_add_up_to_their_conversations(log, save):
+    runs, expected = LOGS[log]
+    found = read_conversations(save(lines(runs)))
+    assert ["".join(each.text for each in messages) for _, messages in found] == expected
+
+
+def test_openais_older_calls_are_calls(save):
+    asked = {"role": "assistant", "content": None, "function_call": {"name": "f", "arguments": "{"}}
+    ((_, (_, reply, result)),) = read_conversations(
+        save(lines([REQUEST, asked, {"role": "function", "name": "f", "content": "x"}]))
+    )
+    assert (reply.tool_calls[0]["args"], result.tool_call_id) == ({"arguments": "{"}, "f")
+
+
+def test_a_size_that_clips_every_result_is_not_chosen(save, cli):
+    steps = [each for n in range(40) for each in step("read", "word " * 2000, page=n)]
+    found = json.loads(
+        cli("replay", save([HumanMessage("Read."), *steps]), "--json", "--window", 1000, 8000)
+    )
+    small, large = (each["in_view"]["latest_results"] for each in found["windows"])
+    assert (small < 0.3, large, found["recommended"]["window"]) == (True, 1, 8000)
+
+
+def test_a_large_loss_is_not_recommended_for_a_small_saving(save, cli):
+    found = json.loads(cli("replay", save(list(chatter(38))), "--json", "--window", 2000))
+    assert 0.75 < found["windows"][0]["price"] < 1
+    assert found["recommended"]["why"].startswith("Keep the whole history")
+
+
+@pytest.mark.parametrize("text", ["open_ticket", '"title": "Café"', "Zürich"])
+def test_find_looks_in_calls_and_in_escaped_json(text, save, cli):
+    path = save([*CHAT[:7], *step("where", json.dumps("Zürich"))])
+    assert "is in this request" in cli("explain", path, "--find", text)
