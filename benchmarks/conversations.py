@@ -64,11 +64,10 @@ def report_recall(folder: Path) -> None:
 
 
 def report_cost(folder: Path) -> None:
-    """Print the time, queries, bytes and memory."""
+    """Print the time, queries and bytes."""
     cases = datasets.all_of_longmemeval(folder)
     chats, questions = list(islice(_distinct_sessions(cases), 1000)), [c.question for c in cases]
     size = sum(len(message.text.encode()) for chat in chats for message in chat)
-    more = list(islice(_distinct_sessions(cases), 1000, 7000))
     del cases
     gc.freeze()  # The data set is no part of an app, and the collector would spend time on it.
     with running_server() as server, open_store(url := server.new_database()) as store:
@@ -93,7 +92,6 @@ def report_cost(folder: Path) -> None:
         ],
         ["Calls of the store in a warm turn", dict(calls)],
         ["Bytes against the text: values, on disk", f"{values / size:.2f}, {on_disk / size:.2f}"],
-        ["Memory after 250, 500 and 1,000 users", _memory(more, questions[0])],
     ]
     print_table("Conversations on PostgreSQL", ["", "Measured"], rows)
 
@@ -125,8 +123,10 @@ def _counting(store: Any) -> Counter[str]:
     return calls
 
 
-def _memory(chats: list[list[AnyMessage]], question: str) -> str:
-    """Return what the process holds as users ask in turn. Each has six conversations."""
+def report_memory(folder: Path) -> None:
+    """Print what the process holds as 1,000 users ask in turn. Each has six conversations."""
+    cases = datasets.all_of_longmemeval(folder)
+    chats, question = list(_distinct_sessions(cases)), cases[0].question
     store, model, held = InMemoryStore(), _model(), []
     for user in range(1000):
         with_conversations(store, (user,), (chats * 2)[6 * user : 6 * user + 6])
@@ -138,4 +138,5 @@ def _memory(chats: list[list[AnyMessage]], question: str) -> str:
         model.prompts.clear()
         held.append(tracemalloc.get_traced_memory()[0] / 1e6)
     tracemalloc.stop()
-    return ", ".join(f"{held[users - 1]:.0f} MB" for users in (250, 500, 1000))
+    rows = [[users, f"{held[users - 1]:.0f} MB"] for users in (250, 500, 750, 1000)]
+    print_table("Memory", ["Users", "Held"], rows)
