@@ -82,6 +82,7 @@ def _mended(given: Mapping[str, Any]) -> Any:
 def _from_a_provider(given: Mapping[str, Any]) -> dict[str, Any]:
     """Mend what LangChain's converter refuses, or would not take for text."""
     fields = {name: value for name, value in given.items() if value is not None and name != "type"}
+    fields["role"] = str(given["role"]).strip().lower()
     if function := fields.pop("function_call", None):  # OpenAI's older form has no ids.
         fields["tool_calls"] = [{"id": function["name"], "function": function}]
     if fields["role"] == "function":

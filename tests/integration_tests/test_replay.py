@@ -110,6 +110,7 @@ FORMS = {
     "langsmith": lines(langsmith(CHAT)),
     "langsmith of a trimmed agent": lines(langsmith(CHAT, 5)),
     "windows": lines(OPENAI).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "roles in capitals": lines({**each, "role": each["role"].upper()} for each in OPENAI),
     "powershell": lines(OPENAI).encode("utf-16"),
 }
 
