@@ -105,7 +105,8 @@ class Past:
                 self._turns[turn] = lines
             if conversation != own or number < own_turns:
                 self._places.append(place)
-                missing += [] if lines else [place]
+                if not lines:
+                    missing.append(place)
             if (chars := chars + entry.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
                 break
         self._places.reverse()

@@ -73,7 +73,7 @@ class Policy:
 
     # The ranking
     floor: float = 0.45  # The share of the best passage's score that another needs.
-    max_hits: int = 2000
+    max_hits: int = 1000
     users_weight: float = 2
     days_weight: float = 2
     max_question_chars: int = 300

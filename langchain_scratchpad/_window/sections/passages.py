@@ -45,8 +45,8 @@ def offer_users(pack: Pack) -> Offer:
     theirs = [hit for hit in hits if earlier[hit.source].kind == "user"]
     for source in echoes.keys() - {hit.source for hit in theirs} - {-1}:
         theirs.append(Hit(0, source, 0, break_before(earlier[source].text, 0, PASSAGE_CHARS)))
-    scored = (Hit(hit.score + echoes.get(hit.source, 0), *hit[1:]) for hit in theirs)
-    return _groups(pack, sorted(scored, reverse=True)), pack.budget
+    scored = [(score + echoes.get(source, 0), source, *rest) for score, source, *rest in theirs]
+    return _groups(pack, map(Hit._make, sorted(scored, reverse=True))), pack.budget
 
 
 def offer_searched(pack: Pack) -> Offer:
