@@ -5,6 +5,7 @@ import json
 from langchain.agents import create_agent
 from langchain.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad import ScratchpadMiddleware, ScratchpadStore
@@ -69,6 +70,26 @@ class Assistant:
         """The texts of each stored turn, sorted."""
         items = (item for item in rows(self.store) if item.namespace[-1] == "turns")
         return sorted([line[1] for line in json.loads(item.value["json"])] for item in items)
+
+
+class Faulty(InMemoryStore):
+    fault = None
+
+    def batch(self, ops):
+        if self.fault and isinstance(ops[0], PutOp):
+            raise self.fault
+        return super().batch(ops)
+
+
+def having(*questions, **options):
+    assistant = Assistant(**options)
+    for question in questions:
+        assistant.say("t", question, question.lower())
+    return assistant
+
+
+def asked(assistant):
+    return "".join(turn[0] for turn in assistant.turns)
 
 
 def config(thread):

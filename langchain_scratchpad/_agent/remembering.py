@@ -12,9 +12,10 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 from langchain_core.runnables import ensure_config
 
+from langchain_scratchpad._conversations.due import Ending
 from langchain_scratchpad._conversations.items import Shelf, Tombstone, conversation_key
 from langchain_scratchpad._conversations.past import Past, conversations_in, list_heads
-from langchain_scratchpad._conversations.saving import Ending, save_latest
+from langchain_scratchpad._conversations.saving import save_latest
 from langchain_scratchpad._conversations.turns import (
     MARK_FIELD,
     Mark,

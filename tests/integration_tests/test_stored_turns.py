@@ -26,29 +26,9 @@ from langgraph.types import Command
 from langchain_scratchpad import ScratchpadMiddleware, ScratchpadSaver, ScratchpadStore
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import scripted, write
-from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, config
+from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, Faulty, asked, config, having
 
 T = config("t")
-
-
-class Faulty(InMemoryStore):
-    fault = None
-
-    def batch(self, ops):
-        if self.fault and isinstance(ops[0], PutOp):
-            raise self.fault
-        return super().batch(ops)
-
-
-def having(*questions, **options):
-    assistant = Assistant(**options)
-    for question in questions:
-        assistant.say("t", question, question.lower())
-    return assistant
-
-
-def asked(assistant):
-    return "".join(turn[0] for turn in assistant.turns)
 
 
 def remove(assistant, messages):
