@@ -137,21 +137,30 @@ class Remembering:
         labels, thread = self._home.labels(runtime), _thread_of(runtime)
         turns = turns_of(history, self._field)
         replies = [at for turn in turns[-1:] for at in turn.positions if history.is_reply(at)]
-        if not replies or _is_a_subagent(runtime):
+        if not turns or _is_a_subagent(runtime):
             return {}
         with self._lock:
             calls = self._calls.pop((digest(labels), thread, _key_of(turns[-1])), None)
+        if not turns[-1].marks and not (calls and replies):
+            return self._set_aside(turns[-1], state, runtime)
         reply, marks, update = history.messages[replies[-1]], turns[-1].marks, {}
         if calls and not marks:  # Later middleware made the reply anew.
             marks.append(calls.mark)
             update["messages"] = [calls.mark.on(reply, self._field)]
-        if not marks or (mark := marks[-1]).owner != digest(labels):
+        if (mark := marks[-1]).owner != digest(labels):
             return {}
         try:
             shown = self._as_shown(turns, history.messages[replies[-1] :], calls)
             checkpoint = runtime.execution_info.checkpoint_id if runtime.execution_info else ""
-            taken_over = state.get(self._user, "").partition(" ")[2]
-            ending = Ending(turns, shown, checkpoint, state.get(self._unsaved, ""), taken_over)
+            ending = Ending(
+                turns,
+                shown,
+                checkpoint,
+                unsaved=state.get(self._unsaved, ""),
+                taken_over=state.get(self._user, "").partition(" ")[2],
+                # A parent graph keeps the message of a run that failed, and none of our keys.
+                knows_each_user=not (thread and _parents_of(runtime)),
+            )
             yield from save_latest(Shelf.of(labels), thread or mark.id, ending, self._redact)
         except Exception as error:  # Each store raises its own kinds.
             _logger.warning(_NOT_SAVED, type(error).__name__, error)
@@ -160,6 +169,12 @@ class Remembering:
                 update["messages"] = [mark.on(reply, self._field)]
             return update
         return {**update, self._unsaved: ""} if state.get(self._unsaved) else update
+
+    def _set_aside(self, turn: Turn, state: Any, runtime: Any) -> dict[str, Any]:
+        """Mark a turn that the model never answered, or it would seem older than `remember`."""
+        mark = Mark(v=1, owner=digest(self._home.labels(runtime)), turn=turn.key, unseen=True)
+        begun = self.begin(turn.transcript, state, runtime) or {}  # A guard may have skipped that.
+        return {**begun, "messages": [mark.on(turn.messages[-1], self._field)]}
 
     def _as_shown(
         self, turns: list[Turn], ending: Sequence[AnyMessage], calls: _Calls | None
@@ -213,8 +228,13 @@ def _thread_of(runtime: Any) -> str:
     return "" if thread is None else split_id(str(thread))[1]
 
 
+def _parents_of(runtime: Any) -> list[str]:
+    """Return the tasks of other graphs that this agent runs in."""
+    return runtime.execution_info.checkpoint_ns.split("|")[:-1] if runtime.execution_info else []
+
+
 def _is_a_subagent(runtime: Any) -> bool:
     """An agent that runs in a tool was asked by a model. deepagents says so itself."""
-    path = runtime.execution_info.checkpoint_ns.split("|")[:-1] if runtime.execution_info else []
+    path = _parents_of(runtime)
     is_tagged = ensure_config()["configurable"].get("ls_agent_type") == "subagent"
     return is_tagged or is_within_a_tool() or any(each.startswith("tools:") for each in path)

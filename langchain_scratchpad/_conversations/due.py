@@ -24,6 +24,9 @@ class Ending(NamedTuple):
     taken_over: str
     """The key of the turn with which this user took the thread over from another, if any."""
 
+    knows_each_user: bool
+    """Whether a run by another user would have left a trace, even if it had failed."""
+
 
 def due_in(
     ending: Ending, pairs: dict[int, int], tombstone: Tombstone, *, has_a_head: bool
@@ -33,9 +36,11 @@ def due_in(
     indexes = {turn.key: index for index, turn in enumerate(turns)}
     unsaved, owner = indexes.get(ending.unsaved, len(turns)), latest.marks[-1].owner
     keys, words = set(tombstone.keys), set(map(asked_in, tombstone.words))
-    unmarked = set(_unmarked_and_theirs(turns, indexes.get(ending.taken_over)))
+    unmarked = set(_unmarked_and_theirs(ending, indexes.get(ending.taken_over)))
     first_stored, may_be_new = min(pairs, default=len(turns)), True
     for index, turn in reversed(list(enumerate(turns))):
+        if turn.is_unseen or (turn is not latest and _was_sent_again(turn, turns[index + 1])):
+            continue
         is_forgotten = turn.key in keys or any(mark.era != tombstone.era for mark in turn.marks)
         is_theirs = all(mark.owner == owner for mark in turn.marks)
         if turn is latest:
@@ -53,19 +58,22 @@ def due_in(
             yield index
 
 
-def _unmarked_and_theirs(turns: list[Turn], taken_over: int | None) -> Iterator[int]:
+def _was_sent_again(turn: Turn, following: Turn) -> bool:
+    return not turn.is_finished and turn.opening.content == following.opening.content
+
+
+def _unmarked_and_theirs(ending: Ending, taken_over: int | None) -> Iterator[int]:
     """Yield the turns that no model call of ours was part of, and that are the last one's user's.
 
     Those are the turns from before `remember=True`, and messages that were sent together.
     """
-    latest = turns[-1]
+    turns, latest = ending.turns, ending.turns[-1]
     is_shared = any(mark.owner != latest.marks[-1].owner for turn in turns for mark in turn.marks)
     first_marked = next(index for index, turn in enumerate(turns) if turn.marks)
     for index in range(
         len(turns) * is_shared if taken_over is None else taken_over, len(turns) - 1
     ):
-        turn, is_unanswered = turns[index], len(turns[index].positions) == 1
-        if is_unanswered and turn.opening.content == turns[index + 1].opening.content:
-            continue  # It was sent again.
-        if (is_unanswered or index < first_marked) and turn.opening.name == latest.opening.name:
+        turn = turns[index]
+        may_be_theirs = ending.knows_each_user if len(turn.positions) == 1 else index < first_marked
+        if may_be_theirs and turn.opening.name == latest.opening.name:
             yield index

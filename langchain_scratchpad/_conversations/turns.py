@@ -52,6 +52,9 @@ class Mark(BaseModel):
     unsaved: bool = False
     """Whether saving a first turn failed. Without this, it would seem to have been erased."""
 
+    unseen: bool = False
+    """Whether the turn ended with no reply of the model's, as when a guard refused it."""
+
     def on(self, reply: _Message, field: str) -> _Message:
         """Return a reply with this mark."""
         return with_metadata(reply, {field: self.model_dump(exclude_defaults=True)})
@@ -96,7 +99,22 @@ class Turn:
 
     @cached_property
     def marks(self) -> list[Mark]:
+        """Those of the model's replies."""
+        return [each for each in self._all_marks if not each.unseen]
+
+    @property
+    def is_unseen(self) -> bool:
+        return bool(self._all_marks) and not self.marks
+
+    @cached_property
+    def _all_marks(self) -> list[Mark]:
         return list(filter(None, (_mark_of(each, self.field) for each in self.messages)))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it ends in an answer."""
+        last = self.transcript.messages[self.positions[-1]]
+        return last.type == "ai" and not getattr(last, "tool_calls", None)
 
     @cached_property
     def lines(self) -> list[Line]:

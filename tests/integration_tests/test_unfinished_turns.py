@@ -1,0 +1,91 @@
+"""What `remember=True` makes of a turn that failed, was refused, or was left on another branch."""
+
+import pytest
+from langchain.agents.middleware import (
+    ModelRetryMiddleware,
+    before_agent,
+)
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from langchain_scratchpad.testing import call
+from tests.remembering import U1, Assistant, Faulty, asked, config
+
+T, U2 = config("t"), ("users", "u2")
+
+
+def fail():
+    raise ConnectionError
+
+
+def guard(*refusal):
+    @before_agent(can_jump_to=["end"])
+    def refuse(state, runtime):
+        if state["messages"][-1].text == "X":
+            return {"messages": list(map(AIMessage, refusal)), "jump_to": "end"}
+        return None
+
+    return refuse
+
+
+def as_a_node(**options):
+    assistant = Assistant(saver=None, **options)
+    graph = StateGraph(MessagesState).add_node("agent", assistant.graph).add_edge(START, "agent")
+    assistant.graph = graph.compile(InMemorySaver(), store=assistant.store)
+    return assistant
+
+
+@pytest.mark.parametrize("earlier", ["", "A"])
+@pytest.mark.parametrize("make", [Assistant, as_a_node])
+def test_another_users_failed_turn_is_not_this_users(make, earlier):
+    assistant = make()
+    for question in earlier:
+        assistant.say("t", question)
+    with pytest.raises(ConnectionError):
+        assistant.say("t", "X", fail, user=U2)
+    assistant.say("t", "B")
+    assert asked(assistant) == earlier + "B"
+
+
+@pytest.mark.parametrize("refusal", [["No."], []])
+@pytest.mark.parametrize(("user", "sent"), [(U1, ["X"]), (U2, ["X"]), (U2, ["W", "X"])])
+@pytest.mark.parametrize("make", [Assistant, as_a_node])
+def test_a_first_turn_that_a_guard_ended_is_nobodys(make, user, sent, refusal):
+    assistant = make(before=[guard(*refusal)])
+    state = assistant.graph.invoke({"messages": sent}, T, context=user)
+    assert [each.text for each in state["messages"]] == sent + refusal
+    assistant.say("t", "B")
+    assert asked(assistant) == "B"
+
+
+def test_a_refused_turn_does_not_keep_the_older_ones_from_being_stored():
+    assistant = Assistant(before=[guard("No.")])
+    assistant.graph.invoke({"messages": ["A", AIMessage("a"), "X"]}, T)
+    assistant.say("t", "B")
+    assert asked(assistant) == "AB"
+
+
+def test_the_notice_of_a_failed_model_call_is_not_stored():
+    assistant = Assistant(before=[ModelRetryMiddleware(max_retries=0)])
+    assistant.say("t", "A", fail)
+    assistant.say("t", "A")
+    assert assistant.turns == [["A", "ok"]]
+
+
+@pytest.mark.parametrize(("then", "stored"), [("A", "A"), ("B", "AB")])
+def test_a_message_sent_again_after_a_failure_in_mid_turn_is_stored_once(then, stored):
+    assistant = Assistant()
+    with pytest.raises(ConnectionError):
+        assistant.say("t", "A", call("book", place="x"), fail)
+    assistant.say("t", then)
+    assert asked(assistant) == stored
+
+
+def test_a_message_that_is_said_twice_and_answered_twice_is_stored_twice():
+    assistant = Assistant(Faulty())
+    assistant.store.fault = OSError()
+    assistant.say("t", "A")
+    assistant.store.fault = None
+    assistant.say("t", "A")
+    assert asked(assistant) == "AA"
