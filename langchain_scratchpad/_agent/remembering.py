@@ -21,6 +21,7 @@ from langchain_scratchpad._conversations.turns import (
     Mark,
     Turn,
     asked_in,
+    key_before_the_last,
     matched,
     name_for,
     turns_of,
@@ -65,23 +66,25 @@ class Remembering:
     def __init__(self, home: InStore, redact: Redact | None, state_key: str) -> None:
         self._home, self._redact, self._field = home, redact, MARK_FIELD + state_key
         self._unsaved, self._user = f"{state_key}_unsaved", f"{state_key}_user"
+        self._follows = f"{state_key}_follows"
         self._calls: TTLCache[tuple[str, str, str], _Calls] = TTLCache(4096, ttl=3600)
         self._lock = threading.Lock()
 
     def state_fields(self) -> dict[str, Any]:
         """Return the keys for what no reply can tell, as a turn may fail before it has one."""
         return dict.fromkeys(
-            (self._unsaved, self._user), NotRequired[Annotated[str, PrivateStateAttr]]
+            (self._unsaved, self._user, self._follows),
+            NotRequired[Annotated[str, PrivateStateAttr]],
         )
 
-    def begin(self, history: Transcript, state: Any, runtime: Any) -> dict[str, str] | None:
-        """Note whose thread it is and, if it was another's, from which turn on."""
+    def begin(self, history: Transcript, state: Any, runtime: Any) -> dict[str, str]:
+        """Note what the turn follows, whose thread it is and, if it was another's, since when."""
         owner, was = digest(self._home.labels(runtime)), state.get(self._user, "")
-        if was.startswith(owner):
-            return None
-        return {
-            self._user: " ".join([owner, *(turn.key for turn in turns_of(history)[-1:] if was)])
-        }
+        update = {self._follows: key_before_the_last(history)}
+        if not was.startswith(owner):
+            since = [turn.key for turn in turns_of(history)[-1:]] if was else []
+            update[self._user] = " ".join([owner, *since])
+        return update
 
     def recall(self, history: Transcript, state: Any, runtime: Any) -> Steps[Recalled]:
         """Read the stored turns that are not part of this history."""
@@ -158,6 +161,7 @@ class Remembering:
                 checkpoint,
                 unsaved=state.get(self._unsaved, ""),
                 taken_over=state.get(self._user, "").partition(" ")[2],
+                follows=state.get(self._follows, ""),
                 # A parent graph keeps the message of a run that failed, and none of our keys.
                 knows_each_user=not (thread and _parents_of(runtime)),
             )
@@ -173,7 +177,7 @@ class Remembering:
     def _set_aside(self, turn: Turn, state: Any, runtime: Any) -> dict[str, Any]:
         """Mark a turn that the model never answered, or it would seem older than `remember`."""
         mark = Mark(v=1, owner=digest(self._home.labels(runtime)), turn=turn.key, unseen=True)
-        begun = self.begin(turn.transcript, state, runtime) or {}  # A guard may have skipped that.
+        begun = self.begin(turn.transcript, state, runtime)  # A guard may have skipped that.
         return {**begun, "messages": [mark.on(turn.messages[-1], self._field)]}
 
     def _as_shown(

@@ -24,6 +24,9 @@ class Ending(NamedTuple):
     taken_over: str
     """The key of the turn with which this user took the thread over from another, if any."""
 
+    follows: str
+    """The key of the turn that stood before the last one when the run began, if any."""
+
     knows_each_user: bool
     """Whether a run by another user would have left a trace, even if it had failed."""
 

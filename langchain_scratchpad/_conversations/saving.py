@@ -73,15 +73,7 @@ def _merged(
     """Return the entries that the head is to have, and the lines of those that are new."""
     turns, shown = ending.turns, ending.shown
     last_stored, present = max(pairs, default=-1), set(pairs.values())
-    rest = stored[pairs.get(last_stored, -1) + 1 :]
-    # A history that goes on from a stored turn makes void those that had followed that turn.
-    if pairs and (
-        last_stored == len(turns) - 1
-        or turns[last_stored].words == stored[pairs[last_stored]].words
-    ):
-        before, after = [], list(dropwhile(lambda entry: not entry.opens, rest))
-    else:
-        before, after = rest, []
+    before, after = _around_the_new(ending, stored, pairs)
 
     entries: list[Entry] = []
     new: dict[Entry, list[Line]] = {}
@@ -105,6 +97,26 @@ def _merged(
                 entries[len(entries) - bool(old) :] = [entry]
                 new[entry] = form.lines
     return entries + after, new
+
+
+def _around_the_new(
+    ending: Ending, stored: list[Entry], pairs: dict[int, int]
+) -> tuple[list[Entry], list[Entry]]:
+    """Return the entries past a history's last stored turn that stay before its new ones, and after.
+
+    A history that goes on from a stored turn makes void those that had followed that turn.
+    """
+    if not pairs:
+        return stored, []
+    turns, last = ending.turns, max(pairs)
+    rest, kept = stored[pairs[last] + 1 :], 0
+    if last < len(turns) - 1:
+        if ending.follows not in ("", turns[-2].key):  # It was trimmed during this run.
+            keys = [entry.key for entry in rest]
+            kept = keys.index(ending.follows) + 1 if ending.follows in keys else len(rest)
+        elif turns[last].words != stored[pairs[last]].words:
+            kept = len(rest)  # A trim has left its start, and the end of a later one.
+    return rest[:kept], list(dropwhile(lambda entry: not entry.opens, rest[kept:]))
 
 
 def _is_asked_again(only: Turn, stored: list[Entry]) -> bool:

@@ -146,6 +146,12 @@ def turns_of(transcript: Transcript, field: str = "") -> list[Turn]:
     return turns
 
 
+def key_before_the_last(transcript: Transcript) -> str:
+    """Return the key of the last turn but one, without reading the history."""
+    at = transcript.question_before(transcript.question or 0)
+    return "" if at is None else digest(transcript.messages[at].id)
+
+
 def matched(turns: list[Turn], entries: list[Entry]) -> dict[int, int]:
     """Return, by the index of each turn that is stored, the index of its entry.
 

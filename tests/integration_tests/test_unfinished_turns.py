@@ -4,13 +4,14 @@ import pytest
 from langchain.agents.middleware import (
     ModelRetryMiddleware,
     before_agent,
+    before_model,
 )
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_scratchpad.testing import call
-from tests.remembering import U1, Assistant, Faulty, asked, config
+from tests.remembering import U1, Assistant, Faulty, asked, config, having
 
 T, U2 = config("t"), ("users", "u2")
 
@@ -89,3 +90,24 @@ def test_a_message_that_is_said_twice_and_answered_twice_is_stored_twice():
     assistant.store.fault = None
     assistant.say("t", "A")
     assert asked(assistant) == "AA"
+
+
+@before_model
+def keep_the_first_exchange(state, runtime):
+    return {"messages": [RemoveMessage(each.id) for each in state["messages"][2:-1]]}
+
+
+@pytest.mark.parametrize("make", [Assistant, as_a_node])
+def test_a_trim_that_keeps_only_the_first_exchange_is_no_edit(make):
+    assistant = make(before=[keep_the_first_exchange])
+    for question in "ABCD":
+        assistant.say("t", question, question.lower())
+    assert asked(assistant) == "ABCD"
+
+
+def test_an_edit_still_replaces_its_turns_under_such_a_trim():
+    assistant = having("A", "B", "C", "D", before=[keep_the_first_exchange])
+    history = assistant.graph.get_state_history(T)
+    after_b = next(s for s in history if not s.next and s.values["messages"][-1].text == "b")
+    assistant.graph.invoke({"messages": "X"}, after_b.config)
+    assert asked(assistant) == "ABX"
