@@ -84,7 +84,10 @@ def _merged(
             entries += stored[passed : pairs[index] + 1]
             passed = pairs[index] + 1
             is_whole = passed in present or passed == len(stored)
-            if turn is not turns[-1] and not (is_whole and old.key == turn.key and shown is None):
+            may_be_edited = is_whole and shown is None
+            is_another_branch = index == last_stored and turn.is_intact and turn.words != old.words
+            is_renewed = old.key == turn.key and (may_be_edited or is_another_branch)
+            if turn is not turns[-1] and not is_renewed:
                 continue
         elif index > last_stored:
             entries += before
@@ -114,7 +117,7 @@ def _around_the_new(
         if ending.follows not in ("", turns[-2].key):  # It was trimmed during this run.
             keys = [entry.key for entry in rest]
             kept = keys.index(ending.follows) + 1 if ending.follows in keys else len(rest)
-        elif turns[last].words != stored[pairs[last]].words:
+        elif turns[last].words != stored[pairs[last]].words and not turns[last].is_intact:
             kept = len(rest)  # A trim has left its start, and the end of a later one.
     return rest[:kept], list(dropwhile(lambda entry: not entry.opens, rest[kept:]))
 

@@ -116,6 +116,12 @@ class Turn:
         last = self.transcript.messages[self.positions[-1]]
         return last.type == "ai" and not getattr(last, "tool_calls", None)
 
+    @property
+    def is_intact(self) -> bool:
+        """Whether it ends in the model's answer to its own first message."""
+        mark = _mark_of(self.transcript.messages[self.positions[-1]], self.field)
+        return self.is_finished and mark is not None and mark.turn == self.key
+
     @cached_property
     def lines(self) -> list[Line]:
         return list(_lines_of(self.events))

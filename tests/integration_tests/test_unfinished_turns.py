@@ -5,6 +5,7 @@ from langchain.agents.middleware import (
     ModelRetryMiddleware,
     before_agent,
     before_model,
+    wrap_model_call,
 )
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -111,3 +112,25 @@ def test_an_edit_still_replaces_its_turns_under_such_a_trim():
     after_b = next(s for s in history if not s.next and s.values["messages"][-1].text == "b")
     assistant.graph.invoke({"messages": "X"}, after_b.config)
     assert asked(assistant) == "ABX"
+
+
+@wrap_model_call
+def shout(request, handler):
+    *earlier, last = request.messages
+    loud = last.model_copy(update={"content": last.text + "!"})
+    return handler(request.override(messages=[*earlier, loud]))
+
+
+@pytest.mark.parametrize("before", [[], [shout]])
+@pytest.mark.parametrize("later", ["", "C"])
+def test_going_back_to_an_earlier_branch_brings_its_turns_back(later, before):
+    assistant = having("A", "B", *later, before=before)
+    first_branch = assistant.graph.get_state(T).config
+    history = assistant.graph.get_state_history(T)
+    fork = next(s for s in history if s.next == ("model",) and len(s.values["messages"]) == 3)
+    assistant.replies = ["other"]
+    assistant.graph.invoke(None, fork.config)
+    assistant.say("t", "Y")
+    assistant.replies = ["d"]
+    assistant.graph.invoke({"messages": "D"}, first_branch)
+    assert [reply for _, reply in assistant.turns] == list(f"ab{later.lower()}d")
