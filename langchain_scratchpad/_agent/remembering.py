@@ -21,6 +21,7 @@ from langchain_scratchpad._conversations.turns import (
     Mark,
     Turn,
     asked_in,
+    forgotten_in,
     key_before_the_last,
     matched,
     name_for,
@@ -109,7 +110,7 @@ class Remembering:
             v=1, owner=owner, turn=_key_of(turn), era=era, first=not pairs, replaces=replaces
         )
         if not thread:
-            forgotten = {asked_in(words) for _, each in found.values() for words in each.words}
+            forgotten = forgotten_in(found)
             mark.id = name
             mark.after_forgotten = any(asked_in(each.words) in forgotten for each in turns[:-1])
         is_the_first_unsaved = mark.first and not state.get(self._unsaved)

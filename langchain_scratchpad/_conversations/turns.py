@@ -20,6 +20,7 @@ from langchain_scratchpad._transcript.transcript import Transcript
 
 MARK_FIELD = "scratchpad_turn:"  # With a state key.
 _MAX_STEP_CHARS = 8000
+_MAX_UNSAVED = 5  # How many turns in a row the store may have missed.
 _Message = TypeVar("_Message", bound=BaseMessage)
 
 
@@ -182,18 +183,34 @@ def name_for(
     if name := next((mark.id for mark in marks if mark.id), ""):
         return name
     earlier = [turn for turn in turns[:-1] if turn.lines]
-    asked, fitting = [asked_in(turn.words) for turn in earlier], []
-    for head in filter(None, (head for head, _ in found.values() if earlier)):
+    heads = [head for head, _ in found.values() if head]
+    forgotten = forgotten_in(found)
+    for end in range(len(earlier), max(len(earlier) - _MAX_UNSAVED - 1, 0), -1):
+        if end < len(earlier) and asked_in(earlier[end].words) in forgotten:
+            break
+        following = [*earlier, turns[-1]][end]
+        if fitting := list(_ending_as(earlier[:end], following, heads)):
+            return max(fitting)[-1]
+    return "chat-" + digest([(turn.key, asked_in(turn.words)) for turn in turns[-1:]])
+
+
+def _ending_as(
+    earlier: list[Turn], following: Turn, heads: list[Head]
+) -> Iterator[tuple[int, bool, bool, float, str]]:
+    """Yield the id of each conversation that ends as these turns do, after how well it fits."""
+    asked = [asked_in(turn.words) for turn in earlier]
+    for head in heads:
         words = [entry.words for entry in head.turns]
-        is_regenerated = len(words) > 1 and asked_in(words[-1]) == asked_in(turns[-1].words)
+        is_regenerated = len(words) > 1 and asked_in(words[-1]) == asked_in(following.words)
         for stored in [words, words[:-1]][: 1 + is_regenerated]:
             size = min(len(stored), len(asked))
             if size and list(map(asked_in, stored[-size:])) == asked[-size:]:
-                is_exact = stored[-1] == earlier[-1].words
-                fitting.append((size, is_exact, stored is words, head.since, head.id))
-    if fitting:
-        return max(fitting)[-1]
-    return "chat-" + digest([(turn.key, asked_in(turn.words)) for turn in turns[-1:]])
+                yield size, stored[-1] == earlier[-1].words, stored is words, head.since, head.id
+
+
+def forgotten_in(found: Mapping[str, tuple[Head | None, Tombstone]]) -> set[str]:
+    """Return the user's half of the words of each turn that was forgotten."""
+    return {asked_in(words) for _, tombstone in found.values() for words in tombstone.words}
 
 
 def _lines_of(events: list[Event]) -> Iterator[Line]:

@@ -134,3 +134,28 @@ def test_going_back_to_an_earlier_branch_brings_its_turns_back(later, before):
     assistant.replies = ["d"]
     assistant.graph.invoke({"messages": "D"}, first_branch)
     assert [reply for _, reply in assistant.turns] == list(f"ab{later.lower()}d")
+
+
+def with_text_alone(assistant, questions, failing=""):
+    history = []
+    for question in questions:
+        assistant.store.fault = OSError() if question in failing else None
+        assistant.say(None, [*history, question], question.lower())
+        history += [question, ("assistant", question.lower())]
+    return history
+
+
+@pytest.mark.parametrize("failing", ["B", "BC"])
+def test_a_failed_save_does_not_split_a_conversation_that_is_kept_as_text(failing):
+    assistant = Assistant(Faulty(), saver=None)
+    with_text_alone(assistant, "ABCD", failing)
+    assert (asked(assistant), len(assistant.pads.conversations(U1))) == ("ABCD", 1)
+
+
+def test_a_forgotten_history_does_not_join_a_conversation_that_opens_as_it_did():
+    assistant = Assistant(Faulty(), saver=None)
+    history = with_text_alone(assistant, "AB")
+    assistant.pads.forget(U1, *assistant.pads.conversations(U1))
+    with_text_alone(assistant, "A")
+    assistant.say(None, [*history, "C"])
+    assert asked(assistant) == "AC"
