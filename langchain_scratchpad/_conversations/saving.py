@@ -105,7 +105,7 @@ def _merged(
 def _around_the_new(
     ending: Ending, stored: list[Entry], pairs: dict[int, int]
 ) -> tuple[list[Entry], list[Entry]]:
-    """Return the entries past a history's last stored turn that stay before its new ones, and after.
+    """Return what stays of the later entries: those before a history's new turns, and after.
 
     A history that goes on from a stored turn makes void those that had followed that turn.
     """
