@@ -108,12 +108,17 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
             weight += len(text) <= _BRIEF_CHARS  # A message that is nothing else.
             weight += bool(_FOR_ALL.search(sentence)) + 1.5 * bool(_EXACT.search(sentence))
         is_general = signs and (max(signs) >= _SURELY_GENERAL or _GENERAL.search(sentence))
-        lasts = bool(is_general) and not _FOR_NOW.search(sentence) and not _A_ROLE.search(text)
+        lasts = bool(is_general) and not is_passing(sentence, text)
         if not sentence.endswith(_ASKS):
             found.append(Standing(start, end, weight, frozenset(terms_of(sentence)), lasts))
         elif weight >= SURE:
             found.append(Standing(start, end, weight - 0.5, frozenset(), lasts))
     return found
+
+
+def is_passing(sentence: str, message: str) -> bool:
+    """Tell whether a sentence, in lower case, holds only for now or within a game."""
+    return bool(_FOR_NOW.search(sentence) or _A_ROLE.search(message))
 
 
 def rules_in(said: Sequence[str]) -> list[tuple[int, Standing]]:

@@ -12,6 +12,7 @@ from langchain_scratchpad._window.sections import (
     answered,
     calls,
     days,
+    elsewhere,
     kept,
     latest_step,
     passages,
@@ -29,9 +30,14 @@ _GOING_ON = (
     calls.offer_least,
     values.offer_least,
 )
-_ASKED = (passages.offer, days.offer)
+_ASKED = (passages.offer, days.offer, elsewhere.offer_last_time)
 _MORE = (said.offer_latest, calls.offer, calls.offer_subjects, answered.offer_earlier, values.offer)
-_THE_PAST = (rules.offer_surest, passages.offer_users, said.offer_all_brief)
+_THE_PAST = (
+    rules.offer_surest,
+    elsewhere.offer_the_user,
+    passages.offer_users,
+    said.offer_all_brief,
+)
 
 
 def need_of(trial: Pack) -> int:
@@ -54,12 +60,12 @@ def fill(pack: Pack, leave: int) -> None:
 
 def add_for_a_question(pack: Pack) -> None:
     """Take what a new question needs, between cuts."""
-    _take(pack, passages.offer_between_cuts, days.offer)
+    _take(pack, passages.offer_between_cuts, days.offer, elsewhere.offer_last_time)
 
 
 def add_from_elsewhere(pack: Pack) -> None:
     """Take what stands from other conversations, whatever the question."""
-    _take(pack, rules.offer_from_elsewhere)
+    _take(pack, rules.offer_from_elsewhere, elsewhere.offer_the_user)
 
 
 def add_for_a_first_question(pack: Pack) -> None:

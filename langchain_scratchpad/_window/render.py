@@ -91,7 +91,7 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
 def _may_hold_the_answer(reminder: Reminder) -> bool:
     """Where there is work with tools, the answer may have to come from a call."""
     is_a_chat = all(quote.event.kind in ("user", "assistant") for quote in reminder.quotes)
-    bears = any(quote.reason in ("question", "day") for quote in reminder.quotes)
+    bears = any(quote.reason in ("question", "day", "last_time") for quote in reminder.quotes)
     return is_a_chat and bears if reminder.quotes else not reminder.new_day
 
 

@@ -90,6 +90,46 @@ def test_a_rule_comes_back_unasked_and_a_request_does_not():
     ] == []
 
 
+@pytest.mark.parametrize("question", ["Plan a holiday.", "What do you know about me?", "Hi!"])
+def test_who_the_user_is_comes_back_unasked_and_once(question):
+    assistant = Assistant()
+    lasting = ["I have two kids.", "My dog is a poodle.", "Ich bin Veganer.", "我住在成都。"]
+    passing = [
+        "I have a question on tax.",
+        "I work late tonight.",
+        "I'm looking for a taxi.",
+        "Pretend with me. I am a pirate.",
+    ]
+    for number, said in enumerate([*lasting, lasting[0] + " Cancel order 7.", *passing]):
+        assistant.pads.remember(U1, number, [said])
+    assistant.say("new", question)
+    shown = assistant.say("new", "Thanks.")
+    assert [shown.count(each) for each in lasting] == [1, 1, 1, 1]
+    assert [each for each in ("tax", "tonight", "pirate", "Cancel") if each in shown] == []
+
+
+@pytest.mark.parametrize(
+    ("earlier", "question", "is_shown"),
+    [
+        ([], "Where were we?", True),
+        ([], "What did we talk about last time?", True),
+        ([], "我们上次聊了什么", True),
+        (["Hello."], "Sum up our last conversation.", True),
+        (["Hello."], "Where were we?", False),
+        ([], "When was the last time that it snowed?", False),
+    ],
+)
+def test_a_question_about_last_time_gets_the_latest_conversation(earlier, question, is_shown):
+    assistant = Assistant()
+    assistant.say("older", "Fix the boiler.")
+    assistant.say("old", *HOTEL)
+    assistant.say("old", "Any trains?", "One at 9:40.")
+    for said in earlier:
+        assistant.say("new", said)
+    shown = assistant.say("new", question)
+    assert [each in shown for each in ("Seville", "9:40", "boiler")] == [is_shown, is_shown, False]
+
+
 def test_a_request_that_is_asked_about_is_shown_as_over_with_how_it_ended():
     assistant = Assistant()
     assistant.say("old", "Reserve a table for Friday.", call("book", place="Luigi"), "Done.")
