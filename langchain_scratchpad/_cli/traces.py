@@ -22,6 +22,7 @@ _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
 _SPACE = re.compile(r"\s*")
 _HOLDERS = ("messages", "input", "traj")
 _IDS = ("thread_id", "conversation_id", "id")
+_COLUMNS = ("thread_id", "conversation_id", "session_id", "chat_id")
 _Named = tuple[str, list[AnyMessage]]
 
 
@@ -57,11 +58,12 @@ def read_conversations(path: Path) -> list[Conversation]:
         found = list(threads_in([(f"{path}, {place}", run) for place, run in values]))
     elif values and _messages_in(values[0][1]) is not None:
         found = [_one_of_many(value, f"{path}, {place}") for place, value in values]
-        if all(isinstance(value, dict) and "model" in value for _, value in values):
-            found = _longest_of(found)
+        longest = _longest_of(found)
+        is_a_log = all(isinstance(value, dict) and "model" in value for _, value in values)
+        if is_a_log or 2 * len(longest) < len(found):
+            found = longest
     else:
-        places = [f"{path}, {place}" for place, _ in values]
-        found = [("", as_messages([value for _, value in values], places))]
+        found = list(_of_rows([(f"{path}, {place}", row) for place, row in values]))
     if not any(messages for _, messages in found):
         raise ScratchpadError(f"{path} has no messages.")
     return [
@@ -104,7 +106,7 @@ def _messages_in(value: Any) -> Sequence[Any] | None:
     if not isinstance(value, dict) or "role" in value:
         return None
     if isinstance(value.get("values"), dict):
-        value = value["values"]
+        value = value["values"] or {"messages": []}
     messages = next((value[name] for name in _HOLDERS if isinstance(value.get(name), list)), None)
     system = value.get("system") or value.get("instructions")
     if messages is not None and system and isinstance(system, str | list):
@@ -122,13 +124,31 @@ def _one_of_many(value: Any, place: str) -> _Named:
     return str(next(filter(None, ids), "")), as_messages(given, places)
 
 
-def _longest_of(requests: list[_Named]) -> list[_Named]:
-    """Leave out each request of a log that a later one carries on."""
-    longest: list[_Named] = []
+def _of_rows(rows: list[tuple[str, Any]]) -> Iterator[_Named]:
+    """Yield the conversations of rows of messages. A row with no id goes with the one before."""
+    groups: dict[str, list[tuple[str, Any]]] = {}
+    ids = [_id_in(row) for _, row in rows]
+    name = next(filter(None, ids), "")
+    for own, row in zip(ids, rows, strict=True):
+        groups.setdefault(name := own or name, []).append(row)
+    for name, group in groups.items():
+        places, given = zip(*group, strict=True)
+        yield name if len(groups) > 1 else "", as_messages(given, places)
+
+
+def _id_in(row: Any) -> str:
+    ids = map(row.get, _COLUMNS) if isinstance(row, dict) else ()
+    return next((str(each) for each in ids if each is not None), "")
+
+
+def _longest_of(histories: list[_Named]) -> list[_Named]:
+    """Leave out each that another carries on, as in a log of requests or a graph's past states."""
+    longest: list[int] = []
     starts: set[int] = set()
-    for request in reversed(requests):
-        hashes = list(accumulate(map(mark_of, request[1]), lambda *pair: hash(pair), initial=0))
+    for at in sorted(range(len(histories)), key=lambda at: len(histories[at][1]))[::-1]:
+        marks = map(mark_of, histories[at][1])
+        hashes = list(accumulate(marks, lambda *pair: hash(pair), initial=0))
         if hashes[-1] not in starts:
-            longest.append(request)
+            longest.append(at)
         starts.update(hashes)
-    return longest[::-1]
+    return [histories[at] for at in sorted(longest)]
