@@ -117,7 +117,9 @@ def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:
         if args.thread is not None:
             some = ", ".join(repr(each.name) for each in found[:3])
             if not (found := [each for each in found if each.name == args.thread]):
-                raise ScratchpadError(f"There is no conversation {args.thread!r}. Some are {some}.")
+                is_a_file = args.thread.lower().endswith((".json", ".jsonl", ".gz"))
+                hint = "Put a pattern in quotes." if is_a_file else f"Some are {some}."
+                raise ScratchpadError(f"There is no conversation {args.thread!r}. {hint}")
     if called := [each for each in found if calls_in(each.messages)]:
         return called
     raise ScratchpadError("There is no model call to replay: no message is from a user or a tool.")

@@ -40,10 +40,7 @@ def is_url(source: str) -> bool:
 def is_sqlite(path: Path) -> bool:
     """Tell a SQLite database from a snapshot or log."""
     if not path.exists():
-        raise ScratchpadError(
-            f"{path} does not exist. Give a SQLite file, a postgresql:// URL, a snapshot, a log "
-            "or a memory file."
-        )
+        raise ScratchpadError(f"{path} does not exist. Give a file or a postgresql:// URL.")
     with os_errors("read", path), path.open("rb") as file:
         return file.read(16) == b"SQLite format 3\0"
 

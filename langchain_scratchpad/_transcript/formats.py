@@ -20,6 +20,7 @@ from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._transcript.blocks import blocks_of
 
 _CALL_ITEMS = ("function_call", "custom_tool_call")
+_ROLES = ("ai", "assistant", "developer", "function", "human", "system", "tool", "user")
 _DUMPED = {
     "HumanMessage": "human",
     "AIMessage": "ai",
@@ -102,6 +103,8 @@ def _from_a_provider(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_arguments_parsed(call: Any) -> Any:
     """A model sometimes writes arguments that are not JSON, and a log keeps them."""
+    if custom := "custom" in call and call["custom"]:
+        call = {**call, "function": {"name": custom["name"], "arguments": custom["input"]}}
     if "function" not in call or not isinstance(text := call["function"]["arguments"], str):
         return call
     try:
@@ -147,6 +150,13 @@ def _cause(error: Exception, given: object) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"its {first['loc'][0] if first['loc'] else 'value'} is {quote(first['input'])}"
-    if isinstance(given, Mapping) and (role := given.get("role", given.get("type"))):
-        return f"{quote(role)} is not a known role, or its fields do not suit that role"
-    return f"{quote(given)} is not a message, with a role and content"
+    if not isinstance(given, Mapping) or not (role := given.get("role", given.get("type"))):
+        return (
+            f"{quote(given)} is not a message, with a role and content, nor a conversation, with "
+            "a list under 'messages'"
+        )
+    if str(role).lower() not in _ROLES and role != "constructor":
+        return f"{quote(role)} is not a known role"
+    if not given.keys() & {"content", "data", "kwargs"}:
+        return "it has no 'content'"
+    return f"its fields do not suit the role {quote(role)}: {quote(str(error))}"

@@ -109,6 +109,12 @@ FORMS = {
     "responses": json.dumps(responses(CHAT)),
     "langsmith": lines(langsmith(CHAT)),
     "langsmith of a trimmed agent": lines(langsmith(CHAT, 5)),
+    "a log of requests": lines(
+        {"messages": OPENAI[:at]} for at in range(2, len(OPENAI) + 1) if at % 2 or at == len(OPENAI)
+    ),
+    "a state's history": json.dumps(
+        [{"values": {"messages": OPENAI[:at]} if at else {}} for at in range(len(OPENAI), -1, -1)]
+    ),
     "windows": lines(OPENAI).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "roles in capitals": lines({**each, "role": each["role"].upper()} for each in OPENAI),
     "powershell": lines(OPENAI).encode("utf-16"),
@@ -232,6 +238,24 @@ def test_a_folder_a_pattern_and_a_file_of_many(save, figures, cli, tmp_path):
     assert cli("explain", tmp_path, "x").startswith("Call 1 of 1 in 'x'")
 
 
+@pytest.mark.parametrize("column", ["conversation_id", "thread_id", "session_id", "chat_id"])
+def test_rows_of_several_conversations_are_taken_apart(column, save):
+    rows = lines({column: name, **each} for each in OPENAI for name in (0, "b"))
+    found = read_conversations(save(rows))
+    assert [(name, len(messages)) for name, messages in found] == [(n, len(CHAT)) for n in "0b"]
+
+
+def test_a_custom_tools_call_is_read(save):
+    custom = {"id": "c", "type": "custom", "custom": {"name": "sh", "input": "ls"}}
+    (found,) = read_conversations(save(lines([{"role": "assistant", "tool_calls": [custom]}])))
+    (read,) = found.messages[0].tool_calls
+    assert (read["name"], read["args"], read["id"]) == ("sh", {"arguments": "ls"}, "c")
+
+
+def test_a_pattern_that_the_shell_expanded_is_told_from_a_name(save, cli):
+    assert "in quotes" in cli("replay", save(CHAT, "a.json"), save(CHAT, "b.json"), status=1)
+
+
 def test_one_bad_file_does_not_stop_the_others(save, tmp_path, capsys):
     save(CHAT, "a.json")
     save("{", "b.json")
@@ -250,6 +274,12 @@ def test_one_bad_file_does_not_stop_the_others(save, tmp_path, capsys):
         (
             json.dumps([OPENAI[1], {"role": "tool", "content": "x"}]),
             "item 2 cannot be read: it has no 'tool_call_id'",
+        ),
+        (lines([{"type": "user", "message": OPENAI[1]}]), "it has no 'content'"),
+        (lines([{"request": {"messages": OPENAI[:2]}}]), "a list under 'messages'"),
+        (
+            lines([{"type": "ai", "data": {"content": "", "tool_calls": [{"args": {}}]}}]),
+            "do not suit the role 'ai'",
         ),
         (json.dumps({"messages": [OPENAI[1], 5]}), "line 1, message 2 cannot be read: 5 is not"),
         (lines([{"messages": OPENAI[:2]}, 5]), "line 2: 5 is not a conversation"),
