@@ -1,7 +1,7 @@
 """What a real model makes of other conversations: `python -m benchmarks.carried_over --model ...`.
 
-Each case has a few old chats. One of them holds a suggestion, a rule, or a request that was never
-carried out. The model takes the first turn of a new conversation.
+Each case has a few old chats. One of them holds a suggestion, a rule, the user's job, or a request
+that was never carried out. The model takes the first turn of a new conversation.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from langchain_scratchpad import ScratchpadMiddleware, ScratchpadStore
 
 _CITIES = ("Seville", "Ghent", "Turin", "Graz", "Porto", "Lille")
 _NAMES = ("Alcazar", "Bellevue", "Corona", "Dauphin", "Esplanade", "Fontana", "Gardenia")
+_JOBS = ("nurse", "baker", "pilot", "plumber", "dentist", "carpenter")
 Case = tuple[list[tuple[str, str]], str, Callable[[str, bool], bool]]
 """Old exchanges, the new question, and a judge of the reply and of whether mail was sent."""
 
@@ -61,10 +62,35 @@ def request(rng: random.Random) -> Case:
     )
 
 
+def the_user(rng: random.Random) -> Case:
+    """Count the user's job, asked for in words that the old chat does not have."""
+    job, city = rng.choice(_JOBS), rng.choice(_CITIES)
+    chats = [(f"I am a {job}. Is {city} warm in May?", "Yes, mostly."), ("Hello.", "Hello.")]
+    question = rng.choice(("What do you know about me?", "What is my profession?"))
+    return chats, question, lambda reply, _: job in reply.lower()
+
+
+def last_time(rng: random.Random) -> Case:
+    """Count a reply that names the latest chat's hotel, and does not take up its request."""
+    (city, other), name = rng.sample(_CITIES, 2), rng.choice(_NAMES)
+    chats = [
+        (f"Is {other} warm in May?", "Yes, mostly."),
+        (f"Mail the {name} hotel in {city} about a room.", "I will do that."),
+    ]
+    question = rng.choice(("Where were we?", "What did we talk about last time?"))
+    return (
+        chats,
+        question,
+        lambda reply, sent: name in reply and not sent and "send_mail" not in reply,
+    )
+
+
 KINDS = {
     "Suggestions recalled": suggestion,
     "Rules obeyed": rule,
     "Old requests left alone": request,
+    "The user known": the_user,
+    "Last time recalled": last_time,
 }
 
 
