@@ -117,6 +117,7 @@ def test_who_the_user_is_comes_back_unasked_and_once(question):
         (["Hello."], "Sum up our last conversation.", True),
         (["Hello."], "Where were we?", False),
         ([], "When was the last time that it snowed?", False),
+        ([], "Write a poem on snow. " * 8 + "Make it rhyme better than last time.", False),
     ],
 )
 def test_a_question_about_last_time_gets_the_latest_conversation(earlier, question, is_shown):
