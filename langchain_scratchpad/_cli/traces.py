@@ -6,23 +6,25 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._cli.langsmith import is_a_run, mark_of, threads_in
+from langchain_scratchpad._cli.langsmith import is_a_run, threads_in
+from langchain_scratchpad._cli.logs import Logged, joined
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._files.decoding import decode
 from langchain_scratchpad._files.disk import as_path, read_file
 from langchain_scratchpad._transcript.formats import as_messages
+from langchain_scratchpad._transcript.times import as_time
 
 _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
 _SPACE = re.compile(r"\s*")
 _HOLDERS = ("messages", "input", "traj")
-_IDS = ("thread_id", "conversation_id", "id")
-_COLUMNS = ("thread_id", "conversation_id", "session_id", "chat_id")
+_COLUMNS = [
+    name + end for name in ("thread", "conversation", "session", "chat") for end in ("_id", "Id")
+]
 _Named = tuple[str, list[AnyMessage]]
 
 
@@ -57,11 +59,9 @@ def read_conversations(path: Path) -> list[Conversation]:
     if values and is_a_run(values[0][1]):
         found = list(threads_in([(f"{path}, {place}", run) for place, run in values]))
     elif values and _messages_in(values[0][1]) is not None:
-        found = [_one_of_many(value, f"{path}, {place}") for place, value in values]
-        longest = _longest_of(found)
+        entries = [_one_of_many(value, f"{path}, {place}") for place, value in values]
         is_a_log = all(isinstance(value, dict) and "model" in value for _, value in values)
-        if is_a_log or 2 * len(longest) < len(found):
-            found = longest
+        found = [(each.name, each.messages) for each in joined(entries, is_a_log=is_a_log)]
     else:
         found = list(_of_rows([(f"{path}, {place}", row) for place, row in values]))
     if not any(messages for _, messages in found):
@@ -106,7 +106,7 @@ def _messages_in(value: Any) -> Sequence[Any] | None:
     if not isinstance(value, dict) or "role" in value:
         return None
     if isinstance(value.get("values"), dict):
-        value = value["values"] or {"messages": []}
+        value = {"messages": [], **value["values"]}
     messages = next((value[name] for name in _HOLDERS if isinstance(value.get(name), list)), None)
     system = value.get("system") or value.get("instructions")
     if messages is not None and system and isinstance(system, str | list):
@@ -114,14 +114,14 @@ def _messages_in(value: Any) -> Sequence[Any] | None:
     return messages
 
 
-def _one_of_many(value: Any, place: str) -> _Named:
+def _one_of_many(value: Any, place: str) -> Logged:
     if (given := _messages_in(value)) is None:
         raise ScratchpadError(
             f"{place}: {quote(value)} is not a conversation, as the first one is."
         )
-    ids = (value.get(name) for name in _IDS) if isinstance(value, dict) else ()
+    own = str(value.get("id") or "") if isinstance(value, dict) else ""
     places = [f"{place}, message {number}" for number in range(1, len(given) + 1)]
-    return str(next(filter(None, ids), "")), as_messages(given, places)
+    return Logged(_id_in(value) or own, _id_in(value), as_messages(given, places))
 
 
 def _of_rows(rows: list[tuple[str, Any]]) -> Iterator[_Named]:
@@ -132,23 +132,16 @@ def _of_rows(rows: list[tuple[str, Any]]) -> Iterator[_Named]:
     for own, row in zip(ids, rows, strict=True):
         groups.setdefault(name := own or name, []).append(row)
     for name, group in groups.items():
-        places, given = zip(*group, strict=True)
-        yield name if len(groups) > 1 else "", as_messages(given, places)
+        places, given = zip(*(group[::-1] if _is_latest_first(group) else group), strict=True)
+        yield name, as_messages(given, places)
+
+
+def _is_latest_first(rows: list[tuple[str, Any]]) -> bool:
+    times = [as_time(row.get("created_at")) for _, row in rows if isinstance(row, dict)]
+    seconds = [each.timestamp() for each in times if each]
+    return len(seconds) == len(rows) and sorted(seconds) != seconds == sorted(seconds)[::-1]
 
 
 def _id_in(row: Any) -> str:
     ids = map(row.get, _COLUMNS) if isinstance(row, dict) else ()
     return next((str(each) for each in ids if each is not None), "")
-
-
-def _longest_of(histories: list[_Named]) -> list[_Named]:
-    """Leave out each that another carries on, as in a log of requests or a graph's past states."""
-    longest: list[int] = []
-    starts: set[int] = set()
-    for at in sorted(range(len(histories)), key=lambda at: len(histories[at][1]))[::-1]:
-        marks = map(mark_of, histories[at][1])
-        hashes = list(accumulate(marks, lambda *pair: hash(pair), initial=0))
-        if hashes[-1] not in starts:
-            longest.append(at)
-        starts.update(hashes)
-    return [histories[at] for at in sorted(longest)]

@@ -238,11 +238,74 @@ def test_a_folder_a_pattern_and_a_file_of_many(save, figures, cli, tmp_path):
     assert cli("explain", tmp_path, "x").startswith("Call 1 of 1 in 'x'")
 
 
-@pytest.mark.parametrize("column", ["conversation_id", "thread_id", "session_id", "chat_id"])
-def test_rows_of_several_conversations_are_taken_apart(column, save):
-    rows = lines({column: name, **each} for each in OPENAI for name in (0, "b"))
-    found = read_conversations(save(rows))
-    assert [(name, len(messages)) for name, messages in found] == [(n, len(CHAT)) for n in "0b"]
+@pytest.mark.parametrize("column", ["conversation_id", "threadId", "session_id", "chat_id"])
+@pytest.mark.parametrize("names", [[0, "b"], ["b"]])
+def test_rows_are_taken_apart_and_named_by_their_ids(column, names, save):
+    rows = lines({column: name, **each} for each in OPENAI for name in names)
+    found = [(name, len(messages)) for name, messages in read_conversations(save(rows))]
+    assert found == [(str(name), len(CHAT)) for name in names]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "read"), [("3210", "3210"), ("0123", "0123"), ("1111", "0123")]
+)
+def test_rows_that_are_listed_from_the_latest_are_turned_round(minutes, read, save):
+    rows = [
+        {"role": "user", "content": str(number), "created_at": f"2026-05-26T10:0{minute}"}
+        for number, minute in enumerate(minutes)
+    ]
+    (found,) = read_conversations(save(lines(rows)))
+    assert "".join(each.text for each in found.messages) == read
+
+
+def talk(tag, length):
+    return [{"role": ("user", "assistant")[n % 2], "content": f"{tag}{n}"} for n in range(length)]
+
+
+def log_of(tag, length, keep=99, **fields):
+    return [{"messages": talk(tag, end)[-keep:], **fields} for end in range(1, length + 1, 2)]
+
+
+def timed(log):
+    now = ({"role": "system", "content": f"It is {n}."} for n in range(len(log)))
+    return [{"messages": [next(now), *each["messages"]]} for each in log]
+
+
+ONE_OFFS = [{"messages": talk(tag, 1)} for tag in "vwxyz"]
+STATES = [
+    {"values": {"messages": talk("a", end)[start:]}}
+    for start, ends in {0: (1, 2, 3, 4, 5), 2: (5, 6, 7), 4: (7, 8)}.items()
+    for end in ends
+]
+REQUEST_LOGS = {
+    "two requests": (log_of("a", 3), {"a": 3}),
+    "among one-offs": (log_of("a", 7) + ONE_OFFS, {"a": 7, **dict.fromkeys("vwxyz", 1)}),
+    "with the time in the prompt": (timed(log_of("a", 7)), {"a": 7}),
+    "trimmed": (log_of("a", 11, keep=5) + log_of("b", 9, keep=5), {"a": 11, "b": 9}),
+    "with an id for each request": (
+        [{"id": f"r{n}", **each} for n, each in enumerate(log_of("a", 7))],
+        {"a": 7},
+    ),
+    "with replies, under one id": (
+        [{"chat_id": "c", "messages": talk("a", end)} for end in (2, 4)],
+        {"a": 4},
+    ),
+    "trimmed states, from the latest": ([*STATES[::-1], {"values": {"files": {}}}], {"a": 8}),
+}
+
+
+@pytest.mark.parametrize("log", REQUEST_LOGS)
+def test_a_log_adds_up_to_its_conversations(log, save):
+    entries, lengths = REQUEST_LOGS[log]
+    found = read_conversations(save(lines(entries)))
+    texts = [[each.text for each in messages if each.type != "system"] for _, messages in found]
+    assert texts == [[f"{tag}{n}" for n in range(length)] for tag, length in lengths.items()]
+
+
+@pytest.mark.parametrize("column", ["conversation_id", "id"])
+def test_conversations_that_start_alike_are_kept_apart_by_their_ids(column, save):
+    chats = [{column: name, "messages": talk("a", 6 if name == "z" else 2)} for name in "vwxyz"]
+    assert [each.name for each in read_conversations(save(lines(chats)))] == list("vwxyz")
 
 
 def test_a_custom_tools_call_is_read(save):
