@@ -41,6 +41,8 @@ def due_in(
     keys, words = set(tombstone.keys), set(map(asked_in, tombstone.words))
     unmarked = set(_unmarked_and_theirs(ending, indexes.get(ending.taken_over)))
     first_stored, may_be_new = min(pairs, default=len(turns)), True
+    last_marks = (turn.marks[-1] for turn in turns[:-1][:unsaved] if turn.marks)
+    was_removed = tombstone.era or any(m.owner == owner and not m.unsaved for m in last_marks)
     for index, turn in reversed(list(enumerate(turns))):
         if turn.is_unseen or (turn is not latest and _was_sent_again(turn, turns[index + 1])):
             continue
@@ -55,7 +57,7 @@ def due_in(
         if turn is not latest and index < first_stored and is_theirs:
             may_be_new &= not pairs and not latest.marks[-1].after_forgotten
             if index < unsaved:
-                may_be_new &= turn.marks[-1].unsaved if turn.marks else not tombstone.era
+                may_be_new &= turn.marks[-1].unsaved if turn.marks else not was_removed
         is_a_remnant = turn is not latest and not is_question(turn.opening)
         if is_theirs and may_be_new and not is_forgotten and not is_a_remnant:
             yield index

@@ -84,6 +84,18 @@ def test_a_message_sent_again_after_a_failure_in_mid_turn_is_stored_once(then, s
     assert asked(assistant) == stored
 
 
+@pytest.mark.parametrize(("is_erased", "stored"), [(False, "ABCD"), (True, "CD")])
+def test_a_message_whose_run_failed_goes_with_the_next_turn_unless_erased(is_erased, stored):
+    assistant = having("A")
+    with pytest.raises(ConnectionError):
+        assistant.say("t", "B", fail)
+    if is_erased:
+        assistant.pads.erase(U1)
+    assistant.say("t", "C")
+    assistant.say("t", "D")
+    assert asked(assistant) == stored
+
+
 def test_a_message_that_is_said_twice_and_answered_twice_is_stored_twice():
     assistant = Assistant(Faulty())
     assistant.store.fault = OSError()
