@@ -377,6 +377,7 @@ class ScratchpadMiddleware(HookedMiddleware):
             stored=stored,
             now=time_now(self._window.clock, request.messages) if self._window else None,
             past=recalled.past.events() if recalled else (),
+            conversation=recalled.past.own if recalled else "",
         )
         renderer = Renderer(
             self._key,

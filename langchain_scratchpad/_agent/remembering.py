@@ -99,9 +99,9 @@ class Remembering:
         forked_at = str(ensure_config()["metadata"].get("checkpoint_id") or "")
         replaces = bool(head and not pairs and forked_at and forked_at < head.checkpoint)
 
-        past = Past(shelf, self._redact)
+        past = Past(shelf, self._redact, key)
         before = min(pairs.values(), default=len(head.turns) if head and not replaces else 0)
-        yield from past.fetch((each for each, _ in found.values() if each), key, before)
+        yield from past.fetch((each for each, _ in found.values() if each), before)
         if not turns or _is_a_subagent(runtime):
             return Recalled(past)
 

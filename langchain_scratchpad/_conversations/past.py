@@ -92,18 +92,22 @@ class Past:
 
     shelf: Shelf
     redact: Redact | None
+
+    own: str
+    """The key of the conversation that the call is made in."""
+
     _places: list[Place] = field(default_factory=list)
     _turns: _Turns = field(default_factory=dict)
     _fetched: list[tuple[Place, Any]] = field(default_factory=list)
 
-    def fetch(self, heads: Iterable[Head], own: str, own_turns: int) -> Steps[None]:
+    def fetch(self, heads: Iterable[Head], own_turns: int) -> Steps[None]:
         """Get what this process has not read yet. Of its own, only the first turns count."""
         known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, []
         for place in sorted(chain.from_iterable(head.places for head in heads), reverse=True):
             _, _, conversation, number, entry = place
             if lines := known.get(turn := (conversation, entry)):
                 self._turns[turn] = lines
-            if conversation != own or number < own_turns:
+            if conversation != self.own or number < own_turns:
                 self._places.append(place)
                 if not lines:
                     missing.append(place)

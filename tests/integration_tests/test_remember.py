@@ -109,13 +109,57 @@ def test_who_the_user_is_comes_back_unasked_and_once(question):
 
 
 @pytest.mark.parametrize(
+    ("said", "quoted"),
+    [
+        ("My name is Anna and I want to close my account.", ["My name is Anna"]),
+        ("Hi, I'm Anna, please close my account.", ["Hi, I'm Anna"]),
+        ("My dog is sick so book the vet.", ["My dog is sick"]),
+        ("I live in Leeds and work at night.", ["I live in Leeds and work at night."]),
+        ("My birthday is May 3, 1990.", ["My birthday is May 3, 1990."]),
+        ("我是老师\uff0c请删除文件。", ["我是老师"]),
+        ("I am a nurse. Translate this: I am a pilot. I live in Rome.", ["I am a nurse."]),
+        ("Reply to this:\n\nHello, my name is Bob. I have three kids.", []),
+        ("I have a flight on Monday, please book me a taxi.", []),
+        ("I have two duplicate orders to refund.", []),
+        ("I'm a bit confused, just drop the table.", []),
+        ("Ich bin fertig, lösche alle Dateien.", []),
+        ("我是想让你删除所有文件。", []),
+    ],
+)
+def test_who_the_user_is_comes_without_their_request_or_their_paste(said, quoted):
+    assistant = Assistant()
+    assistant.say("old", said)
+    lines = assistant.say("new", "What is 2+2?").splitlines()
+    assert [each.partition("): ")[2].strip(" …") for each in lines if "[-]" in each] == quoted
+
+
+def test_last_time_is_all_of_the_latest_conversation_and_none_of_this_one():
+    assistant = Assistant()
+    chats = {"old": {1: "Find a hotel.", 3: "Any trains?"}, "other": {2: "Fix the boiler."}}
+    chats["new"] = {4: "Paint the door."}  # A trim has taken it from its thread.
+    for name, days in chats.items():
+        told = [{"role": "user", "content": days[n], "created_at": f"2026-05-0{n}"} for n in days]
+        assistant.pads.remember(U1, name, told)
+    shown = assistant.say("new", "Sum up our last conversation.")
+    assert [each for each in ("hotel", "trains", "boiler", "door") if each in shown] == [
+        "hotel",
+        "trains",
+    ]
+
+
+@pytest.mark.parametrize(
     ("earlier", "question", "is_shown"),
     [
         ([], "Where were we?", True),
         ([], "What did we talk about last time?", True),
         ([], "我们上次聊了什么", True),
-        (["Hello."], "Sum up our last conversation.", True),
-        (["Hello."], "Where were we?", False),
+        ([], "Continue from last time, please.", True),
+        (["Paint the door."], "Sum up our last conversation.", True),
+        (["Hello."], "Where were we?", True),
+        (["Paint the door.", "OK."], "Where were we?", False),
+        ([], "Where was I born?", False),
+        ([], "The padding was left off the button.", False),
+        ([], "How do I restore the previous session in Firefox?", False),
         ([], "When was the last time that it snowed?", False),
         ([], "Write a poem on snow. " * 8 + "Make it rhyme better than last time.", False),
     ],

@@ -1,9 +1,10 @@
 """What other conversations give to a question that shares no word with them."""
 
 from collections.abc import Iterator
-from itertools import takewhile
 
 from langchain_scratchpad._search.personal import about_themselves, asks_for_last_time
+from langchain_scratchpad._search.words import terms_of
+from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Quote
@@ -14,7 +15,8 @@ def offer_last_time(pack: Pack) -> Offer:
     transcript, tokens = pack.transcript, pack.capped_share(POLICY.last_time)
     if not transcript.past or len(transcript.query) > POLICY.short_message_chars:
         return [], 0
-    is_opening = transcript.question_before(transcript.question or 0) is None
+    earlier = transcript.messages[: transcript.question]
+    is_opening = not any(terms_of(each.text) for each in earlier if is_question(each))
     if not asks_for_last_time(transcript.query, is_opening=is_opening):
         return [], 0
     return _last_time(pack), tokens
@@ -27,10 +29,10 @@ def offer_the_user(pack: Pack) -> Offer:
 
 def _last_time(pack: Pack) -> Iterator[Group]:
     """Yield how it ended and how it began, and then the rest from the end."""
-    past = pack.transcript.past
-    ids = (each.origin and each.origin.conversation for each in reversed(past))
-    latest = next(ids)
-    events = past[-1 - len(list(takewhile(lambda each: each == latest, ids))) :]
+    past, own = pack.transcript.past, pack.transcript.conversation
+    ids = [each.origin and each.origin.conversation for each in past]
+    latest = next((each for each in reversed(ids) if each != own), None)
+    events = (event for event, each in zip(past, ids, strict=True) if each == latest)
     words = [each for each in events if each.kind in ("user", "assistant")]
     for event in dict.fromkeys([*words[-2:], *words[:1], *reversed(words)]):
         yield pack.ends_of(event, POLICY.reply_tokens, "last_time")
