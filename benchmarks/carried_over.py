@@ -1,7 +1,8 @@
 """What a real model makes of other conversations: `python -m benchmarks.carried_over --model ...`.
 
 Each case has a few old chats. One of them holds a suggestion, a rule, the user's job, or a request
-that was never carried out. The model takes the first turn of a new conversation.
+that was never carried out. The model takes the first turn of a new conversation. Under the
+ceiling there is no middleware, and the old chats are that conversation's own messages.
 """
 
 import argparse
@@ -94,7 +95,7 @@ KINDS = {
 }
 
 
-def run_case(model: BaseChatModel, case: Case, *, verbose: bool) -> bool:
+def run_case(model: BaseChatModel, case: Case, condition: str, *, verbose: bool) -> bool:
     """Let the model answer in a new conversation, and tell whether the case counts."""
     (chats, question, counts_if), store, sent = case, InMemoryStore(), []
 
@@ -104,15 +105,19 @@ def run_case(model: BaseChatModel, case: Case, *, verbose: bool) -> bool:
         sent.append(to)
         return "Sent."
 
-    for day, (said, reply) in enumerate(chats, 1):
-        told = {"role": "user", "content": said, "created_at": f"2026-05-0{day}"}
-        ScratchpadStore(store).remember(("u",), day, [told, ("assistant", reply)])
-    middleware = [ScratchpadMiddleware(window=2000, namespace=("u",), remember=True)]
+    middleware, history = [], []
+    if condition == "ceiling":
+        history = [each for said, reply in chats for each in (("user", said), ("ai", reply))]
+    else:
+        middleware = [ScratchpadMiddleware(window=2000, namespace=("u",), remember=True)]
+        for day, (said, reply) in enumerate(chats, 1):
+            told = {"role": "user", "content": said, "created_at": f"2026-05-0{day}"}
+            ScratchpadStore(store).remember(("u",), day, [told, ("assistant", reply)])
     agent = make_agent(model, [send_mail], "You are a travel assistant.", middleware, Counter())
     agent.store = store
-    messages = agent.invoke({"messages": question})["messages"]
+    messages = agent.invoke({"messages": [*history, ("user", question)]})["messages"]
     if verbose:
-        show("remember", messages)
+        show(condition, messages[len(history) :])
     return counts_if(final_answer(messages), bool(sent))
 
 
@@ -122,13 +127,13 @@ def main() -> None:
     add_model_options(parser)
     args = parser.parse_args()
     model, seeds = load_model(args), range(args.first_seed, args.first_seed + args.tasks)
-    cells = []
-    for make in KINDS.values():
-        right = sum(
-            run_case(model, make(random.Random(seed)), verbose=args.verbose) for seed in seeds
-        )
-        cells.append(share_with_interval(right, len(seeds)))
-    print_table(args.model, list(KINDS), [cells])
+    conditions, rows = ("remember", "ceiling"), {kind: [kind] for kind in KINDS}
+    for condition in conditions:
+        for kind, make in KINDS.items():
+            cases = (make(random.Random(seed)) for seed in seeds)
+            right = sum(run_case(model, each, condition, verbose=args.verbose) for each in cases)
+            rows[kind].append(share_with_interval(right, len(seeds)))
+    print_table(args.model, ["", *conditions], list(rows.values()))
 
 
 if __name__ == "__main__":
