@@ -1,10 +1,11 @@
 """Finds where users tell of themselves, or ask about their last conversation."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._search.standing import is_passing, sentences_with_weights
+from langchain_scratchpad._search.words import terms_of
 
 _MAX_CHARS = 200
 _THEIRS = (
@@ -61,6 +62,8 @@ def about_themselves(text: str) -> Sequence[tuple[int, int]]:
     return found
 
 
-def asks_for_last_time(question: str, *, is_opening: bool) -> bool:
-    """Tell whether a message is about the conversation before this one."""
-    return bool(_LAST_TIME.search(question) or (is_opening and _WHERE_WE_WERE.search(question)))
+def asks_for_last_time(question: str, earlier: Iterable[str]) -> bool:
+    """Tell whether a message is about the conversation before this one, given its earlier ones."""
+    if _LAST_TIME.search(question):
+        return True
+    return bool(_WHERE_WE_WERE.search(question)) and not any(map(terms_of, earlier))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from langchain_scratchpad._search.personal import about_themselves, asks_for_last_time
-from langchain_scratchpad._search.words import terms_of
 from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._window.pack import Group, Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
@@ -15,9 +14,8 @@ def offer_last_time(pack: Pack) -> Offer:
     transcript, tokens = pack.transcript, pack.capped_share(POLICY.last_time)
     if not transcript.past or len(transcript.query) > POLICY.short_message_chars:
         return [], 0
-    earlier = transcript.messages[: transcript.question]
-    is_opening = not any(terms_of(each.text) for each in earlier if is_question(each))
-    if not asks_for_last_time(transcript.query, is_opening=is_opening):
+    before = transcript.messages[: transcript.question]
+    if not asks_for_last_time(transcript.query, (m.text for m in before if is_question(m))):
         return [], 0
     return _last_time(pack), tokens
 
