@@ -119,9 +119,10 @@ def _one_of_many(value: Any, place: str) -> Logged:
         raise ScratchpadError(
             f"{place}: {quote(value)} is not a conversation, as the first one is."
         )
+    conversation = _id_in(value)
     own = str(value.get("id") or "") if isinstance(value, dict) else ""
     places = [f"{place}, message {number}" for number in range(1, len(given) + 1)]
-    return Logged(_id_in(value) or own, _id_in(value), as_messages(given, places))
+    return Logged(conversation or own, conversation, as_messages(given, places))
 
 
 def _of_rows(rows: list[tuple[str, Any]]) -> Iterator[_Named]:
@@ -139,7 +140,8 @@ def _of_rows(rows: list[tuple[str, Any]]) -> Iterator[_Named]:
 def _is_latest_first(rows: list[tuple[str, Any]]) -> bool:
     times = [as_time(row.get("created_at")) for _, row in rows if isinstance(row, dict)]
     seconds = [each.timestamp() for each in times if each]
-    return len(seconds) == len(rows) and sorted(seconds) != seconds == sorted(seconds)[::-1]
+    rising = sorted(seconds)
+    return len(seconds) == len(rows) and seconds != rising and seconds == rising[::-1]
 
 
 def _id_in(row: Any) -> str:
