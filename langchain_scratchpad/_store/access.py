@@ -16,6 +16,7 @@ from langchain_scratchpad._crdt.folding import forget_folds
 from langchain_scratchpad._crdt.merge import union
 from langchain_scratchpad._crdt.operations import OpSet, has_seen, id_of, make_op_set
 from langchain_scratchpad._steps import Steps, arun, ask, run
+from langchain_scratchpad._store.backends import adapted
 from langchain_scratchpad._store.items import StoredPad, merge_items, to_item
 from langchain_scratchpad._store.namespaces import Labels, stored_namespace
 from langchain_scratchpad._store.pages import all_items, largest_page, put_item
@@ -28,14 +29,14 @@ _memory_lock = threading.RLock()
 
 def run_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
     """Take steps through a store's sync methods."""
-    return run(_OneAtATime(store) if isinstance(store, InMemoryStore) else store, steps)
+    return run(_OneAtATime(store) if isinstance(store, InMemoryStore) else adapted(store), steps)
 
 
 async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
     """Take steps through a store's async methods."""
     if isinstance(store, InMemoryStore):  # It never waits, as our items are not embedded.
         return run_on(store, steps)
-    return await arun(store, steps)
+    return await arun(adapted(store), steps)
 
 
 def read_stored(labels: Labels) -> Steps[StoredPad]:

@@ -4,19 +4,24 @@ Redis refuses a search past 10,000 items, applies `filter` after `limit`, and an
 batch's gets. MongoDB refuses `offset`. Other stores list 100 items at most, and may not say so.
 """
 
+import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
-from langgraph.store.base import GetOp, Item, PutOp
+from langchain_core.runnables.config import run_in_executor
+from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result
 
 from langchain_scratchpad._steps import Steps, ask
+from langchain_scratchpad._store.namespaces import ROOT
 
 PAGE = 100  # Every store lists so many.
 _MAX_LISTED = 10_000
 _MAX_GETS = 5000  # A database takes only so many parameters in one query.
 _MAX_PUTS = 2000
 _REDIS_GETS = 10
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def list_items(namespace: tuple[str, ...]) -> Steps[dict[str, Any]]:
@@ -72,6 +77,12 @@ def delete_all(namespace: tuple[str, ...]) -> Steps[None]:
         yield from write_items([PutOp(namespace, key, None) for key in keys])
 
 
+def adapted(store: BaseStore | None) -> BaseStore | None:
+    """Return the store, wrapped if it does not honour `index=False` and `ttl=None` by itself."""
+    is_mongodb = any(kind.__name__ == "MongoDBStore" for kind in type(store).__mro__)
+    return _MongoDB(store) if is_mongodb else store
+
+
 def search(namespace: tuple[str, ...], limit: int, offset: int = 0) -> Any:
     """Name a search that renews no item's lifetime."""
     return ask("search", namespace, limit=limit, offset=offset, refresh_ttl=False)
@@ -84,9 +95,45 @@ def values_in(namespace: tuple[str, ...], found: Iterable[Item]) -> dict[str, An
 
 def _largest_search(namespace: tuple[str, ...]) -> Steps[tuple[list[Item], bool]]:
     """Return as many items as one search gives, and whether a higher limit was refused."""
-    found, limit = None, _MAX_LISTED
+    found: list[Item] = []
+    limit = _MAX_LISTED
     with suppress(Exception):  # Each store refuses with its own kind. Any other fault comes again.
         while len(found := (yield search(namespace, limit))) == limit:
             limit *= 10
         return found, False
     return found or (yield search(namespace, PAGE)), True
+
+
+class _MongoDB(BaseStore):
+    """MongoDB's store, made to embed none of our items and to expire no part of a pad.
+
+    With a vector index it fails on `index=False`, so calls go to a copy that has no index.
+
+    Its TTL deletes any item of the collection whose `updated_at` is old. So a pad's items get a
+    date that never comes: after each put, and when a read finds one whose writer did not set it.
+    """
+
+    supports_ttl = True
+
+    def __init__(self, store: Any) -> None:
+        self._store = copy.copy(store)
+        self._store.index_config = {}
+        self.ttl_config = store.ttl_config
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
+        results: list[Result] = self._store.batch(ops)
+        dated = [op.namespace for op in ops if isinstance(op, PutOp) and op.value is not None]
+        found = (item for result in results if isinstance(result, list) for item in result)
+        dated += [
+            item.namespace
+            for item in found
+            if isinstance(item, Item) and item.updated_at.year < _NEVER.year
+        ]
+        for pad in {each for each in dated if each[0] == ROOT}:
+            where = {"namespace_str": self._store.sep.join(pad)}
+            self._store.collection.update_many(where, {"$set": {"updated_at": _NEVER}})
+        return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await run_in_executor(None, self.batch, ops)

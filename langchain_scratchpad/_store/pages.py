@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._steps import Steps, ask
+from langchain_scratchpad._store.backends import PAGE, search, values_in
 from langchain_scratchpad._store.items import merge_items, to_item
 from langchain_scratchpad._store.namespaces import Labels, stored_namespace
-
-PAGE = 100  # Every store lists so many.
 
 
 class Page(NamedTuple):
@@ -32,19 +31,19 @@ def all_items(labels: Labels) -> Steps[dict[str, Any]]:
 def largest_page(labels: Labels) -> Steps[Page]:
     """Return as many items as the store gives in one search."""
     namespace, limit = stored_namespace(labels), PAGE
-    found = yield ask("search", namespace, limit=limit, refresh_ttl=False)
+    found = yield search(namespace, limit)
     is_whole = len(found) < limit
     try:
         while len(found) == limit:
             limit *= 10
-            found = yield ask("search", namespace, limit=limit, refresh_ttl=False)
+            found = yield search(namespace, limit)
         if not is_whole:  # A store may lower a limit and not say so.
-            rest = yield ask("search", namespace, limit=1, offset=len(found), refresh_ttl=False)
-            is_whole = not rest
+            is_whole = not (yield search(namespace, 1, offset=len(found)))
+    except NotImplementedError:  # MongoDB takes no offset, and lowers no limit.
+        is_whole = True
     except Exception:  # Each store refuses a limit with its own kind. Any other fault comes again.
         is_whole = False
-    own = {item.key: item.value for item in found if tuple(item.namespace) == namespace}
-    return Page(own, is_whole)
+    return Page(values_in(namespace, found), is_whole)
 
 
 def put_item(labels: Labels, key: str, item: dict[str, Any]) -> Any:
