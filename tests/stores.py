@@ -1,10 +1,35 @@
 """Opens a store from a location, as `savers.py` does a saver."""
 
+from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 
+from langgraph.store.base import GetOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
+
+
+class RedisLike(InMemoryStore):
+    """A store with the limits of langgraph-checkpoint-redis, as read in its source."""
+
+    def batch(self, ops):
+        answered, results = Counter(), []
+        for op in ops:
+            result = self._search(op) if isinstance(op, SearchOp) else super().batch([op])[0]
+            if isinstance(op, GetOp) and result:
+                answered[op.namespace] += 1  # A namespace's gets are one query, of ten results.
+                result = result if answered[op.namespace] <= 10 else None
+            results.append(result)
+        return results
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+    def _search(self, op):
+        if op.limit + op.offset > 10_000:
+            raise ValueError("LIMIT exceeds maximum of 10000")
+        [page] = super().batch([op._replace(filter=None)])
+        return [item for item in page if (op.filter or {}).items() <= item.value.items()]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from langchain.agents import create_agent
@@ -25,6 +26,8 @@ from langchain_scratchpad import (
     ScratchpadToolkit,
 )
 from langchain_scratchpad._cli.main import main
+from langchain_scratchpad._store.access import run_on
+from langchain_scratchpad._store.backends import delete_all, get_items, list_items, write_items
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, READ, THREAD, edit, pad_of, replies, scripted, text_of, write
 from tests.integration_tests.store_worker import NAMESPACE, write_for_ever
@@ -33,12 +36,11 @@ from tests.stores import open_async_store, open_store, rows
 
 U1 = ("users", "u1")
 databases = pytest.mark.parametrize("new_location", ["sqlite", "postgres"], indirect=True)
+SHELF = ("shelf", "a")
 
 
-@pytest.fixture
-def store(new_location):
-    with open_store(new_location()) as opened:
-        yield opened
+def only(*kinds):
+    return pytest.mark.parametrize("store", kinds, indirect=True)
 
 
 @dataclass
@@ -318,16 +320,14 @@ def limit_searches(store, most, *, silently=False):
     store.search = limited
 
 
-@databases
 @pytest.mark.parametrize("count", [3, 100, 1001])
-def test_many_items_are_read_whole_within_redis_limit_and_left_as_they_are(store, count):
+def test_many_items_are_read_whole_and_left_as_they_are(store, count):
     notes = scatter(store, count)
-    limit_searches(store, 10_000)
     assert sorted(ScratchpadStore(store).get_pad(U1).notes) == notes
     assert len(rows(store)) == count
 
 
-@databases
+@only("sqlite", "postgres")
 @pytest.mark.parametrize(("most", "silently"), [(100, False), (100, True), (150, True)])
 def test_more_items_than_a_store_lists_at_once_are_all_read_and_erased(store, most, silently):
     pads, notes = ScratchpadStore(store), scatter(store, 230)
@@ -382,6 +382,109 @@ def test_a_stores_lifetime_takes_no_part_of_a_pad(new_location):
         ScratchpadStore(store).commit(U1, Scratchpad().add_note("a"))
         store.sweep_ttl()
         assert ScratchpadStore(store).get_pad(U1).notes == ["a"]
+
+
+def expire_all(store):
+    """Delete what MongoDB's TTL monitor would in a hundred years."""
+    moment = datetime.now(UTC) + timedelta(days=36_500)
+    store.collection.delete_many({"updated_at": {"$lt": moment}})
+
+
+@only("mongodb")
+async def test_mongodbs_lifetime_takes_other_items_and_no_part_of_a_pad(store):
+    pads = ScratchpadStore(store)
+    run_on(store, write_items([PutOp(SHELF, "k", {"n": 0})]))
+    pads.commit(U1, Scratchpad().add_note("a"))
+    expire_all(store)
+    await pads.acommit(U1, pads.get_pad(U1).add_note("b"))
+    expire_all(store)
+    assert (pads.get_pad(U1).notes, store.search(SHELF)) == (["a", "b"], [])
+
+
+@only("mongodb")
+def test_on_mongodb_what_a_killed_writer_left_is_kept_once_it_has_been_read(store):
+    pads, notes = ScratchpadStore(store), scatter(store, 3)
+    pads.get_pad(U1)
+    expire_all(store)
+    assert sorted(pads.get_pad(U1).notes) == notes
+
+
+@only("mongodb")
+async def test_mongodb_with_a_vector_index_embeds_only_the_applications_items(store):
+    class Embedder:
+        def embed_documents(self, texts):
+            calls.append(texts)
+            return [[1.0] for _ in texts]
+
+    # Only Atlas can create the index, so this sets what the constructor would.
+    store.index_config, store.index_field, store.embeddings = {"dims": 1}, "json", Embedder()
+    store._is_autoembedding, store._embedding_key = False, "embedding"
+    calls, pads = [], ScratchpadStore(store)
+    pads.commit(U1, Scratchpad().add_note("a"))
+    await pads.acommit(U1, Scratchpad().add_note("b"))
+    run_on(store, write_items([PutOp(SHELF, "k", {"json": "ours"}, index=False)]))
+    store.put(SHELF, "other", {"json": "theirs"})
+    assert (sorted(pads.get_pad(U1).notes), calls) == (["a", "b"], [["theirs"]])
+
+
+def fill(store, count, namespace=SHELF):
+    values = {f"k{number}": {"n": number} for number in range(count)}
+    run_on(store, write_items([PutOp(namespace, *each) for each in values.items()]))
+    return values
+
+
+@pytest.mark.parametrize("count", [0, 10, 199, 200])
+def test_one_namespaces_items_are_listed_fetched_and_deleted(store, count):
+    fill(store, 1, (*SHELF, "longer"))
+    values = fill(store, count)
+    assert run_on(store, list_items(SHELF)) == values
+    assert run_on(store, get_items(SHELF, ["absent", *values])) == values
+    run_on(store, delete_all(SHELF))
+    assert [item.namespace for item in rows(store)] == [(*SHELF, "longer")]
+
+
+@only("redis-like")  # It keeps one order, and its `search` can be replaced.
+@pytest.mark.parametrize("silently", [False, True])
+def test_a_limit_of_a_hundred_hides_no_item_of_a_namespace(store, silently):
+    fill(store, 100, (*SHELF, "longer"))
+    values, search = fill(store, 250), store.search
+
+    def limited(namespace, *, limit, **options):
+        if limit > 100 and not silently:
+            raise ValueError("LIMIT exceeds maximum of 100")
+        return search(namespace, limit=min(limit, 100), **options)
+
+    store.search = limited
+    assert run_on(store, list_items(SHELF)) == values
+    run_on(store, delete_all(SHELF))
+    assert len(search((), limit=1000)) == 100
+
+
+@only("sqlite", "mongodb")
+def test_more_items_than_one_query_takes(store):
+    values = fill(store, 10_050)
+    assert run_on(store, list_items(SHELF)) == values
+
+
+@only("redis-like")
+def test_more_items_than_redis_lists_are_an_error_and_can_be_deleted(store):
+    fill(store, 10_050)
+    with pytest.raises(ValueError, match="LIMIT"):
+        run_on(store, list_items(SHELF))
+    run_on(store, delete_all(SHELF))
+    assert rows(store) == []
+
+
+def test_many_items_take_few_calls_of_a_bounded_size():
+    class Counting(InMemoryStore):
+        def batch(self, ops):
+            sizes.append(len(ops))
+            return super().batch(ops)
+
+    sizes, store = [], Counting()
+    values = fill(store, 5001)
+    assert run_on(store, get_items(SHELF, values)) == run_on(store, list_items(SHELF)) == values
+    assert sizes == [2000, 2000, 1001, 5000, 1, 1]
 
 
 def test_a_model_call_reads_the_store_once_and_embeds_nothing():
