@@ -143,10 +143,12 @@ def _write(shelf: Shelf, old: Head | None, head: Head, new: dict[Entry, list[Lin
     gone = (turn_key(key, entry.key) for entry in before if entry.key not in latest)
     writes = [shelf.put_turn(key, *turn) for turn in new.items()]
     writes += [*(PutOp(shelf.turns, each, None) for each in gone), shelf.put_head(key, head)]
-    batches = [writes[start : start + _PUTS] for start in range(0, len(writes), _PUTS)]
-    for batch in batches[:-1]:
-        yield ask("batch", batch)
-    *_, was, tombstone = yield ask("batch", [*batches[-1], *_gets(shelf, key)])
+    # SQLite refuses at once to turn a read lock into a write lock, so no batch has both kinds.
+    *turns, new_head = writes
+    for start in range(0, len(turns), _PUTS):
+        yield ask("batch", turns[start : start + _PUTS])
+    was, tombstone = yield ask("batch", _gets(shelf, key))
+    yield ask("batch", [new_head])
     _, now = read_head(key, {tombstone.key: tombstone.value} if tombstone else {})
     if now.era != head.era or (old and not was):  # It was removed after we had read its head.
         written = [PutOp(shelf.turns, turn_key(key, entry.key), None) for entry in new]

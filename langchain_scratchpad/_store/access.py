@@ -6,10 +6,12 @@ then deletes only what it read, so every operation is in some item at every mome
 
 import threading
 import uuid
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any, TypeVar
 
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, Op, Result
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad._crdt.folding import forget_folds
@@ -36,6 +38,8 @@ async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
     """Take steps through a store's async methods."""
     if isinstance(store, InMemoryStore):  # It never waits, as our items are not embedded.
         return run_on(store, steps)
+    if isinstance(store, AsyncBatchedBaseStore):
+        return await arun(_Unmerged(store), steps)
     return await arun(adapted(store), steps)
 
 
@@ -119,3 +123,19 @@ class _OneAtATime:
                 return getattr(self._store, name)(*args, **kwargs)
 
         return locked
+
+
+class _Unmerged(BaseStore):
+    """An async store, without the queue that merges concurrent calls into one batch.
+
+    SQLite fails a batch that reads and then writes, if a saver is writing to the same file.
+    """
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._store.batch(ops)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(ops)
