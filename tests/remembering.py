@@ -71,12 +71,19 @@ class Assistant:
         items = (item for item in rows(self.store) if item.namespace[-1] == "turns")
         return sorted([line[1] for line in json.loads(item.value["json"])] for item in items)
 
+    def said_by(self, user):
+        """The user's stored messages, in order."""
+        chats = (self.pads.get_conversation(user, each) for each in self.pads.conversations(user))
+        return "".join(each.text for chat in chats for each in chat if each.type == "human")
+
 
 class Faulty(InMemoryStore):
-    fault = None
+    """Fails every write, or only those whose namespace ends in `only`."""
+
+    fault, only = None, ""
 
     def batch(self, ops):
-        if self.fault and isinstance(ops[0], PutOp):
+        if self.fault and isinstance(ops[0], PutOp) and ops[0].namespace[-1].endswith(self.only):
             raise self.fault
         return super().batch(ops)
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from langchain_scratchpad._crdt.checks import is_blank, looks_like_pad
 from langchain_scratchpad._crdt.operations import OpSet
-from langchain_scratchpad._graph.homes import InState
+from langchain_scratchpad._graph.homes import Home
 from langchain_scratchpad._reducer import merge_scratchpad
 from langchain_scratchpad._tools.siblings import any_may_write
 from langchain_scratchpad._tools.tags import put_off_tag, was_put_off
@@ -25,7 +25,9 @@ _CALL_AGAIN = (
 )
 
 
-def carry_pad(result: Any, request: ToolCallRequest, turn: Turn, key: str) -> ToolResult:
+def carry_pad(
+    result: Any, request: ToolCallRequest, turn: Turn, key: str, home: Home
+) -> ToolResult:
     """Return a tool's result, with the pad added if it is a handoff."""
     parts = result if isinstance(result, list) else [result]  # A tool may return several.
     if not any(map(_is_handoff, parts)):
@@ -36,7 +38,7 @@ def carry_pad(result: Any, request: ToolCallRequest, turn: Turn, key: str) -> To
     # just put off are handoffs too; waiting for each other, they would never leave.
     put_off = _put_off_last_turn(request.state["messages"])
     others = [call for call in turn.siblings if (call["name"], call["args"]) not in put_off]
-    if any_may_write(others, request.runtime.tools, InState(key)):
+    if any_may_write(others, request.runtime.tools, home):
         call = request.tool_call
         return ToolMessage(
             _CALL_AGAIN,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar, get_args
@@ -22,10 +23,10 @@ from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
 from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
-from langchain_scratchpad._agent.hooks import CLASS_FOR, HookedMiddleware, fields_of
+from langchain_scratchpad._agent.hooks import CLASS_FOR, Hook, HookedMiddleware, fields_of
 from langchain_scratchpad._agent.notices import about_the_summariser, warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
-from langchain_scratchpad._agent.remembering import Recalled, Remembering
+from langchain_scratchpad._agent.remembering import Recalled, Remembering, thread_of_the_caller
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import KeptRequest, with_pad
 from langchain_scratchpad._agent.state import pad_field
@@ -34,7 +35,7 @@ from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
-from langchain_scratchpad._graph.homes import InState, InStore
+from langchain_scratchpad._graph.homes import InState, InStore, writing_for
 from langchain_scratchpad._graph.seed import is_seeded, make_seed
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._pad_view.budget import MAX_TOKENS, Display
@@ -61,7 +62,7 @@ from langchain_scratchpad._transcript.metadata import PAD_FIELD, with_metadata
 from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, figures_of, report_cut
-from langchain_scratchpad._window.plan import Setup
+from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import to_embed
 from langchain_scratchpad._window.retries import Retries
 from langchain_scratchpad._window.sizing import size_for
@@ -76,6 +77,10 @@ _WRAPPED = (
 _CANNOT_REMEMBER = (
     "remember=True needs window=, to recall with, and namespace=, to say whose conversations they "
     'are. Write `window=8000, namespace=lambda runtime: ("users", runtime.context.user_id)`.'
+)
+_NOTHING_TO_HIDE_FROM = (
+    "incognito= keeps a run out of its namespace, and there is none. Pass namespace=, or leave "
+    "incognito out."
 )
 _T = TypeVar("_T")
 _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
@@ -115,6 +120,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         state_key: str = DEFAULT_KEY,
         namespace: NamespaceOption | None = None,
         remember: bool = False,
+        incognito: bool | Callable[[Any], bool] = False,
         stream: bool = False,
         name: str | None = None,
     ) -> None:
@@ -148,8 +154,10 @@ class ScratchpadMiddleware(HookedMiddleware):
                 `write_to_private`, so choose one that gives no other tool's name.
             namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a
                 tuple of ids, or a function from the runtime to one.
-            remember: Keeps each finished turn under the namespace, and recalls from its other
-                conversations as from cut messages. It needs `window` and `namespace`.
+            remember: Keeps each finished turn under the namespace, and shows those of other
+                conversations that bear on a question. It needs `window` and `namespace`.
+            incognito: `True`, or a function of the runtime. Such a run reads and stores nothing
+                under the namespace, and its pad lives in the thread.
             stream: Sends `{state_key: pad.to_dict()}` on LangGraph's custom stream, at the start
                 of each run and whenever the pad has changed, and `{"scratchpad_cut": {...}}` at
                 each cut.
@@ -165,6 +173,10 @@ class ScratchpadMiddleware(HookedMiddleware):
             )
         if remember and (window is None or namespace is None):
             raise ScratchpadError(_CANNOT_REMEMBER)
+        if not (isinstance(incognito, bool) or callable(incognito)):
+            raise ScratchpadError(f"incognito takes True or a function, not {quote(incognito)}.")
+        if incognito and namespace is None:
+            raise ScratchpadError(_NOTHING_TO_HIDE_FROM)
         if placement == "auto" and (window is not None or embeddings is not None):
             placement = "inline"
         self._window = window if window is None or isinstance(window, Window) else Window(window)
@@ -184,12 +196,15 @@ class ScratchpadMiddleware(HookedMiddleware):
         self._warn_once = WarnOnce()
         self._guidance = guidance
         self._seed = None if initial is None else make_seed(initial)
-        self._home = InState(state_key) if namespace is None else InStore(check_option(namespace))
+        self._home: InState | InStore = InState(state_key)
+        if namespace is not None:
+            self._home = InStore(check_option(namespace), incognito)
         schemas = () if schema is None else (schema,)
         redact_cut = self._window.redact if self._window else None
         self._redact_cut = both(redact, redact_cut)
         rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
-        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors, remembers=remember)
+        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors)
+        rules = replace(rules, remembers=remember, incognito=incognito)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 
@@ -199,7 +214,7 @@ class ScratchpadMiddleware(HookedMiddleware):
 
         # Only our own keys: declaring `messages` too would override how deepagents stores them.
         fields: dict[str, Any] = {}
-        if namespace is None:
+        if namespace is None or incognito:
             fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
         elif delta:
             raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
@@ -210,9 +225,9 @@ class ScratchpadMiddleware(HookedMiddleware):
         if remember and isinstance(self._home, InStore):
             self._remembering = Remembering(self._home, self._redact_cut, state_key)
             fields |= self._remembering.state_fields()
-            self._add_the_start()
+            self._add_hook("before_agent")
         if stream or remember:
-            self._add_the_ending()
+            self._add_hook("after_agent")
         if fields:
             self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
 
@@ -226,7 +241,8 @@ class ScratchpadMiddleware(HookedMiddleware):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _ModelResult:
         """Show the pad to the model."""
-        op_set, recalled = run_on(getattr(request.runtime, "store", None), self._load(request))
+        store = getattr(request.runtime, "store", None)
+        op_set, recalled = run_on(store, self._load(request))
         update = self._begin(request, op_set)
         source = self._source(request, op_set, recalled)
         if self._vectors:
@@ -242,8 +258,7 @@ class ScratchpadMiddleware(HookedMiddleware):
                     response = handler(kept)
                 break
             except Exception as error:
-                retries.after(error, plan)
-                source = source.under(retries.ceiling)
+                source = run_on(store, self._again(request, source, retries, error, plan, recalled))
         if figures := self._cut_in(kept, source, response):
             report_cut(figures)
         return self._finish(kept, source, response, update, recalled)
@@ -272,8 +287,8 @@ class ScratchpadMiddleware(HookedMiddleware):
                     response = await handler(kept)
                 break
             except Exception as error:
-                retries.after(error, plan)
-                source = source.under(retries.ceiling)
+                again = self._again(request, source, retries, error, plan, recalled)
+                source = await arun_on(store, again)
         if figures := self._cut_in(kept, source, response):
             await areport_cut(figures)
         return self._finish(kept, source, response, update, recalled)
@@ -283,7 +298,7 @@ class ScratchpadMiddleware(HookedMiddleware):
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
-        with running(request.state, request.tool_call) as turn:
+        with running(request.state, request.tool_call) as turn, self._credited(request.state):
             return self._carry(handler(request), request, turn)
 
     async def awrap_tool_call(
@@ -291,14 +306,26 @@ class ScratchpadMiddleware(HookedMiddleware):
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
-        with running(request.state, request.tool_call) as turn:
+        with running(request.state, request.tool_call) as turn, self._credited(request.state):
             return self._carry(await handler(request), request, turn)
 
     def _carry(self, result: ToolResult, request: ToolCallRequest, turn: Turn) -> ToolResult:
-        return result if self._home.is_shared else carry_pad(result, request, turn, self._key)
+        if self._in_store(request.runtime):
+            return result
+        return carry_pad(result, request, turn, self._key, self._home)
 
-    def _needs_seed(self, state: Mapping[str, Any]) -> bool:
-        is_due = self._seed is not None and not self._home.is_shared
+    def _credited(self, state: Mapping[str, Any]) -> AbstractContextManager[None]:
+        """Name the conversation that a tool writes for, so that forgetting it finds the writes."""
+        name = self._remembering.conversation_in(state) if self._remembering else ""
+        return writing_for(name or (thread_of_the_caller() if self._home.is_shared else ""))
+
+    def _in_store(self, runtime: Any) -> InStore | None:
+        """Return the pad's home in the store, unless this run keeps its pad in state."""
+        home = self._home
+        return home if isinstance(home, InStore) and not home.is_incognito(runtime) else None
+
+    def _needs_seed(self, state: Mapping[str, Any], runtime: Any) -> bool:
+        is_due = self._seed is not None and not self._in_store(runtime)
         return is_due and not is_seeded(state.get(self._key))
 
     def _may_take_long(self, op_set: OpSet) -> bool:
@@ -306,27 +333,42 @@ class ScratchpadMiddleware(HookedMiddleware):
         return is_large or self._window is not None or self._vectors is not None
 
     def _read(self, state: Mapping[str, Any], runtime: Any) -> Steps[OpSet]:
-        if isinstance(self._home, InStore):
-            return (yield from self._home.read(runtime, self._seed))
+        if in_store := self._in_store(runtime):
+            return (yield from in_store.read(runtime, self._seed))
         op_set = check_op_set(state.get(self._key))
-        return merge_scratchpad(op_set, self._seed) if self._needs_seed(state) else op_set
+        return merge_scratchpad(op_set, self._seed) if self._needs_seed(state, runtime) else op_set
 
     def _load(self, request: ModelRequest[Any]) -> Steps[tuple[OpSet, Recalled | None]]:
-        op_set = yield from self._read(request.state, request.runtime)
-        if self._remembering is None:
+        state, runtime = request.state, request.runtime
+        op_set = yield from self._read(state, runtime)
+        if self._remembering is None or not self._in_store(runtime):
             return op_set, None
-        history = self._history(request.state.get("messages", []))
-        return op_set, (
-            yield from self._remembering.recall(history, request.state, request.runtime)
-        )
-
-    def _start(self, state: Any, runtime: Any) -> Any:
         history = self._history(state.get("messages", []))
-        return self._remembering and self._remembering.begin(history, state, runtime)
+        return op_set, (yield from self._remembering.recall(history, state, runtime))
 
-    def _end(self, state: Any, runtime: Any, update: Any = None) -> Steps[Any]:
+    def _again(
+        self,
+        request: ModelRequest[Any],
+        source: Source,
+        retries: Retries,
+        error: Exception,
+        plan: Plan | None,
+        recalled: Recalled | None,
+    ) -> Steps[Source]:
+        """Return the source for a shorter request, or store the user's message and raise."""
+        try:
+            retries.after(error, plan)
+        except Exception:
+            if self._remembering and recalled:
+                state = {**request.state, **recalled.update}
+                history = self._history(request.state.get("messages", []))
+                yield from self._remembering.end(history, state, request.runtime, failed=True)
+            raise
+        return source.under(retries.ceiling)
+
+    def _step(self, hook: Hook, state: Any, runtime: Any, update: Any) -> Steps[Any]:
         fields = fields_of(update)
-        if self._stream:  # The pad may have changed since, as with a `return_direct` tool.
+        if self._stream and hook == "after_agent":  # A `return_direct` tool may have written.
             try:
                 op_set = yield from self._read(state, runtime)
             except Exception:  # The store has failed. Saving the turn will warn of that.
@@ -339,7 +381,8 @@ class ScratchpadMiddleware(HookedMiddleware):
             theirs = fields.get("messages", [])
             theirs = theirs if isinstance(theirs, list) else [theirs]
             messages = add_messages(messages, theirs) if theirs else messages
-            ours = yield from self._remembering.save(self._history(messages), state, runtime)
+            step = self._remembering.end if hook == "after_agent" else self._remembering.begin
+            ours = yield from step(self._history(messages), state, runtime)
             if "messages" in ours:
                 ours["messages"] = [*theirs, *ours["messages"]]
             if ours:
@@ -349,7 +392,9 @@ class ScratchpadMiddleware(HookedMiddleware):
 
     def _history(self, messages: Sequence[Any], tools: Sequence[Any] = ()) -> Transcript:
         names = {each.name for each in (*self.tools, *tools) if isinstance(each, PadTool)}
-        return Transcript(messages, self._display.count, self._redact_cut, names, me=_agents_name())
+        now = time_now(self._window.clock, messages) if self._window else None
+        count, redact = self._display.count, self._redact_cut
+        return Transcript(messages, count, redact, names, me=_agents_name(), now=now)
 
     def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
         """Start a model call, and return the state update that goes with its reply."""
@@ -357,11 +402,11 @@ class ScratchpadMiddleware(HookedMiddleware):
             raise ScratchpadError(_WRAPPED)
         if self._window:
             self._warn_once(about_the_summariser(self.name, self._window.size))
-        if not self._home.is_shared:
+        if isinstance(self._home, InState):
             warn_if_lost(request.state, self._key, self.tools)
         update: dict[str, Any] = {}
         # Seeding here, and not in `before_agent`, spares every run of every agent a graph step.
-        if self._needs_seed(request.state):
+        if self._needs_seed(request.state, request.runtime):
             update[self._key] = self._seed
         if self._stream:
             update |= self._stream.send(op_set, request.state, request.runtime)
@@ -371,13 +416,14 @@ class ScratchpadMiddleware(HookedMiddleware):
         self, request: ModelRequest[Any], value: OpSet, recalled: Recalled | None
     ) -> Source:
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
+        in_store = self._in_store(request.runtime)
+        if self._remembering and recalled and recalled.run:
+            self._remembering.sending(recalled.run, self._history(stored), request.messages)
         entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
         transcript = replace(
             self._history(request.messages, request.tools),
             stored=stored,
-            now=time_now(self._window.clock, request.messages) if self._window else None,
             past=recalled.past.events() if recalled else (),
-            conversation=recalled.past.own if recalled else "",
         )
         renderer = Renderer(
             self._key,
@@ -386,7 +432,7 @@ class ScratchpadMiddleware(HookedMiddleware):
             self._guidance,
             self._own.among,
             has_window=self._window is not None,
-            lasts=self._home.is_shared,
+            lasts=in_store is not None,
             # "auto" uses the system prompt only where there is no cache that a change could spoil.
             query=transcript.query if self._placement == "auto" else "",
         )
@@ -395,9 +441,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         if placement == "auto" and any(field in each.response_metadata for each in replies):
             placement = "inline"
 
-        owner = (
-            digest(self._home.labels(request.runtime)) if isinstance(self._home, InStore) else ""
-        )
+        owner = digest(in_store.labels(request.runtime)) if in_store else ""
         own = self._own.among(request.tools)
         display = with_read_only(self._display, own)
         searches = searches_in(request.messages, own) if transcript.past else []
@@ -410,7 +454,7 @@ class ScratchpadMiddleware(HookedMiddleware):
             vectors=self._vectors if placement == "inline" else None,
             keep_tools=self._window.keep_tools if self._window else (),
             name=reminder_name(self._key),
-            searches=[redacted(query, self._redact_cut) for query in searches],
+            searches=[s._replace(query=redacted(s.query, self._redact_cut)) for s in searches],
             pad=partial(Section, pad),
         )
         return Source(placement, renderer, transcript, setup, self._warn_once, window)
@@ -437,16 +481,15 @@ class ScratchpadMiddleware(HookedMiddleware):
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The first pad's middleware does it for all.
             response = version.call.with_records(response)
-        if self._home.is_shared:
+        if source.renderer.lasts:
             tag = numbering_tag(source.renderer.entries.notes, self._key)
             result = [
                 with_metadata(each, tag) if getattr(each, "tool_calls", None) else each
                 for each in response.result
             ]
             if self._remembering and recalled:
-                result = self._remembering.marked(
-                    result, recalled, source.transcript, request.runtime
-                )
+                if recalled.run:
+                    result = self._remembering.marked(result, recalled.run)
                 update = {**update, **recalled.update}
             response = replace(response, result=result)
         return ExtendedModelResponse(response, Command(update=update)) if update else response

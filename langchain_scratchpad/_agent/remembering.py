@@ -1,9 +1,14 @@
-"""`remember=True`: recalls other conversations for a model call, and stores each finished turn."""
+"""`remember=True`: recalls other conversations for a model call, and stores each finished turn.
+
+A run stores its own turn, for its own user. It goes on its conversation's due list when it begins,
+and comes off when it is stored. A later run stores an earlier turn only if that is still due.
+Forgetting and erasing empty the list, so no history that is sent again brings their text back.
+"""
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from typing import Annotated, Any, NamedTuple, NotRequired
 
@@ -11,210 +16,299 @@ from cachetools import TTLCache
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 from langchain_core.runnables import ensure_config
+from langgraph.store.base import PutOp
 
-from langchain_scratchpad._conversations.due import Ending
-from langchain_scratchpad._conversations.items import Shelf, Tombstone, conversation_key
-from langchain_scratchpad._conversations.past import Past, conversations_in, list_heads
-from langchain_scratchpad._conversations.saving import save_latest
-from langchain_scratchpad._conversations.turns import (
-    MARK_FIELD,
-    Mark,
-    Turn,
-    asked_in,
-    forgotten_in,
-    key_before_the_last,
-    matched,
-    name_for,
-    turns_of,
-)
+from langchain_scratchpad._conversations.items import ROOT, Run, Shelf, Stored
+from langchain_scratchpad._conversations.past import Past, list_conversations
+from langchain_scratchpad._conversations.runs import conversation_for, input_of, place_of
+from langchain_scratchpad._conversations.saving import Finished, save_runs
+from langchain_scratchpad._conversations.turns import Turn, turns_of
 from langchain_scratchpad._graph.homes import InStore
 from langchain_scratchpad._saver.scope import split_id
 from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._store.backends import get_items, write_items
+from langchain_scratchpad._store.namespaces import conversation_key
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._text.redaction import Redact
 from langchain_scratchpad._tools.turn import is_within_a_tool
 from langchain_scratchpad._transcript.blocks import is_question
+from langchain_scratchpad._transcript.metadata import with_metadata
+from langchain_scratchpad._transcript.reading import all_text_of
 from langchain_scratchpad._transcript.transcript import Transcript
 
 _logger = logging.getLogger("langchain_scratchpad")
 _NOT_SAVED = "A turn could not be stored (%s: %s). This conversation's next turn will store it."
+_NOT_KNOWN = (
+    "A turn was not stored: other middleware hid part of it from the model, and its request was "
+    "made too long ago, or in another process."
+)
+# A parent graph keeps the message of a run that failed, and none of our state. So a node's input
+# has an item here, with no text and no owner, until it is answered.
+_TAKEN = (ROOT, "taken")
+_MAX_DUE = 100
 
 
 class Recalled(NamedTuple):
-    """What a model call may recall, and the mark for its reply unless it is a subagent's."""
+    """What a model call may recall, the run that it is part of, and any update of state."""
 
     past: Past
-    mark: Mark | None = None
-    turn: Turn | None = None
-    update: Mapping[str, str] = {}
+    run: Run | None = None
+    update: Mapping[str, Any] = {}
 
 
-class _Calls(NamedTuple):
-    """What a turn's model calls leave for its end."""
+@dataclass
+class _Calls:
+    """What a run's model calls leave for its end."""
 
-    mark: Mark
+    seen: dict[str, AnyMessage] = field(default_factory=dict)
+    """The run's messages as the model first saw them. A summary may remove them from state."""
 
-    seen: dict[str, AnyMessage]
-    """The turn's messages as the model first saw them. A summary may remove them from state."""
-
-    request: Sequence[AnyMessage]
-    """The last request's messages, if earlier middleware had changed them."""
+    altered: bool = False
+    replied: bool = False
 
 
 class Remembering:
     """One middleware's dealings with its namespace's conversations."""
 
     def __init__(self, home: InStore, redact: Redact | None, state_key: str) -> None:
-        self._home, self._redact, self._field = home, redact, MARK_FIELD + state_key
-        self._unsaved, self._user = f"{state_key}_unsaved", f"{state_key}_user"
-        self._follows = f"{state_key}_follows"
-        self._calls: TTLCache[tuple[str, str, str], _Calls] = TTLCache(4096, ttl=3600)
+        self._home, self._redact = home, redact
+        self._field, self._key = f"scratchpad_turn:{state_key}", f"{state_key}_run"
+        self._calls: TTLCache[tuple[str, ...], _Calls] = TTLCache(4096, ttl=3600)
         self._lock = threading.Lock()
 
     def state_fields(self) -> dict[str, Any]:
-        """Return the keys for what no reply can tell, as a turn may fail before it has one."""
-        return dict.fromkeys(
-            (self._unsaved, self._user, self._follows),
-            NotRequired[Annotated[str, PrivateStateAttr]],
-        )
+        """Return the key for the latest run's record."""
+        return {self._key: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]}
 
-    def begin(self, history: Transcript, state: Any, runtime: Any) -> dict[str, str]:
-        """Note what the turn follows, whose thread it is and, if it was another's, since when."""
-        owner, was = digest(self._home.labels(runtime)), state.get(self._user, "")
-        update = {self._follows: key_before_the_last(history)}
-        if not was.startswith(owner):
-            since = [turn.key for turn in turns_of(history)[-1:]] if was else []
-            update[self._user] = " ".join([owner, *since])
-        return update
+    def conversation_in(self, state: Mapping[str, Any]) -> str:
+        """Return the id of the conversation that is running, if it has begun."""
+        run = Run.read(state.get(self._key))
+        return run.id if run else ""
+
+    def begin(self, history: Transcript, state: Any, runtime: Any) -> Steps[dict[str, Any]]:
+        """Make the run's record, and store any earlier run that is due. Return a state update."""
+        turns, owner = turns_of(history), self._owner(runtime)
+        if not turns or _is_a_subagent():
+            return {}
+        last = Run.read(state.get(self._key))
+        known = turns[-1].run(self._field) or (last if last and last.owner != owner else None)
+        if known and (known is not last or turns[-1].key in known.keys):  # It has no new input.
+            return {self._key: known.model_copy(update={"stage": "begun"}).to_json()}
+
+        own = input_of(turns, last.keys if last else ())
+        if _is_a_node(runtime) and len(own) > 1:
+            own = input_of(turns, (yield from get_items(_TAKEN, (each.key for each in own))))
+        keys, asked, name = [turn.key for turn in own], own[-1].asked, _thread_of(runtime)
+        run = Run(v=2, owner=owner, id=name or f"chat-{digest(keys)}", keys=keys, asked=asked)
+        if last:  # This stands if the store is not asked, or does not answer.
+            run.branch, run.number = last.branch, last.number + 1
+        update: dict[str, Any] = {}
+        puts = [PutOp(_TAKEN, keys[-1], {}, index=False, ttl=Shelf.of((), runtime.store).ttl)]
+        puts = puts if _is_a_node(runtime) else []
+        try:
+            if owner:
+                run.unlisted, shelf = "", self._shelf(runtime)
+                if not name:
+                    run.id = (yield from self._name_for(run, turns[: -len(own)], shelf)) or run.id
+                stored = yield from shelf.read(conversation_key(run.id))
+                own = input_of(own, stored.keys)  # A trim may have taken a stored turn's reply.
+                run.keys, earlier = [turn.key for turn in own], turns[: -len(own)]
+                last = last or next((each.run(self._field) for each in earlier[-1:]), None)
+                run.branch, run.number = place_of(own, earlier, last, stored, _forked_at())
+                run.unlisted = stored.generation
+                if due := list(self._due(stored, earlier, owner)):
+                    stored = yield from save_runs(shelf, run.id, stored, due, _checkpoint(runtime))
+                    update, run.unlisted = self._as_saved(earlier, owner), stored.generation
+                listed = run.model_copy(update={"unlisted": None})
+                puts.append(shelf.put_due(stored.key, [*stored.due[-_MAX_DUE:], listed]))
+            yield from write_items(puts)
+            run.unlisted = None
+        except Exception:  # Each store raises its own kinds. The run's end tries again, and warns.
+            _logger.debug("A run could not be listed as due.", exc_info=True)
+        return {**update, self._key: run.to_json()}
 
     def recall(self, history: Transcript, state: Any, runtime: Any) -> Steps[Recalled]:
         """Read the stored turns that are not part of this history."""
-        labels, thread = self._home.labels(runtime), _thread_of(runtime)
-        shelf, owner, turns = Shelf.of(labels), digest(labels), turns_of(history, self._field)
-        found = conversations_in((yield from list_heads(shelf)))
-        key = conversation_key(name := thread or name_for(turns, owner, found))
-        head, tombstone = found.get(key, (None, Tombstone()))
-        pairs = matched(turns, head.turns) if head else {}
-        # A run from a named checkpoint has it in its metadata. Their ids rise with time.
-        forked_at = str(ensure_config()["metadata"].get("checkpoint_id") or "")
-        replaces = bool(head and not pairs and forked_at and forked_at < head.checkpoint)
-
-        past = Past(shelf, self._redact, key)
-        before = min(pairs.values(), default=len(head.turns) if head and not replaces else 0)
-        yield from past.fetch((each for each, _ in found.values() if each), before)
-        if not turns or _is_a_subagent(runtime):
-            return Recalled(past)
-
-        turn, era = turns[-1], tombstone.era
-        mark = Mark(
-            v=1, owner=owner, turn=_key_of(turn), era=era, first=not pairs, replaces=replaces
-        )
-        if not thread:
-            forgotten = forgotten_in(found)
-            mark.id = name
-            mark.after_forgotten = any(asked_in(each.words) in forgotten for each in turns[:-1])
-        is_the_first_unsaved = mark.first and not state.get(self._unsaved)
-        return Recalled(past, mark, turn, {self._unsaved: turn.key} if is_the_first_unsaved else {})
-
-    def marked(
-        self, result: list[BaseMessage], recalled: Recalled, shown: Transcript, runtime: Any
-    ) -> list[BaseMessage]:
-        """Return a response's messages, with the mark on its reply."""
-        _, mark, turn, _ = recalled
-        if not mark or not turn or not result or not isinstance(result[0], AIMessage):
-            return result
-        is_whole = len(shown) == len(turn.transcript)
-        mark.altered = not (is_whole and all(map(shown.is_as_stored, range(len(shown)))))
-        request = _without_additions(shown.messages, turn) if mark.altered else []
-        ids, key = {each.id for each in turn.messages}, (mark.owner, _thread_of(runtime), mark.turn)
-        own = dropwhile(lambda each: each.id not in ids, request) if mark.altered else turn.messages
-        with self._lock:
-            earlier = self._calls.get(key) if turn.marks else None
-            seen = dict(earlier.seen) if earlier else {}
-            for message in own:
-                seen.setdefault(message.id or getattr(message, "tool_call_id", ""), message)
-            self._calls[key] = _Calls(mark, seen, request)
-        return [mark.on(result[0], self._field), *result[1:]]
-
-    def save(self, history: Transcript, state: Any, runtime: Any) -> Steps[dict[str, Any]]:
-        """Store the turn that has just ended, and return any update of state."""
-        labels, thread = self._home.labels(runtime), _thread_of(runtime)
-        turns = turns_of(history, self._field)
-        replies = [at for turn in turns[-1:] for at in turn.positions if history.is_reply(at)]
-        if not turns or _is_a_subagent(runtime):
-            return {}
-        with self._lock:
-            calls = self._calls.pop((digest(labels), thread, _key_of(turns[-1])), None)
-        if not turns[-1].marks and not (calls and replies):
-            return self._set_aside(turns[-1], state, runtime)
-        reply, marks, update = history.messages[replies[-1]], turns[-1].marks, {}
-        if calls and not marks:  # Later middleware made the reply anew.
-            marks.append(calls.mark)
-            update["messages"] = [calls.mark.on(reply, self._field)]
-        if (mark := marks[-1]).owner != digest(labels):
-            return {}
-        try:
-            shown = self._as_shown(turns, history.messages[replies[-1] :], calls)
-            checkpoint = runtime.execution_info.checkpoint_id if runtime.execution_info else ""
-            ending = Ending(
-                turns,
-                shown,
-                checkpoint,
-                unsaved=state.get(self._unsaved, ""),
-                taken_over=state.get(self._user, "").partition(" ")[2],
-                follows=state.get(self._follows, ""),
-                # A parent graph keeps the message of a run that failed, and none of our keys.
-                knows_each_user=not (thread and _parents_of(runtime)),
+        run, update = yield from self._running(history, state, runtime)
+        shelf, name = self._shelf(runtime), run.id if run else _thread_of(runtime)
+        conversations = yield from list_conversations(shelf)
+        own = next((each for each in conversations if each.key == conversation_key(name)), None)
+        turns, hidden = turns_of(history), set()
+        if own:
+            keys = {turn.key for turn in turns}
+            others = [entry for entry in own.entries if entry.key not in keys]
+            asked = {turn.asked for turn in turns[:-1]} if others else ()
+            hidden = set(own.entries).difference(
+                entry
+                for entry in others
+                if entry.asked not in asked
+                and not (run and entry.branch == run.branch and entry.number >= run.number)
             )
-            yield from save_latest(Shelf.of(labels), thread or mark.id, ending, self._redact)
+        past = Past(shelf, self._redact)
+        yield from past.fetch(conversations, hidden)
+        return Recalled(past, run if run and run.owner == self._owner(runtime) else None, update)
+
+    def sending(self, run: Run, history: Transcript, request: Sequence[AnyMessage]) -> None:
+        """Take down a run's messages as the model gets them. What is hidden is not stored."""
+        turns = turns_of(history)
+        own = history.messages[(_turns_in(turns, run) or turns[-1:])[0].start :]
+        shown = request[-len(own) :]
+        if list(map(id, own)) != list(map(id, shown)):
+            ids = {each.id for each in own}
+            request = _without_additions(request, turns[-1])
+            shown = list(dropwhile(lambda each: each.id not in ids, request))
+            run.altered = list(map(all_text_of, shown)) != list(map(all_text_of, own))
+        with self._lock:
+            is_first = not any(self._field in each.response_metadata for each in own)
+            calls = _Calls() if is_first else self._calls.get(_key_of(run), _Calls())
+            self._calls[_key_of(run)] = calls
+        run.altered = calls.altered = calls.altered or run.altered
+        calls.replied = False
+        for message in shown:
+            calls.seen.setdefault(message.id or getattr(message, "tool_call_id", ""), message)
+
+    def marked(self, result: list[BaseMessage], run: Run) -> list[BaseMessage]:
+        """Return a response's messages, with the run's record on its reply."""
+        with self._lock:
+            self._calls.get(_key_of(run), _Calls()).replied = True
+        if not result or not isinstance(result[0], AIMessage):
+            return result
+        return [with_metadata(result[0], {self._field: run.to_json()}), *result[1:]]
+
+    def end(
+        self, history: Transcript, state: Any, runtime: Any, *, failed: bool = False
+    ) -> Steps[dict[str, Any]]:
+        """Store the run that has ended, or whose model call has failed. Return a state update."""
+        run, update = yield from self._running(history, state, runtime)
+        if run is None:
+            return {}
+        turns = turns_of(history)
+        start = (_turns_in(turns, run) or turns[-1:])[0].start
+        earlier, own = [t for t in turns if t.start < start], [t for t in turns if t.start >= start]
+        run.keys = list(dict.fromkeys([*run.keys, *(turn.key for turn in own)]))
+        update = {**update, self._key: run.model_copy(update={"stage": "ended"}).to_json()}
+        is_theirs = run.owner and run.owner == self._owner(runtime)
+        finished = self._finished(run, own, is_over=not failed) if is_theirs else None
+        if not finished:
+            return update
+        if _forked_at() and own[-1].asked != run.asked:  # An edit is new, even of a forgotten turn.
+            run.unlisted = ""
+        try:
+            shelf = self._shelf(runtime)
+            stored = yield from shelf.read(conversation_key(run.id))
+            runs = [*self._due(stored, earlier, run.owner), finished]
+            yield from save_runs(shelf, run.id, stored, runs, _checkpoint(runtime))
+            if finished.replaces and _is_a_node(runtime):
+                yield from write_items([PutOp(_TAKEN, key, None) for key in run.keys])
         except Exception as error:  # Each store raises its own kinds.
             _logger.warning(_NOT_SAVED, type(error).__name__, error)
-            if mark.first:  # With no checkpointer, only the messages go on to the next turn.
-                mark.unsaved = True
-                update["messages"] = [mark.on(reply, self._field)]
-            return update
-        return {**update, self._unsaved: ""} if state.get(self._unsaved) else update
+            record = {self._field: run.model_copy(update={"stage": "unsaved"}).to_json()}
+            replies = [each for turn in own for each in turn.messages if each.type == "ai"]
+            return {**update, "messages": [with_metadata(each, record) for each in replies[-1:]]}
+        if finished.replaces:
+            with self._lock:
+                self._calls.pop(_key_of(run), None)
+        return {**update, **self._as_saved(earlier, run.owner)}
 
-    def _set_aside(self, turn: Turn, state: Any, runtime: Any) -> dict[str, Any]:
-        """Mark a turn that the model never answered, or it would seem older than `remember`."""
-        mark = Mark(v=1, owner=digest(self._home.labels(runtime)), turn=turn.key, unseen=True)
-        begun = self.begin(turn.transcript, state, runtime)  # A guard may have skipped that.
-        return {**begun, "messages": [mark.on(turn.messages[-1], self._field)]}
+    def _running(
+        self, history: Transcript, state: Any, runtime: Any
+    ) -> Steps[tuple[Run | None, dict[str, Any]]]:
+        """Return the run's record. It begins now if another hook has jumped past ours."""
+        run = None if _is_a_subagent() else Run.read(state.get(self._key))
+        if run and run.stage != "ended":
+            return run, {}
+        update = yield from self.begin(history, state, runtime)
+        return Run.read(update.get(self._key)), update
 
-    def _as_shown(
-        self, turns: list[Turn], ending: Sequence[AnyMessage], calls: _Calls | None
-    ) -> dict[str, Turn] | None:
-        """Return the turns as earlier middleware left them, since what it hides is not stored.
+    def _due(self, stored: Stored, earlier: Sequence[Turn], owner: str) -> Iterator[Finished]:
+        """Yield the earlier runs that are on the due list, or whose replies are marked unsaved."""
+        runs = [*stored.due, *(run for _, run in self._unsaved(earlier, owner))]
+        for run in {tuple(each.keys[:1]): each for each in runs}.values():
+            if turns := _turns_in(earlier, run):
+                finished = self._finished(run, turns, is_over=run.stage == "unsaved")
+                yield finished._replace(replaces=False) if finished else Finished(run, {})
 
-        If a summary has taken the start of the last one, that is put back in `turns`.
+    def _finished(self, run: Run, turns: list[Turn], *, is_over: bool) -> Finished | None:
+        """Return what to store of a run, or `None` if it never reached the model.
+
+        Args:
+            is_over: Whether it came to its end. If not, a guard may have withheld its last reply.
         """
-        history, marks = turns[-1].transcript, turns[-1].marks
-        is_altered = any(mark.altered for mark in marks)
-        if calls is None and is_altered:
-            raise LookupError("its request was made too long ago, or in another process")
-        if calls is None or not (is_altered or calls.mark.turn != turns[-1].key):
+        with self._lock:
+            calls = self._calls.get(_key_of(run))
+        record = turns[-1].run(self._field)
+        if not record and not (calls and turns[-1].opening.id in calls.seen):
             return None
-        latest = turns_of(replace(history, messages=[*calls.seen.values(), *ending]), self._field)[
-            -1
+        history = turns[0].history
+        messages = list(history.messages[turns[0].start : turns[-1].end])
+        if calls and (calls.altered or turns[0].key != run.keys[0]):
+            replies = [at for at, each in enumerate(messages) if each.type == "ai"]
+            latest = [each for at in replies[-1:] for each in messages[at:]]
+            messages = [*calls.seen.values(), *(m for m in latest if m.id not in calls.seen)]
+        elif record and record.altered:
+            _logger.warning(_NOT_KNOWN)
+            return None
+        is_answered = is_over and (calls is None or calls.replied)
+        while not is_answered and messages and messages[-1].type == "ai":
+            messages.pop()
+        stored = turns_of(replace(history, messages=messages))
+        run.keys = list(dict.fromkeys([*run.keys, *(turn.key for turn in stored)]))
+        entries = (turn.entry(run.branch, run.number) for turn in stored)
+        lines = {
+            entry._replace(failed=not is_answered): turn.lines
+            for entry, turn in zip(entries, stored, strict=True)
+            if turn.lines
+        }
+        return Finished(run, lines, replaces=is_answered)
+
+    def _unsaved(self, turns: Sequence[Turn], owner: str) -> Iterator[tuple[AnyMessage, Run]]:
+        for message in (each for turn in turns[-_MAX_DUE:] for each in turn.messages):
+            fields = message.response_metadata.get(self._field)
+            is_unsaved = isinstance(fields, dict) and fields.get("stage") == "unsaved"
+            if is_unsaved and (run := Run.read(fields)) and run.owner == owner:
+                yield message, run
+
+    def _as_saved(self, turns: Sequence[Turn], owner: str) -> dict[str, Any]:
+        """Return the update after which no reply of these turns says that it is unsaved."""
+        replies = [
+            with_metadata(reply, {self._field: {**run.to_json(), "stage": "ended"}})
+            for reply, run in self._unsaved(turns, owner)
         ]
-        if calls.mark.turn != turns[-1].key:
-            latest.marks = latest.marks or marks
-            turns[-1] = latest
-        earlier = turns_of(replace(history, messages=calls.request))
-        return {turn.key: turn for turn in earlier} | {turns[-1].key: latest}
+        return {"messages": replies} if replies else {}
+
+    def _name_for(self, run: Run, earlier: Sequence[Turn], shelf: Shelf) -> Steps[str]:
+        """Return the id that a history with no thread has had, from its records or its text."""
+        records = (turn.run(self._field) for turn in reversed(earlier))
+        name = next((each.id for each in records if each and each.owner == run.owner), "")
+        if name or not earlier:
+            return name
+        spoken = [turn for turn in earlier if is_question(turn.opening)]
+        return conversation_for(spoken, run.asked, (yield from list_conversations(shelf)))
+
+    def _owner(self, runtime: Any) -> str:
+        return "" if self._home.is_incognito(runtime) else digest(self._home.labels(runtime))
+
+    def _shelf(self, runtime: Any) -> Shelf:
+        return Shelf.of(self._home.labels(runtime), runtime.store)
 
 
-def _key_of(turn: Turn) -> str:
-    """Return a turn's key or, if a summary has taken its start, the key that it had."""
-    return turn.marks[-1].turn if turn.marks and not is_question(turn.opening) else turn.key
+def thread_of_the_caller() -> str:
+    """Return the id of the thread that the outermost graph runs in, or `""`."""
+    return split_id(str(ensure_config()["metadata"].get("thread_id", "")))[1]
+
+
+def _key_of(run: Run) -> tuple[str, ...]:
+    return run.owner, run.id, *run.keys[:1]
+
+
+def _turns_in(turns: Sequence[Turn], run: Run) -> list[Turn]:
+    return [turn for turn in turns if turn.key in run.keys]
 
 
 def _without_additions(request: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
     """Leave out what middleware added in the user's role, unless it stands for their message."""
-    stored, shown = turn.transcript.messages, list(request)
-    known, earlier = (
-        {each.id for each in some} for some in (stored, stored[: turn.positions.start])
-    )
+    stored, shown = turn.history.messages, list(request)
+    known, earlier = ({each.id for each in some} for some in (stored, stored[: turn.start]))
     if [each.type for each in shown] == [each.type for each in stored]:  # They may be made anew.
         return [
             each.model_copy(update={"id": old.id}) for each, old in zip(shown, stored, strict=True)
@@ -233,13 +327,21 @@ def _thread_of(runtime: Any) -> str:
     return "" if thread is None else split_id(str(thread))[1]
 
 
-def _parents_of(runtime: Any) -> list[str]:
-    """Return the tasks of other graphs that this agent runs in."""
-    return runtime.execution_info.checkpoint_ns.split("|")[:-1] if runtime.execution_info else []
+def _checkpoint(runtime: Any) -> str:
+    return str(runtime.execution_info.checkpoint_id) if runtime.execution_info else ""
 
 
-def _is_a_subagent(runtime: Any) -> bool:
-    """An agent that runs in a tool was asked by a model. deepagents says so itself."""
-    path = _parents_of(runtime)
-    is_tagged = ensure_config()["configurable"].get("ls_agent_type") == "subagent"
-    return is_tagged or is_within_a_tool() or any(each.startswith("tools:") for each in path)
+def _forked_at() -> str:
+    """Return the checkpoint that the run was told to start from. Their ids rise with time."""
+    return str(ensure_config()["metadata"].get("checkpoint_id") or "")
+
+
+def _is_a_node(runtime: Any) -> bool:
+    return (
+        bool(_thread_of(runtime) and runtime.store) and "|" in runtime.execution_info.checkpoint_ns
+    )
+
+
+def _is_a_subagent() -> bool:
+    """Tell whether the agent runs in a tool, and so was asked by a model."""
+    return "lc_tool_call_id" in ensure_config()["metadata"] or is_within_a_tool()

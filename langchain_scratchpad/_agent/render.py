@@ -64,7 +64,7 @@ class Renderer:
         names = getters(own)
 
         def frame(selection: Selection) -> str:
-            return frame_pad(selection, self.state_key, names, footer)
+            return frame_pad(selection, self.state_key, names, footer, lasts=self.lasts)
 
         def relevant() -> list[Entry]:
             redact = self.display.redact

@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 
+from langchain_core.messages import AnyMessage, messages_to_dict
 from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad._cli.sources import open_store
@@ -16,38 +17,62 @@ from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._graph.store import ScratchpadStore
 from langchain_scratchpad._store.namespaces import labels_of
 from langchain_scratchpad._text.layout import indent
+from langchain_scratchpad._transcript.transcript import Transcript
 
 
 def run_on_conversations(args: argparse.Namespace, say: Callable[[str], None]) -> None:
     """Run one of the four commands."""
     namespace = labels_of(args.namespace)
-    # The list is read without changing the database, which also shows that it has a store.
-    heads, copy = Shelf.of(namespace).heads, InMemoryStore()
-    for _, key, value in items_under(args.source, ".".join(heads)):
-        copy.put(heads, key, value)
-    ids = ScratchpadStore(copy).conversations(namespace)
-    if args.command == "conversations":
+    ids = _read_only(args.source, Shelf.of(namespace).heads).conversations(namespace)
+    name = getattr(args, "conversation", None)
+    missing = ScratchpadError(f"There was no conversation {name!r}. `conversations` lists them.")
+    if args.command == "conversations" and name is None:
         listed = "\n".join(indent(shlex.quote(each)) for each in ids) or "No conversations."
         say(json.dumps(ids, indent=2) if args.json else listed)
+        return
+    if args.command == "conversations":
+        if name not in ids:
+            raise missing
+        copy = _read_only(args.source, *Shelf.of(namespace)[:2])
+        say(_printed(name, copy.get_conversation(namespace, name), as_json=args.json))
         return
 
     chats = _chats_in(args) if args.command == "remember" else []
     with open_store(args.source) as store:
         stored = ScratchpadStore(store)
-        for name, messages in chats:
-            stored.remember(namespace, name, messages)
-            say(f"{'Replaced' if name in ids else 'Remembered'} {name!r}.")
+        for chat in chats:
+            stored.remember(namespace, *chat)
+            say(f"{'Replaced' if chat.name in ids else 'Remembered'} {chat.name!r}.")
         if args.command == "forget":
-            stored.forget(namespace, args.conversation)
-            if args.conversation not in ids:
-                raise ScratchpadError(
-                    f"There was no conversation {args.conversation!r}. `conversations` lists them."
-                )
-            say(f"Forgot {args.conversation!r}.")
+            count = stored.forget(namespace, name, text=args.text)
+            if name is not None and not count:
+                raise missing
+            say(
+                f"Forgot {count} turn(s) and pad entry(s)." if name is None else f"Forgot {name!r}."
+            )
         if args.command == "erase":
             had = "the pad" if len(stored.get_pad(namespace)) else "no pad"
             stored.erase(namespace)
             say(f"Erased {had} and {len(ids)} conversation(s).")
+
+
+def _read_only(source: str, *namespaces: tuple[str, ...]) -> ScratchpadStore:
+    """Copy some items without changing the database, which also shows that it has a store."""
+    copy = InMemoryStore()
+    for namespace in namespaces:
+        for _, key, value in items_under(source, ".".join(namespace)):
+            copy.put(namespace, key, value)
+    return ScratchpadStore(copy)
+
+
+def _printed(name: str, messages: list[AnyMessage], *, as_json: bool) -> str:
+    if as_json:
+        return json.dumps({"id": name, "messages": messages_to_dict(messages)}, indent=2)
+    chat = Transcript(messages)
+    rows = ((chat.time(event.position), event.speaker, indent(event.text)) for event in chat.events)
+    return "\n".join(
+        f"{f'{at:%Y-%m-%d %H:%M} ' if at else ''}{who}: {text}" for at, who, text in rows
+    )
 
 
 def _chats_in(args: argparse.Namespace) -> list[Conversation]:

@@ -16,8 +16,8 @@ from langchain_scratchpad._reducer import DEFAULT_KEY
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ON_CONVERSATIONS = {
     "remember": "store chats for remember=True to recall",
-    "conversations": "list a namespace's conversations",
-    "forget": "delete one of a namespace's conversations",
+    "conversations": "list a namespace's conversations, or print one",
+    "forget": "delete a conversation with what it wrote on the pad, or one fact everywhere",
     "erase": "delete a namespace's pad and conversations",
 }
 
@@ -104,9 +104,14 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("files", nargs="+", help="files of messages, folders or patterns")
             command.add_argument("--id", help="default: the id in the file, or the file's name")
         elif name == "forget":
-            command.add_argument("conversation", help="its id")
+            which = command.add_mutually_exclusive_group(required=True)
+            which.add_argument("conversation", nargs="?", help="its id")
+            which.add_argument("--text", help="delete each turn and pad entry that holds this")
         elif name == "conversations":
-            command.add_argument("--json", action="store_true", help="print JSON")
+            command.add_argument("conversation", nargs="?", help="an id; leave it out to list them")
+            command.add_argument(
+                "--json", action="store_true", help="print JSON, which remember reads"
+            )
     return parser
 
 

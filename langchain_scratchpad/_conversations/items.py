@@ -1,30 +1,34 @@
 """How conversations are stored.
 
 A turn is one item. A conversation's *head* lists its turns and holds none of their text, so one
-search of the heads tells a process all that has changed. A *tombstone* says that a conversation
-was forgotten. Only `forget` writes one, so no save that is under way can undo it.
+search of the heads tells a process all that has changed. Its *due list* has the runs that have
+begun and are not stored yet. A *tombstone* says that it was forgotten. Only `forget` writes one,
+so no save that is under way can undo it.
 """
 
-import hashlib
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from langgraph.store.base import PutOp
+from langgraph.store.base import BaseStore, PutOp
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._store.namespaces import Labels, stored_namespace
+from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._store.backends import get_items, lifetime_of
+from langchain_scratchpad._store.namespaces import Labels, conversation_key, stored_namespace
 from langchain_scratchpad._transcript.events import Kind, Outcome
 from langchain_scratchpad._transcript.times import as_time
 
 ROOT = "scratchpad_conversations"
-TOMBSTONE = "-forgotten"
-_VERSION = 1
+TOMBSTONE, DUE = "-forgotten", "-due"
+_VERSION = 2
 _T = TypeVar("_T")
 
 
@@ -45,7 +49,7 @@ class Entry(NamedTuple):
     key: str
 
     words: str
-    """The digests of what the user said and of the last reply, joined by a hyphen."""
+    """The digests of the user's message and of the answer, joined by a hyphen."""
 
     body: str
     """The digest of its lines."""
@@ -53,12 +57,63 @@ class Entry(NamedTuple):
     chars: int
     at: str
 
-    opens: bool = False
-    """Whether its history had none of the turns before it. An edit of those leaves it alone."""
+    branch: str = ""
+    """Tells apart the unrelated histories that share a conversation's id."""
+
+    number: int = 0
+    """Its run's place in that history. An edit replaces the entries from its number on."""
+
+    failed: bool = False
+    """Whether its run gave no answer. The same message, sent again, replaces it."""
+
+    expires: int = 0
+    """When the store's TTL ends it, in epoch seconds, or 0 for never."""
+
+    @property
+    def asked(self) -> str:
+        return self.words.partition("-")[0]
+
+
+class Run(BaseModel):
+    """The record of one run, in state, on its replies and in the due list. It holds no text."""
+
+    v: Literal[1, 2]
+
+    owner: str
+    """The digest of its namespace, or `""` if it is incognito."""
+
+    id: str = ""
+    """The conversation's."""
+
+    keys: list[str] = []
+    """Those of its turns: one for each of the user's messages in its input."""
+
+    asked: str = ""
+    """The digest of the last of those messages."""
+
+    branch: str = ""
+    number: int = 0
+    stage: Literal["begun", "unsaved", "ended"] = "begun"
+
+    altered: bool = False
+    """Whether earlier middleware changed its messages on their way to the model."""
+
+    unlisted: str | None = None
+    """If it could not be put on the due list: the conversation's `generation`, or `""` for any."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    @classmethod
+    def read(cls, fields: object) -> "Run | None":
+        """Return a record from state or metadata. A damaged one counts as absent."""
+        with suppress(ValidationError):
+            return None if fields is None else cls.model_validate(fields)
+        return None
 
 
 class Place(NamedTuple):
-    """A turn, after what sorts it by time."""
+    """A turn, after the fields that sort it by time."""
 
     seconds: float
     since: float
@@ -68,7 +123,7 @@ class Place(NamedTuple):
 
 
 class Head(BaseModel):
-    """A conversation."""
+    """A conversation's list of turns."""
 
     id: str
     turns: list[Entry]
@@ -87,43 +142,94 @@ class Head(BaseModel):
         """A turn with no time follows the one before it. A conversation with none comes first."""
         key, seconds, places = conversation_key(self.id), float("-inf"), []
         for number, entry in enumerate(self.turns):
-            if time := as_time(entry.at):
-                seconds = max(seconds, time.replace(tzinfo=time.tzinfo or UTC).timestamp())
+            if at := as_time(entry.at):
+                seconds = max(seconds, at.replace(tzinfo=at.tzinfo or UTC).timestamp())
             places.append(Place(seconds, self.since, key, number, entry))
         return places
 
 
 class Tombstone(BaseModel):
-    """What tells a forgotten conversation's turns, should they be offered again."""
+    """What is left of a forgotten conversation."""
 
     era: str = ""
+
     keys: list[str] = []
-    words: list[str] = []
+    """Those of its turns. An edit of one replaces all that was stored since."""
+
+
+@dataclass
+class Stored:
+    """One conversation, as a read of the store found it."""
+
+    key: str
+    head: Head | None = None
+    tombstone: Tombstone | None = None
+    due: list[Run] = field(default_factory=list)
+
+    @property
+    def places(self) -> list[Place]:
+        """The turns that have not expired. A store may keep the others until its next sweep."""
+        places, now = self.head.places if self.head else [], time.time()
+        return [each for each in places if not 0 < each.entry.expires <= now]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [place.entry for place in self.places]
+
+    @property
+    def keys(self) -> list[str]:
+        """Those of the turns that it has, and that it had when it was forgotten."""
+        return [*(self.tombstone.keys if self.tombstone else ()), *(e.key for e in self.entries)]
+
+    @property
+    def era(self) -> str:
+        return next((each.era for each in (self.tombstone, self.head) if each), "")
+
+    @property
+    def generation(self) -> str:
+        """A value that changes when the conversation is forgotten or erased."""
+        return f"{self.era}:{self.head.since if self.head else ''}"
+
+    def expects(self, run: Run) -> bool:
+        """Tell whether a run may be stored: it began here, and nothing has removed it since."""
+        listed = {key for each in self.due for key in each.keys}
+        listed.update(entry.key for entry in self.entries)
+        return run.unlisted in ("", self.generation) or not listed.isdisjoint(run.keys)
 
 
 class Shelf(NamedTuple):
-    """Where one namespace's conversations are."""
+    """Where one namespace's conversations are, and how long the store keeps them."""
 
     heads: tuple[str, ...]
     turns: tuple[str, ...]
+    ttl: float | None = None
+    seconds: float = 0
 
     @classmethod
-    def of(cls, labels: Labels) -> "Shelf":
+    def of(cls, labels: Labels, store: BaseStore | None = None) -> "Shelf":
         _, owner = stored_namespace(labels)
-        return cls((ROOT, owner, "heads"), (ROOT, owner, "turns"))
+        return cls((ROOT, owner, "heads"), (ROOT, owner, "turns"), *lifetime_of(store))
 
-    def put_head(self, key: str, head: Head | Tombstone) -> PutOp:
-        return _put(self.heads, key, head.model_dump(exclude_defaults=True))
+    def read(self, key: str) -> Steps[Stored]:
+        """Return one conversation, or raise if it is damaged."""
+        items = yield from get_items(self.heads, (key, key + TOMBSTONE, key + DUE))
+        return read_stored(key, items)
+
+    def put_head(self, key: str, head: Head) -> PutOp:
+        """Return the put of a head, which must outlast its turns, or the delete of an empty one."""
+        ttl = self.ttl if all(entry.expires for entry in head.turns) else None
+        content = head.model_dump(exclude_defaults=True) if head.turns else None
+        return _put(self.heads, key, content, ttl)
+
+    def put_tombstone(self, key: str, tombstone: Tombstone) -> PutOp:
+        return _put(self.heads, key + TOMBSTONE, tombstone.model_dump(), self.ttl)
+
+    def put_due(self, key: str, runs: Sequence[Run]) -> PutOp:
+        return _put(self.heads, key + DUE, [run.to_json() for run in runs] or None, self.ttl)
 
     def put_turn(self, conversation: str, entry: Entry, lines: Sequence[Line]) -> PutOp:
         rows = [each if any(each[2:5]) else each[:2] for each in lines]
-        key = turn_key(conversation, entry.key)
-        return _put(self.turns, key, rows, conversation=conversation, body=entry.body)
-
-
-def conversation_key(conversation: str) -> str:
-    """Return a head's key, which any store takes whatever the id."""
-    return hashlib.sha256(conversation.encode(errors="surrogatepass")).hexdigest()[:24]
+        return _put(self.turns, turn_key(conversation, entry.key), rows, self.ttl, body=entry.body)
 
 
 def turn_key(conversation: str, turn: str) -> str:
@@ -131,13 +237,17 @@ def turn_key(conversation: str, turn: str) -> str:
     return f"{conversation}-{turn}"
 
 
-def read_head(key: str, items: Mapping[str, Any]) -> tuple[Head | None, Tombstone]:
-    """Return a conversation's head, unless that is absent or void, and its tombstone."""
-    tombstone = _NEVER_FORGOTTEN
-    if (value := items.get(key + TOMBSTONE)) is not None:
-        tombstone = _read(key + TOMBSTONE, value, _tombstone_in)
-    head = _read(key, items[key], _head_in) if key in items else None
-    return head if head and head.era == tombstone.era else None, tombstone
+def read_stored(key: str, items: Mapping[str, Any]) -> Stored:
+    """Return one conversation from the items of the heads' namespace."""
+    stored = Stored(key)
+    if key + TOMBSTONE in items:
+        stored.tombstone = _read(key + TOMBSTONE, items[key + TOMBSTONE], _tombstone_in)
+    if key + DUE in items:
+        stored.due = _read(key + DUE, items[key + DUE], _RUNS.validate_json)
+    if key in items:
+        head = _read(key, items[key], _head_in if items[key].get("v") != 1 else _version_1_head_in)
+        stored.head = head if not stored.tombstone or head.era == stored.tombstone.era else None
+    return stored
 
 
 def read_turn(key: str, value: Any) -> list[Line]:
@@ -145,17 +255,31 @@ def read_turn(key: str, value: Any) -> list[Line]:
     return _read(key, value, _LINES.validate_json)
 
 
-_NEVER_FORGOTTEN = Tombstone()
 _LINES = TypeAdapter(list[Line])
+_RUNS = TypeAdapter(list[Run])
 _head_in = by_text(Head.model_validate_json)
 _tombstone_in = by_text(Tombstone.model_validate_json)
 
 
-def _put(namespace: tuple[str, ...], key: str, content: object, **fields: str) -> PutOp:
+@by_text
+def _version_1_head_in(text: str) -> Head:
+    """In version 1, an entry's sixth and last field told whether it started a branch."""
+    fields, branch, turns = json.loads(text), "", []
+    for number, (key, *rest, opens) in enumerate(fields["turns"]):
+        branch = key if opens or not branch else branch
+        turns.append([key, *rest, branch, number])
+    return Head.model_validate({**fields, "turns": turns})
+
+
+def _put(
+    namespace: tuple[str, ...], key: str, content: object, ttl: float | None, **fields: str
+) -> PutOp:
     """Content is one string, which no store alters. ASCII would triple the size of Russian."""
+    if content is None:
+        return PutOp(namespace, key, None)
     text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
     value = {"v": _VERSION, **fields, "json": text.encode(errors="replace").decode()}
-    return PutOp(namespace, key, value, index=False, ttl=None)
+    return PutOp(namespace, key, value, index=False, ttl=ttl)
 
 
 def _read(key: str, value: Any, parse: Callable[[str], _T]) -> _T:
@@ -165,8 +289,8 @@ def _read(key: str, value: Any, parse: Callable[[str], _T]) -> _T:
             f"The store's item {quote(key)} has format version {version}, which this release "
             "cannot read. Upgrade langchain-scratchpad."
         )
-    with suppress(ValidationError):
-        if version == _VERSION and isinstance(text, str):
+    with suppress(LookupError, TypeError, ValueError):
+        if version in (1, _VERSION) and isinstance(text, str):
             return parse(text)
     raise ScratchpadError(
         f"The store's item {quote(key)} is damaged, or is not part of a conversation. Delete that "

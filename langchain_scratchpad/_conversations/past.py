@@ -3,7 +3,7 @@
 import logging
 import operator
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,23 +11,20 @@ from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
-from langgraph.store.base import GetOp
 
 from langchain_scratchpad._conversations.items import (
-    TOMBSTONE,
     Entry,
-    Head,
     Line,
     Place,
     Shelf,
-    Tombstone,
-    read_head,
+    Stored,
+    read_stored,
     read_turn,
     turn_key,
 )
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._steps import Steps, ask
-from langchain_scratchpad._store.pages import PAGE
+from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._store.backends import get_items, list_items
 from langchain_scratchpad._text.redaction import Redact, redacted
 from langchain_scratchpad._transcript.events import PAST, Event, Origin
 from langchain_scratchpad._transcript.reading import mark_outdated
@@ -36,8 +33,6 @@ from langchain_scratchpad._transcript.times import as_time
 _MAX_CHARS = 16_000_000  # Of one namespace. Turns before that stay in the store, and are not read.
 _CACHED_CHARS = 32_000_000
 _CHARS_AROUND_A_TURN = 500
-_MAX_LISTED = 10_000  # The most that Redis allows.
-_GETS = 5000  # SQLite takes only so many in one query.
 
 
 _Turns = dict[tuple[str, Entry], list[Line]]
@@ -62,25 +57,12 @@ _known: LRUCache[tuple[Shelf, int], _Known] = LRUCache(
 _lock = threading.Lock()
 
 
-def list_heads(shelf: Shelf) -> Steps[dict[str, Any]]:
-    """Return the value of each head and tombstone, as a rule from one search."""
-    limit = _MAX_LISTED
-    try:
-        found = page = yield ask("search", shelf.heads, limit=limit, refresh_ttl=False)
-    except Exception:  # Each store refuses a limit with its own kind. Any other fault comes again.
-        found = page = yield ask("search", shelf.heads, limit=(limit := PAGE), refresh_ttl=False)
-    while page and len(page) % PAGE == 0:  # A store may lower a limit and not say so.
-        page = yield ask("search", shelf.heads, limit=limit, offset=len(found), refresh_ttl=False)
-        found = [*found, *page]
-    return {item.key: item.value for item in found if tuple(item.namespace) == shelf.heads}
-
-
-def conversations_in(items: Mapping[str, Any]) -> dict[str, tuple[Head | None, Tombstone]]:
-    """Return each conversation by its key. One that cannot be read is left out, with a warning."""
-    found = {}
-    for key in {name.removesuffix(TOMBSTONE) for name in items}:
+def list_conversations(shelf: Shelf) -> Steps[list[Stored]]:
+    """Return a namespace's conversations. One that cannot be read is left out, with a warning."""
+    items, found = (yield from list_items(shelf.heads)), []
+    for key in {name.partition("-")[0] for name in items}:
         try:
-            found[key] = read_head(key, items)
+            found.append(read_stored(key, items))
         except ScratchpadError as error:
             _warn_once(str(error))
     return found
@@ -93,32 +75,27 @@ class Past:
     shelf: Shelf
     redact: Redact | None
 
-    own: str
-    """The key of the conversation that the call is made in."""
-
     _places: list[Place] = field(default_factory=list)
     _turns: _Turns = field(default_factory=dict)
     _fetched: list[tuple[Place, Any]] = field(default_factory=list)
 
-    def fetch(self, heads: Iterable[Head], own_turns: int) -> Steps[None]:
-        """Get what this process has not read yet. Of its own, only the first turns count."""
-        known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, []
-        for place in sorted(chain.from_iterable(head.places for head in heads), reverse=True):
-            _, _, conversation, number, entry = place
+    def fetch(self, conversations: Iterable[Stored], hidden: Collection[Entry]) -> Steps[None]:
+        """Get the latest turns that this process has not read yet, except the `hidden` ones."""
+        known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, {}
+        places = chain.from_iterable(each.places for each in conversations)
+        for place in sorted(places, reverse=True):
+            _, _, conversation, _, entry = place
             if lines := known.get(turn := (conversation, entry)):
                 self._turns[turn] = lines
-            if conversation != self.own or number < own_turns:
+            if entry not in hidden:
                 self._places.append(place)
                 if not lines:
-                    missing.append(place)
+                    missing[turn_key(conversation, entry.key)] = place
             if (chars := chars + entry.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
                 break
         self._places.reverse()
-        for start in range(0, len(missing), _GETS):
-            some = missing[start : start + _GETS]
-            keys = (turn_key(each.conversation, each.entry.key) for each in some)
-            items = yield ask("batch", [GetOp(self.shelf.turns, key, False) for key in keys])
-            self._fetched += zip(some, items, strict=True)
+        values = yield from get_items(self.shelf.turns, missing)
+        self._fetched = [(missing[key], value) for key, value in values.items()]
 
     def events(self) -> list[Event]:
         """Return them, oldest first."""
@@ -142,11 +119,11 @@ class Past:
         return events
 
     def _read_what_was_fetched(self) -> None:
-        for place, item in self._fetched:
+        for place, value in self._fetched:
             # It may have been replaced or forgotten since its head was listed.
-            if item and item.value.get("body") == place.entry.body:
+            if value.get("body") == place.entry.body:
                 try:
-                    lines = read_turn(item.key, item.value)
+                    lines = read_turn(turn_key(place.conversation, place.entry.key), value)
                 except ScratchpadError as error:
                     _warn_once(str(error))
                 else:
@@ -157,15 +134,6 @@ class Past:
             return line
         kind, *texts, tool, outcome = line
         return Line._make([kind, *(redacted(text, self.redact) for text in texts), tool, outcome])
-
-
-def keep_written(
-    shelf: Shelf, key: str, new: Mapping[Entry, list[Line]], redact: Redact | None
-) -> None:
-    """Add the turns that this process has just stored to what it holds."""
-    known = _known_of(shelf, redact)
-    turns = {(key, entry): lines for entry, lines in new.items()}
-    _keep(shelf, known._replace(turns=known.turns | turns))
 
 
 def _known_of(shelf: Shelf, redact: Redact | None) -> _Known:

@@ -1,159 +1,168 @@
-"""Brings a stored conversation up to date with a history."""
+"""Writes and removes a namespace's conversations, with no lock and no transaction.
+
+A save puts its turns, checks that the conversation still expects them, and then puts the head. A
+removal takes the head and the due list first, and then the turns. So a head lists no turn that
+was not stored, and text that is saved during a removal is deleted by one side or the other.
+"""
 
 import time
-from itertools import dropwhile
-from typing import Any
+import uuid
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from langgraph.store.base import GetOp, PutOp
+from langgraph.store.base import PutOp
 
-from langchain_scratchpad._conversations.due import Ending, due_in
 from langchain_scratchpad._conversations.items import (
-    TOMBSTONE,
     Entry,
     Head,
     Line,
+    Run,
     Shelf,
-    conversation_key,
-    read_head,
+    Stored,
+    Tombstone,
+    read_turn,
     turn_key,
 )
-from langchain_scratchpad._conversations.past import keep_written
-from langchain_scratchpad._conversations.turns import Turn, asked_in, matched
-from langchain_scratchpad._steps import Steps, ask
-from langchain_scratchpad._text.redaction import Redact
-
-_PUTS = 2000  # A database takes only so many in one query.
-
-
-def get_head(shelf: Shelf, key: str) -> Steps[dict[str, Any]]:
-    """Return the values of a conversation's head and tombstone, by their keys."""
-    found = yield ask("batch", _gets(shelf, key))
-    return {item.key: item.value for item in found if item}
+from langchain_scratchpad._conversations.past import list_conversations
+from langchain_scratchpad._conversations.turns import Turn
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._store.backends import delete_all, get_items, list_items, write_items
+from langchain_scratchpad._store.namespaces import conversation_key
 
 
-def save_whole(shelf: Shelf, conversation: str, turns: list[Turn]) -> Steps[None]:
-    """Make these turns the conversation, in place of what it had."""
-    key = conversation_key(conversation)
-    head, tombstone = read_head(key, (yield from get_head(shelf, key)))
-    new = {turn.entry: turn.lines for turn in turns if turn.lines}
-    after = Head(id=conversation, turns=list(new), era=tombstone.era, since=_since(head))
-    yield from _write(shelf, head, after, new)
+class Finished(NamedTuple):
+    """A run that is over, and the lines of each of its turns."""
+
+    run: Run
+    turns: Mapping[Entry, list[Line]]
+
+    replaces: bool = False
+    """Whether it takes the place of the entries of its branch from its number on."""
 
 
-def save_latest(
-    shelf: Shelf, conversation: str, ending: Ending, redact: Redact | None
-) -> Steps[None]:
-    """Store a history's last turn, and any earlier one that is due or has been edited."""
-    turns = ending.turns
-    key = conversation_key(conversation)
-    head, tombstone = read_head(key, (yield from get_head(shelf, key)))
-    stored = head.turns if head else []
-    pairs = matched(turns, stored)
-    if not pairs and turns[-1].marks[0].replaces:
-        stored = []
-    due = set(due_in(ending, pairs, tombstone, has_a_head=head is not None))
-    last = len(turns) - 1
-    if last not in due:
-        return
-    if not last and not pairs and _is_asked_again(turns[last], stored):
-        pairs = {last: len(stored) - 1}
+def save_runs(
+    shelf: Shelf, name: str, before: Stored, runs: Sequence[Finished], checkpoint: str
+) -> Steps[Stored]:
+    """Store those of some runs that the conversation expects, and take all off its due list.
 
-    entries, new = _merged(ending, stored, pairs, due)
-    checkpoint = head.checkpoint if head and stored else ending.checkpoint
-    after = Head(
-        id=conversation, turns=entries, era=tombstone.era, checkpoint=checkpoint, since=_since(head)
-    )
-    yield from _write(shelf, head, after, new)
-    keep_written(shelf, key, new, redact)
-
-
-def _merged(
-    ending: Ending, stored: list[Entry], pairs: dict[int, int], due: set[int]
-) -> tuple[list[Entry], dict[Entry, list[Line]]]:
-    """Return the entries that the head is to have, and the lines of those that are new."""
-    turns, shown = ending.turns, ending.shown
-    last_stored, present = max(pairs, default=-1), set(pairs.values())
-    before, after = _around_the_new(ending, stored, pairs)
-
-    entries: list[Entry] = []
-    new: dict[Entry, list[Line]] = {}
-    passed = 0
-    for index, turn in enumerate(turns):
-        old = stored[pairs[index]] if index in pairs else None
-        if old:  # The history may have been trimmed. What it has lost stays in the store.
-            entries += stored[passed : pairs[index] + 1]
-            passed = pairs[index] + 1
-            is_whole = passed in present or passed == len(stored)
-            may_be_edited = is_whole and shown is None
-            is_another_branch = index == last_stored and turn.is_intact and turn.words != old.words
-            is_renewed = old.key == turn.key and (may_be_edited or is_another_branch)
-            if turn is not turns[-1] and not is_renewed:
-                continue
-        elif index > last_stored:
-            entries += before
-            before = []
-        form = turn if shown is None else shown.get(turn.key)
-        if index in due and form and form.lines:
-            opens = old.opens if old else not pairs and not new
-            entry = form.entry._replace(key=turn.key, words=turn.words, opens=opens)
-            if not old or old[:3] != entry[:3]:
-                entries[len(entries) - bool(old) :] = [entry]
-                new[entry] = form.lines
-    return entries + after, new
-
-
-def _around_the_new(
-    ending: Ending, stored: list[Entry], pairs: dict[int, int]
-) -> tuple[list[Entry], list[Entry]]:
-    """Return what stays of the later entries: those before a history's new turns, and after.
-
-    A history that goes on from a stored turn makes void those that had followed that turn.
+    Returns:
+        The conversation as it now is.
     """
-    if not pairs:
-        return stored, []
-    turns, last = ending.turns, max(pairs)
-    rest, kept = stored[pairs[last] + 1 :], 0
-    if last < len(turns) - 1:
-        if ending.follows not in ("", turns[-2].key):  # It was trimmed during this run.
-            keys = [entry.key for entry in rest]
-            kept = keys.index(ending.follows) + 1 if ending.follows in keys else len(rest)
-        elif turns[last].words != stored[pairs[last]].words and not turns[last].is_intact:
-            kept = len(rest)  # A trim has left its start, and the end of a later one.
-    return rest[:kept], list(dropwhile(lambda entry: not entry.opens, rest[kept:]))
+    key, expires = before.key, _expiry(shelf)
+    written = [each for each in runs if before.expects(each.run)]
+    answered = {entry.key for entry in before.entries if not entry.failed}
+    turns = {
+        entry._replace(expires=expires): lines
+        for each in written
+        for entry, lines in each.turns.items()
+        if not (entry.failed and entry.key in answered)
+    }
+    yield from write_items([shelf.put_turn(key, *turn) for turn in turns.items()])
+
+    now = yield from shelf.read(key)
+    old = entries = now.entries
+    for run, _, replaces in runs:
+        if replaces:
+            entries = [e for e in entries if e.branch != run.branch or e.number < run.number]
+    still_due = {turn for each in written if now.expects(each.run) for turn in each.run.keys}
+    for entry in (each for each in turns if each.key in still_due):
+        entries = _with_entry(entries, entry)
+
+    done = {turn for each in runs for turn in each.run.keys}
+    head = now.head or Head(id=name, turns=[], checkpoint=checkpoint, since=time.time())
+    head = Head(**{**head.model_dump(exclude={"turns"}), "era": now.era, "turns": entries})
+    due = [run for run in now.due if done.isdisjoint(run.keys)]
+    gone = _deletes(shelf, key, [*old, *turns], entries)
+    yield from write_items([shelf.put_head(key, head), shelf.put_due(key, due), *gone])
+    return Stored(key, head if entries else None, now.tombstone, due)
 
 
-def _is_asked_again(only: Turn, stored: list[Entry]) -> bool:
-    """Tell whether a history's one turn repeats the last that is stored, under another id."""
-    if len(stored) == 1:
-        return asked_in(stored[0].words) == asked_in(only.words)
-    return bool(stored) and stored[-1].words == only.words
+def save_whole(shelf: Shelf, name: str, turns: Sequence[Turn]) -> Steps[None]:
+    """Make these turns the conversation, in place of what it had."""
+    key, expires, branch = conversation_key(name), _expiry(shelf), uuid.uuid4().hex[:12]
+    old = yield from shelf.read(key)
+    new = {
+        turn.entry(branch, number)._replace(expires=expires): turn.lines
+        for number, turn in enumerate({turn.key: turn for turn in turns}.values())
+        if turn.lines
+    }
+    since = old.head.since if old.head else time.time()
+    head = Head(id=name, turns=list(new), era=old.era, since=since)
+    yield from write_items([shelf.put_turn(key, *turn) for turn in new.items()])
+    gone = _deletes(shelf, key, old.entries, new)
+    yield from write_items([shelf.put_head(key, head), shelf.put_due(key, []), *gone])
 
 
-def _since(head: Head | None) -> float:
-    return head.since if head else time.time()
+def forget_conversation(shelf: Shelf, name: str) -> Steps[int]:
+    """Put the tombstone, from which moment nothing is recalled, and then delete the text.
+
+    Returns:
+        How many turns it had.
+    """
+    key, old = conversation_key(name), Stored("")
+    with suppress(ScratchpadError):  # A damaged head must not keep its text in the store.
+        old = yield from shelf.read(key)
+    tombstone = Tombstone(era=uuid.uuid4().hex, keys=old.keys)
+    yield from write_items([shelf.put_tombstone(key, tombstone)])
+    yield from write_items([PutOp(shelf.heads, key, None), shelf.put_due(key, [])])
+    yield from write_items(_deletes(shelf, key, old.entries, ()))
+    # A save that failed half way may have left turns that the head did not list.
+    turns = yield from list_items(shelf.turns, partly=True)
+    strays = (each for each in turns if each.startswith(turn_key(key, "")))
+    yield from write_items([PutOp(shelf.turns, each, None) for each in strays])
+    return len(old.entries)
 
 
-def _write(shelf: Shelf, old: Head | None, head: Head, new: dict[Entry, list[Line]]) -> Steps[None]:
-    """Put the turns and then the head, so that a head never lists a turn that was not stored."""
-    key, before = conversation_key(head.id), old.turns if old else []
-    latest = {entry.key: entry for entry in head.turns}
-    head.turns = list(latest.values())
-    if head.turns == before:
-        return
-    gone = (turn_key(key, entry.key) for entry in before if entry.key not in latest)
-    writes = [shelf.put_turn(key, *turn) for turn in new.items()]
-    writes += [*(PutOp(shelf.turns, each, None) for each in gone), shelf.put_head(key, head)]
-    # SQLite refuses at once to turn a read lock into a write lock, so no batch has both kinds.
-    *turns, new_head = writes
-    for start in range(0, len(turns), _PUTS):
-        yield ask("batch", turns[start : start + _PUTS])
-    was, tombstone = yield ask("batch", _gets(shelf, key))
-    yield ask("batch", [new_head])
-    _, now = read_head(key, {tombstone.key: tombstone.value} if tombstone else {})
-    if now.era != head.era or (old and not was):  # It was removed after we had read its head.
-        written = [PutOp(shelf.turns, turn_key(key, entry.key), None) for entry in new]
-        yield ask("batch", [PutOp(shelf.heads, key, None), *written])
+def forget_turns(shelf: Shelf, holds_it: Callable[[str], bool]) -> Steps[int]:
+    """Delete each turn that holds some text, and return how many there were.
+
+    The due lists go too. A run that is under way may hold the text, as one that asks to forget it
+    does, and nothing of it has been stored that could be searched.
+    """
+    conversations = yield from list_conversations(shelf)
+    yield from write_items([shelf.put_due(each.key, []) for each in conversations if each.due])
+    values = yield from list_items(shelf.turns, partly=True)
+    listed = (turn_key(each.key, entry.key) for each in conversations for entry in each.entries)
+    values |= yield from get_items(shelf.turns, (key for key in listed if key not in values))
+
+    def has_it(key: str) -> bool:
+        try:
+            return any(holds_it(text) for line in read_turn(key, values[key]) for text in line[1:4])
+        except ScratchpadError:
+            return holds_it(str(values[key]))
+
+    found = set(filter(has_it, values))
+    for key in {each.partition("-")[0] for each in found}:
+        with suppress(ScratchpadError):
+            if head := (yield from shelf.read(key)).head:
+                kept = [entry for entry in head.turns if turn_key(key, entry.key) not in found]
+                yield from write_items(
+                    [shelf.put_head(key, head.model_copy(update={"turns": kept}))]
+                )
+    yield from write_items([PutOp(shelf.turns, key, None) for key in found])
+    return len(found)
 
 
-def _gets(shelf: Shelf, key: str) -> list[GetOp]:
-    return [GetOp(shelf.heads, each, refresh_ttl=False) for each in (key, key + TOMBSTONE)]
+def erase_conversations(shelf: Shelf) -> Steps[None]:
+    """Delete every item. The heads go first, as without them nothing is recalled."""
+    for namespace in shelf.heads, shelf.turns, shelf.heads:
+        yield from delete_all(namespace)
+
+
+def _with_entry(entries: list[Entry], new: Entry) -> list[Entry]:
+    """Put an entry in its place, instead of its earlier form or a failed try at it."""
+    kept = [e for e in entries if e.key != new.key and not (e.failed and e.asked == new.asked)]
+    later = (at for at, e in enumerate(kept) if e.branch == new.branch and e.number > new.number)
+    at = next(later, len(kept))
+    return [*kept[:at], new, *kept[at:]]
+
+
+def _deletes(shelf: Shelf, key: str, old: Sequence[Entry], kept: Collection[Entry]) -> list[PutOp]:
+    gone = {entry.key for entry in old} - {entry.key for entry in kept}
+    return [PutOp(shelf.turns, turn_key(key, each), None) for each in gone]
+
+
+def _expiry(shelf: Shelf) -> int:
+    return int(time.time() + shelf.seconds) if shelf.ttl else 0

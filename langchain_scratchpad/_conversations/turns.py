@@ -1,225 +1,131 @@
-"""Splits a history into turns, and reads each into what is stored of it."""
+"""Turns: from a history's messages to the lines that are stored, and back."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, TypeVar
+from typing import Any
 
-from langchain_core.messages import AnyMessage, BaseMessage
-from pydantic import BaseModel, ValidationError
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    ToolMessage,
+    add_notification_metadata,
+)
 
-from langchain_scratchpad._conversations.items import Entry, Head, Line, Tombstone
+from langchain_scratchpad._conversations.items import Entry, Line, Run
+from langchain_scratchpad._text.layout import lines
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
-from langchain_scratchpad._transcript.metadata import with_metadata
+from langchain_scratchpad._transcript.reading import REVIEWER, UNPARSED
 from langchain_scratchpad._transcript.transcript import Transcript
 
-MARK_FIELD = "scratchpad_turn:"  # With a state key.
 _MAX_STEP_CHARS = 8000
-_MAX_UNSAVED = 5  # How many turns in a row the store may have missed.
-_Message = TypeVar("_Message", bound=BaseMessage)
-
-
-class Mark(BaseModel):
-    """What a reply keeps of the conversation that it was made in. It holds no text."""
-
-    v: Literal[1]
-    owner: str
-
-    turn: str
-    """Its turn's key, which a summary may take out of the history."""
-
-    id: str = ""
-    """The conversation's, where there is no thread."""
-
-    era: str = ""
-
-    first: bool = False
-    """Whether the store had no earlier turn of this history."""
-
-    after_forgotten: bool = False
-    """Whether this history, which has no id, has turns of a conversation that was forgotten."""
-
-    replaces: bool = False
-    """Whether this history was forked from before all the stored turns of its thread."""
-
-    altered: bool = False
-    """Whether earlier middleware had changed the request's messages."""
-
-    unsaved: bool = False
-    """Whether saving a first turn failed. Without this, it would seem to have been erased."""
-
-    unseen: bool = False
-    """Whether the turn ended with no reply of the model's, as when a guard refused it."""
-
-    def on(self, reply: _Message, field: str) -> _Message:
-        """Return a reply with this mark."""
-        return with_metadata(reply, {field: self.model_dump(exclude_defaults=True)})
-
-
-def _mark_of(message: BaseMessage, field: str) -> Mark | None:
-    """Return a reply's mark. A damaged one counts as absent."""
-    with suppress(ValidationError):
-        if field in message.response_metadata:
-            return Mark.model_validate(message.response_metadata[field])
-    return None
 
 
 @dataclass
 class Turn:
-    """A user's message and all that followed it, up to their next."""
+    """A user's message and all that followed it, up to their next. It is read on demand."""
 
-    transcript: Transcript
-    positions: range
-    events: list[Event]
-    field: str
+    history: Transcript
+    start: int
+    end: int
 
     @cached_property
     def key(self) -> str:
-        first = self.positions[0]
-        return digest(self.transcript.messages[first].id or [first, self.words])
-
-    @cached_property
-    def words(self) -> str:
-        """What tells the turn when its messages come back with other ids."""
-        asked = next((each.text for each in self.events if each.kind == "user"), "")
-        replies = (each.text for each in reversed(self.events) if each.kind == "assistant")
-        return "-".join(digest(each.strip())[:8] for each in (asked, next(replies, "")))
+        return digest(self.opening.id or [self.start, self.words])
 
     @property
     def messages(self) -> Sequence[AnyMessage]:
-        return self.transcript.messages[self.positions.start : self.positions.stop]
+        return self.history.messages[self.start : self.end]
 
     @property
-    def opening(self) -> BaseMessage:
-        return self.transcript.messages[self.positions[0]]
-
-    @cached_property
-    def marks(self) -> list[Mark]:
-        """Those of the model's replies."""
-        return [each for each in self._all_marks if not each.unseen]
-
-    @property
-    def is_unseen(self) -> bool:
-        return bool(self._all_marks) and not self.marks
-
-    @cached_property
-    def _all_marks(self) -> list[Mark]:
-        return list(filter(None, (_mark_of(each, self.field) for each in self.messages)))
-
-    @property
-    def is_finished(self) -> bool:
-        """Whether it ends in an answer."""
-        last = self.transcript.messages[self.positions[-1]]
-        return last.type == "ai" and not getattr(last, "tool_calls", None)
-
-    @property
-    def is_intact(self) -> bool:
-        """Whether it ends in the model's answer to its own first message."""
-        mark = _mark_of(self.transcript.messages[self.positions[-1]], self.field)
-        return self.is_finished and mark is not None and mark.turn == self.key
+    def opening(self) -> AnyMessage:
+        return self.history.messages[self.start]
 
     @cached_property
     def lines(self) -> list[Line]:
-        return list(_lines_of(self.events))
+        return list(_lines_of(replace(self.history, messages=self.messages).events))
 
     @cached_property
-    def entry(self) -> Entry:
-        time = next(filter(None, map(self.transcript.time, self.positions)), None)
-        chars = sum(len(line.text) for line in self.lines)
-        return Entry(
-            self.key, self.words, digest(self.lines), chars, time.isoformat() if time else ""
-        )
+    def asked(self) -> str:
+        """The digest of the user's text, which identifies a turn whose ids have changed."""
+        event = self.history.event(self.start, 0)
+        return digest(event.text.strip() if event and event.kind == "user" else "")[:8]
+
+    @property
+    def words(self) -> str:
+        replies = (line.text for line in reversed(self.lines) if line.kind == "assistant")
+        return f"{self.asked}-{digest(next(replies, '').strip())[:8]}"
+
+    def run(self, field: str) -> Run | None:
+        """Return the record on its latest reply that has one."""
+        records = (Run.read(each.response_metadata.get(field)) for each in reversed(self.messages))
+        return next(filter(None, records), None)
+
+    def entry(self, branch: str, number: int) -> Entry:
+        """Return its row for a head. A message that got no reply takes the next one's time."""
+        end = min(self.end + (self.end - self.start == 1), len(self.history))
+        time = next(filter(None, map(self.history.time, range(self.start, end))), self.history.now)
+        chars, at = sum(len(line.text) for line in self.lines), time.isoformat() if time else ""
+        return Entry(self.key, self.words, digest(self.lines), chars, at, branch, number)
 
 
-def asked_in(words: str) -> str:
-    """Return the user's half of a turn's words. An app may keep a reply in another form."""
-    return words.partition("-")[0]
-
-
-def turns_of(transcript: Transcript, field: str = "") -> list[Turn]:
+def turns_of(history: Transcript) -> list[Turn]:
     """Return a history's turns. What stands before the user's first message is one too."""
-    starts = [at for at, each in enumerate(transcript.messages) if not at or is_question(each)]
-    turns = [
-        Turn(transcript, range(*each), [], field) for each in pairwise([*starts, len(transcript)])
-    ]
-    owners = [turn for turn in turns for _ in turn.positions]
-    for event in transcript.events:
-        owners[event.position].events.append(event)
-    return turns
+    starts = [at for at, each in enumerate(history.messages) if not at or is_question(each)]
+    return [Turn(history, *each) for each in pairwise([*starts, len(history)])]
 
 
-def key_before_the_last(transcript: Transcript) -> str:
-    """Return the key of the last turn but one, without reading the history."""
-    at = transcript.question_before(transcript.question or 0)
-    return "" if at is None else digest(transcript.messages[at].id)
+def best_match(earlier: Sequence[Turn], entries: Sequence[Entry]) -> tuple[int, bool, int]:
+    """Find the entry for the last of some turns, by its key or else by the user's words.
 
-
-def matched(turns: list[Turn], entries: list[Entry]) -> dict[int, int]:
-    """Return, by the index of each turn that is stored, the index of its entry.
-
-    A turn is known by its first message's id or, unless it is the last, by the user's words.
+    Returns:
+        How many turns match, counting back from it, whether its reply matches too, and its index.
+        The count is 0 if there is none. Of equal matches, the latest wins.
     """
-    shared = {turn.key for turn in turns}.intersection(entry.key for entry in entries)
-    shared.update(turn.key for turn in turns[-1:])
-    mine = [each.key if each.key in shared else asked_in(each.words) for each in turns]
-    theirs = [each.key if each.key in shared else asked_in(each.words) for each in entries]
-    runs = SequenceMatcher(None, mine, theirs, autojunk=False).get_matching_blocks()
-    return {first + at: second + at for first, second, size in runs for at in range(size)}
+    best = 0, False, -1
+    for index, entry in enumerate(entries if earlier else ()):
+        if entry.key == earlier[-1].key:
+            return len(earlier), True, index
+        count, most = 0, min(len(earlier), index + 1)
+        while count < most and earlier[-1 - count].asked == entries[index - count].asked:
+            count += 1
+        if count:
+            best = max(best, (count, entry.words == earlier[-1].words, index))
+    return best
 
 
-def name_for(
-    turns: list[Turn], owner: str, found: Mapping[str, tuple[Head | None, Tombstone]]
-) -> str:
-    """Return the id of a conversation that has no thread.
-
-    A reply's mark has it. If the app keeps only the text, the history is matched to a stored one.
-    """
-    marks = (mark for turn in reversed(turns) for mark in turn.marks if mark.owner == owner)
-    if name := next((mark.id for mark in marks if mark.id), ""):
-        return name
-    earlier = [turn for turn in turns[:-1] if turn.lines]
-    heads = [head for head, _ in found.values() if head]
-    forgotten = forgotten_in(found)
-    for end in range(len(earlier), max(len(earlier) - _MAX_UNSAVED - 1, 0), -1):
-        if end < len(earlier) and asked_in(earlier[end].words) in forgotten:
-            break
-        following = [*earlier, turns[-1]][end]
-        if fitting := list(_ending_as(earlier[:end], following, heads)):
-            return max(fitting)[-1]
-    return "chat-" + digest([(turn.key, asked_in(turn.words)) for turn in turns[-1:]])
-
-
-def _ending_as(
-    earlier: list[Turn], following: Turn, heads: list[Head]
-) -> Iterator[tuple[int, bool, bool, float, str]]:
-    """Yield the id of each conversation that ends as these turns do, after how well it fits."""
-    asked = [asked_in(turn.words) for turn in earlier]
-    for head in heads:
-        words = [entry.words for entry in head.turns]
-        is_regenerated = len(words) > 1 and asked_in(words[-1]) == asked_in(following.words)
-        for stored in [words, words[:-1]][: 1 + is_regenerated]:
-            size = min(len(stored), len(asked))
-            if size and list(map(asked_in, stored[-size:])) == asked[-size:]:
-                yield size, stored[-1] == earlier[-1].words, stored is words, head.since, head.id
-
-
-def forgotten_in(found: Mapping[str, tuple[Head | None, Tombstone]]) -> set[str]:
-    """Return the user's half of the words of each turn that was forgotten."""
-    return {asked_in(words) for _, tombstone in found.values() for words in tombstone.words}
+def messages_of(entry: Entry, stored: Sequence[Line]) -> Iterator[AnyMessage]:
+    """Yield a stored turn as messages, from which `turns_of` reads the same lines."""
+    dated: dict[str, Any] = {"additional_kwargs": {"created_at": entry.at}} if entry.at else {}
+    for number, (before, line) in enumerate(pairwise([Line("user", ""), *stored])):
+        if line.kind == "user":
+            text = lines(line.text, line.files and f"(sent {line.files})")
+            yield HumanMessage(text, name=line.name or None, **dated)
+        elif line.kind == "assistant":
+            yield AIMessage(line.text, name=line.name or None, **dated)
+        elif line.kind == "result":
+            asked = before if before.kind == "call" else Line("call", "")
+            args = {UNPARSED: asked.text} if asked.text else {}
+            call = {"name": line.tool, "args": args, "id": f"{entry.key}_{number}"}
+            yield AIMessage("", tool_calls=[call], name=asked.name or None, **dated)
+            result = ToolMessage(line.text, name=line.tool, tool_call_id=call["id"], **dated)
+            result.status = "error" if line.outcome in ("failed", "rejected") else "success"
+            is_reviewed = line.outcome in ("answered", "rejected")
+            yield add_notification_metadata(result, source=REVIEWER) if is_reviewed else result
 
 
 def _lines_of(events: list[Event]) -> Iterator[Line]:
-    """Leave out what was meant for that conversation alone."""
+    """Leave out notices, to-do lists and skills, which were meant for that conversation alone."""
     for event, following in zip(events, [*events[1:], None], strict=False):
         result = following if event.kind == "call" and following else event
         if event.kind == "notice" or event.tool == TO_DO_TOOL or result.lasts:
             continue
         text = event.text
         if event.tool and len(text) > _MAX_STEP_CHARS:
-            text = f"{text[: _MAX_STEP_CHARS * 3 // 4]}\n…\n{text[-_MAX_STEP_CHARS // 4 :]}"
+            start = f"{text[: _MAX_STEP_CHARS * 3 // 4]}\n…\n"
+            text = start + text[len(start) - _MAX_STEP_CHARS :]
         yield Line(event.kind, text, event.name, event.files, event.tool, event.outcome)

@@ -4,8 +4,10 @@ import hashlib
 import json
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from langchain_core.tools import BaseTool
@@ -20,8 +22,27 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY, require_reducer
 from langchain_scratchpad._steps import Steps, at_once
 from langchain_scratchpad._store.access import commit_stored, read_stored
-from langchain_scratchpad._store.namespaces import Labels, NamespaceOption, resolve
+from langchain_scratchpad._store.namespaces import (
+    Incognito,
+    Labels,
+    NamespaceOption,
+    ask_the_runtime,
+    conversation_key,
+    resolve,
+)
 from langchain_scratchpad._store.turns import turn_base
+
+_author: ContextVar[str] = ContextVar("scratchpad_author", default="")
+
+
+@contextmanager
+def writing_for(conversation: str) -> Iterator[None]:
+    """Credit a stored pad's writes in this block, a subagent's too, to a conversation."""
+    token = _author.set(_author.get() or conversation)
+    try:
+        yield
+    finally:
+        _author.reset(token)
 
 
 class Visit(NamedTuple):
@@ -94,8 +115,14 @@ class InStore(Home):
     """A namespace of the graph's store."""
 
     namespace: NamespaceOption
+    incognito: Incognito = field(default=False, compare=False)
 
     is_shared: ClassVar[bool] = True
+
+    def is_incognito(self, runtime: Any) -> bool:
+        """Tell whether this run is to leave the namespace alone."""
+        option = self.incognito
+        return bool(ask_the_runtime("incognito", option, runtime) if callable(option) else option)
 
     def labels(self, runtime: Any) -> Labels:
         """Return this run's namespace, or say what the run lacks."""
@@ -135,7 +162,10 @@ class InStore(Home):
             update = pad.to_update()[DEFAULT_KEY]
             if turn:
                 turn.add(update)
-            yield from commit_stored(labels, update, stored, call)
+            author = _author.get() or str((info and info.thread_id) or "")
+            yield from commit_stored(
+                labels, update, stored, call, author and conversation_key(author)
+            )
             return {}
 
         return Opened(pad, commit, was_done=stored.has_call(call))

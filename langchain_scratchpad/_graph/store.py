@@ -4,15 +4,20 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from langchain_core.messages import MessageLikeRepresentation
+from langchain_core.messages import AnyMessage, MessageLikeRepresentation
 from langgraph.store.base import BaseStore
 
-from langchain_scratchpad._conversations.forgetting import erase_conversations, forget
-from langchain_scratchpad._conversations.items import Shelf
-from langchain_scratchpad._conversations.past import conversations_in, list_heads
-from langchain_scratchpad._conversations.saving import save_whole
-from langchain_scratchpad._conversations.turns import turns_of
+from langchain_scratchpad._conversations.items import Shelf, read_turn, turn_key
+from langchain_scratchpad._conversations.past import list_conversations
+from langchain_scratchpad._conversations.saving import (
+    erase_conversations,
+    forget_conversation,
+    forget_turns,
+    save_whole,
+)
+from langchain_scratchpad._conversations.turns import messages_of, turns_of
 from langchain_scratchpad._crdt.merge import difference
+from langchain_scratchpad._crdt.operations import make_op_set, read_ops
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.scratchpad import Scratchpad, origin_of, with_origin
 from langchain_scratchpad._reducer import DEFAULT_KEY
@@ -24,7 +29,9 @@ from langchain_scratchpad._store.access import (
     read_stored,
     run_on,
 )
-from langchain_scratchpad._store.namespaces import Labels, labels_of
+from langchain_scratchpad._store.backends import get_items
+from langchain_scratchpad._store.namespaces import Labels, conversation_key, labels_of
+from langchain_scratchpad._text.escape import normalised
 from langchain_scratchpad._text.redaction import Redact, check_redact
 from langchain_scratchpad._transcript.formats import as_messages
 from langchain_scratchpad._transcript.transcript import Transcript
@@ -100,7 +107,7 @@ class ScratchpadStore:
             >>> told = {"role": "user", "content": "I am a vegan.", "created_at": "2026-05-26"}
             >>> pads.remember(("users", "u1"), "chat-7", [told, ("assistant", "Noted.")])
         """
-        run_on(self._store, _remember(namespace, conversation, messages, redact))
+        run_on(self._store, _remember(self._shelf(namespace), conversation, messages, redact))
 
     async def aremember(
         self,
@@ -111,7 +118,9 @@ class ScratchpadStore:
         redact: Callable[[str], str] | None = None,
     ) -> None:
         """The async form of `remember`."""
-        await arun_on(self._store, _remember(namespace, conversation, messages, redact))
+        await arun_on(
+            self._store, _remember(self._shelf(namespace), conversation, messages, redact)
+        )
 
     def conversations(self, namespace: tuple[Any, ...]) -> list[str]:
         """Return the ids of a namespace's conversations, the latest last.
@@ -121,26 +130,67 @@ class ScratchpadStore:
             >>> pads.conversations(("users", "u1"))
             ['chat-7']
         """
-        return run_on(self._store, _conversations(namespace))
+        return run_on(self._store, _conversations(self._shelf(namespace)))
 
     async def aconversations(self, namespace: tuple[Any, ...]) -> list[str]:
         """The async form of `conversations`."""
-        return await arun_on(self._store, _conversations(namespace))
+        return await arun_on(self._store, _conversations(self._shelf(namespace)))
 
-    def forget(self, namespace: tuple[Any, ...], conversation: str) -> None:
-        """Delete a conversation's text. No other is shown it again, and its thread keeps its own.
+    def get_conversation(self, namespace: tuple[Any, ...], conversation: str) -> list[AnyMessage]:
+        """Return what is stored of a conversation, as messages that `remember` takes back.
+
+        Each has its turn's time as `created_at`. A call's arguments are one text. The list is
+        empty if there is no such conversation.
 
         Example:
-            >>> pads.remember(("users", "u1"), "chat-7", ["I am a vegan."])
-            >>> pads.forget(("users", "u1"), "chat-7")
-            >>> pads.conversations(("users", "u1"))
-            []
+            >>> pads.remember(("users", "u1"), "chat-7", ["I am a vegan.", ("assistant", "Noted.")])
+            >>> [message.text for message in pads.get_conversation(("users", "u1"), "chat-7")]
+            ['I am a vegan.', 'Noted.']
         """
-        run_on(self._store, forget(Shelf.of(labels_of(namespace)), _id_of(conversation)))
+        return run_on(self._store, _get_conversation(self._shelf(namespace), conversation))
 
-    async def aforget(self, namespace: tuple[Any, ...], conversation: str) -> None:
+    async def aget_conversation(
+        self, namespace: tuple[Any, ...], conversation: str
+    ) -> list[AnyMessage]:
+        """The async form of `get_conversation`."""
+        return await arun_on(self._store, _get_conversation(self._shelf(namespace), conversation))
+
+    def forget(
+        self,
+        namespace: tuple[Any, ...],
+        conversation: str | None = None,
+        *,
+        text: str | None = None,
+    ) -> int:
+        """Delete a conversation and what it wrote on the pad, or one fact everywhere.
+
+        No other conversation is shown it again. Threads keep their own messages.
+
+        Args:
+            conversation: Its id.
+            text: In place of an id: delete each turn, note, value or item of a list that holds
+                this text, in any letter case.
+
+        Returns:
+            How many turns and pad entries were removed or changed.
+
+        Example:
+            >>> pads.remember(("users", "u1"), "chat-7", ["I am a vegan.", "I like Seville."])
+            >>> pads.forget(("users", "u1"), text="VEGAN"), pads.forget(("users", "u1"), "chat-7")
+            (1, 1)
+        """
+        return run_on(self._store, _forget(self._store, labels_of(namespace), conversation, text))
+
+    async def aforget(
+        self,
+        namespace: tuple[Any, ...],
+        conversation: str | None = None,
+        *,
+        text: str | None = None,
+    ) -> int:
         """The async form of `forget`."""
-        await arun_on(self._store, forget(Shelf.of(labels_of(namespace)), _id_of(conversation)))
+        steps = _forget(self._store, labels_of(namespace), conversation, text)
+        return await arun_on(self._store, steps)
 
     def erase(self, namespace: tuple[Any, ...]) -> None:
         """Delete a namespace's pad and conversations. Longer namespaces are others, and stay.
@@ -155,6 +205,9 @@ class ScratchpadStore:
     async def aerase(self, namespace: tuple[Any, ...]) -> None:
         """The async form of `erase`."""
         await arun_on(self._store, _erase(labels_of(namespace)))
+
+    def _shelf(self, namespace: object) -> Shelf:
+        return Shelf.of(labels_of(namespace), self._store)
 
 
 def _get(store: BaseStore, labels: Labels) -> Steps[Scratchpad]:
@@ -173,10 +226,8 @@ def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
     yield from commit_stored(labels, difference(update[DEFAULT_KEY], stored.op_set), stored)
 
 
-def _remember(
-    namespace: object, conversation: object, given: Any, redact: Redact | None
-) -> Steps[None]:
-    shelf, name = Shelf.of(labels_of(namespace)), _id_of(conversation)
+def _remember(shelf: Shelf, conversation: object, given: Any, redact: Redact | None) -> Steps[None]:
+    name = _id_of(conversation)
     check_redact(redact)
     turns = turns_of(Transcript(as_messages(given), redact=redact))
     if not any(turn.lines for turn in turns):
@@ -186,10 +237,77 @@ def _remember(
     yield from save_whole(shelf, name, turns)
 
 
-def _conversations(namespace: object) -> Steps[list[str]]:
-    found = conversations_in((yield from list_heads(Shelf.of(labels_of(namespace)))))
-    heads = (head for head, _ in found.values() if head and head.turns)
-    return [head.id for head in sorted(heads, key=lambda head: head.places[-1])]
+def _conversations(shelf: Shelf) -> Steps[list[str]]:
+    stored = yield from list_conversations(shelf)
+    ends = ((place, each.head.id) for each in stored for place in each.places[-1:] if each.head)
+    return [name for _, name in sorted(ends)]
+
+
+def _get_conversation(shelf: Shelf, conversation: object) -> Steps[list[AnyMessage]]:
+    stored = yield from shelf.read(conversation_key(_id_of(conversation)))
+    entries = {turn_key(stored.key, entry.key): entry for entry in stored.entries}
+    values = yield from get_items(shelf.turns, entries)
+    turns = (
+        (entry, read_turn(key, values[key])) for key, entry in entries.items() if key in values
+    )
+    return [message for turn in turns for message in messages_of(*turn)]
+
+
+def _forget(store: BaseStore, labels: Labels, conversation: object, text: object) -> Steps[int]:
+    if (conversation is None) == (text is None):
+        raise ScratchpadError("forget() takes a conversation's id or text=, and not both.")
+    shelf = Shelf.of(labels, store)
+    if text is None:
+        turns = yield from forget_conversation(shelf, name := _id_of(conversation))
+        return turns + (yield from _forget_writes(labels, conversation_key(name)))
+    if not isinstance(text, str) or not text.strip():
+        raise ScratchpadError(f"text= takes the words to forget, not {quote(text)}.")
+
+    def holds_it(value: object) -> bool:
+        if isinstance(value, dict | list):
+            return any(
+                map(holds_it, [*value, *value.values()] if isinstance(value, dict) else value)
+            )
+        return value is not None and _folded(text) in _folded(str(value))
+
+    turns = yield from forget_turns(shelf, holds_it)
+    return turns + (yield from _forget_entries(labels, holds_it))
+
+
+def _forget_writes(labels: Labels, author: str) -> Steps[int]:
+    """Retire what a conversation wrote. An item that it took off a list stays off."""
+    stored = yield from read_stored(labels)
+    ids = set(stored.authors.get(author, ()))
+    ops = [op for op in read_ops(stored.op_set["ops"]) if op.id in ids and op.kind != "remove"]
+    yield from commit_stored(labels, make_op_set([], [op.id for op in ops]), stored)
+    return len({op.place if op.is_note else op.target for op in ops})
+
+
+def _forget_entries(labels: Labels, holds_it: Callable[[object], bool]) -> Steps[int]:
+    """Go by the operations, as they also hold removed items and outranked versions."""
+    stored = yield from read_stored(labels)
+    pad = Scratchpad.from_state({DEFAULT_KEY: stored.op_set})
+    ops = list(read_ops(stored.op_set["ops"]))
+    notes = [op for op in ops if op.is_note and holds_it(op.payload)]
+    keyed = (op for op in ops if op.kind not in ("note", "remove"))
+    keys = {op.target for op in keyed if holds_it([op.target, op.payload])}
+    keys.update(key for key, value in pad.snapshot().items() if holds_it(value))
+    for key in keys:
+        value = pad.get(key)
+        if holds_it(key) or (holds_it(value) and not isinstance(value, list)):
+            pad.delete(key)
+        else:
+            pad.set(
+                key, [v for v in value if not holds_it(v)] if isinstance(value, list) else value
+            )
+    update = pad.to_update()[DEFAULT_KEY]
+    retired = sorted([*update["retired"], *(op.id for op in notes)])
+    yield from commit_stored(labels, make_op_set(update["ops"], retired), stored)
+    return len(keys) + len({op.place for op in notes})
+
+
+def _folded(text: str) -> str:
+    return " ".join(normalised("NFKC", text).casefold().split())
 
 
 def _erase(labels: Labels) -> Steps[None]:

@@ -151,7 +151,11 @@ class Section:
         def frame(selection: Selection) -> str:
             # An update is part of this selection, and has the longer heading.
             entries = frame_entries(
-                selection.text, selection.left_out, self._pad.state_key, whole=False
+                selection.text,
+                selection.left_out,
+                self._pad.state_key,
+                whole=False,
+                lasts=bool(self._pad.owner),
             )
             name = reminder_name(self._pad.state_key)
             return render.frame(name, entries, "", render.BEFORE_A_QUESTION)
@@ -213,7 +217,9 @@ class Section:
     def _text_of(self, record: PadRecord) -> str:
         in_part = sum(line.shortened for line in record.lines)
         left_out = record.notes_left_out, record.keys_left_out, in_part
-        return frame_entries(record.text, left_out, self._pad.state_key, whole=record.whole)
+        return frame_entries(
+            record.text, left_out, self._pad.state_key, whole=record.whole, lasts=bool(record.owner)
+        )
 
 
 def _is_news(shown: Shown, seen: SeenPad) -> bool:

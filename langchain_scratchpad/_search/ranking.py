@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -13,7 +13,13 @@ from langchain_scratchpad._search.index import Index
 from langchain_scratchpad._search.languages import ENGLISH, stop_words_of
 from langchain_scratchpad._search.passages import PASSAGE_CHARS, passages_of
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._search.words import fragments_of, language_of, normalise, terms_of
+from langchain_scratchpad._search.words import (
+    distinct_terms,
+    fragments_of,
+    language_of,
+    normalise,
+    terms_of,
+)
 
 _K1, _B = 1.2, 0.5
 _MAX_TERMS = 64  # Of a long query, the rarest.
@@ -26,6 +32,7 @@ _MEANING = 0.6  # The most that meaning adds, where the best match by words has 
 _RAREST = 4
 _MIN_COVERAGE = 0.3
 _MIN_LIFT = 0.3
+_SAMPLED, _FEW_MESSAGES = 100, 6  # Of the user's latest messages. Too few tell nothing.
 _UNKNOWN_TERM = 0.5  # A term that is nowhere may be a greeting, or the subject itself.
 
 # An answer often stands near the words that were asked about. So a passage gives its neighbours a
@@ -128,13 +135,34 @@ def rank(
         weight_of: How much a text counts, by its index.
     """
     corpus = _Corpus(texts, language_of(query, texts))
-    scores, coverage = corpus.by_words(query)
+    # Terms that most passages have say little, even if the query has no others.
+    least = corpus.rarity(min(max(len(corpus) // 5, 2), len(corpus)))
+    scores, coverage = corpus.by_words(query, least=least)
     lifts = corpus.lifts(query, vectors)
     bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
     scores = corpus.spread(_fused(scores, lifts))
     if weight_of:
         scores = {at: score * weight_of(corpus.owner(at)) for at, score in scores.items()}
     return Ranking(corpus, scores, bears=bears)
+
+
+def rank_messages(
+    query: str, texts: Sequence[str], said: Sequence[str], vectors: Vectors | None
+) -> Ranking:
+    """Rank the passages of a conversation, each by its own words. The best scores 1.
+
+    Args:
+        said: The user's messages. Terms that most of them have, as with an envelope that an app
+            puts around each, are left out of the query.
+    """
+    forms = {frozenset(filter(str.isalpha, distinct_terms(text))) for text in said[-_SAMPLED:]}
+    having = (Counter(term for form in forms for term in form & distinct_terms(query))).items()
+    common = {term for term, count in having if count > max(len(forms) // 2, _FEW_MESSAGES)}
+    corpus = _Corpus(texts, language_of(query, texts))
+    scores, coverage = corpus.by_words(query, common, least=0)
+    lifts = corpus.lifts(query, vectors)
+    bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
+    return Ranking(corpus, _fused(scores, lifts), bears=bears)
 
 
 def passage_texts(texts: Sequence[str]) -> list[str]:
@@ -157,9 +185,15 @@ class _Corpus(Index):
     def rarity(self, count: int) -> float:
         return math.log(1 + (len(self) - count + 0.5) / (count + 0.5))
 
-    def by_words(self, query: str) -> tuple[dict[int, float], float]:
-        """Return the BM25 score of each passage that has a term, and the best coverage."""
-        wanted = sorted(set(terms_of(query, self.language)))
+    def by_words(
+        self, query: str, ignored: Collection[str] = (), least: float = 0
+    ) -> tuple[dict[int, float], float]:
+        """Return the BM25 score of each passage that has a term, and the best coverage.
+
+        Args:
+            least: The least weight of terms that counts as covering the query.
+        """
+        wanted = sorted(set(terms_of(query, self.language)).difference(ignored))
         having = {term: Counter(self.uses_of(term)) for term in wanted}
         # A term that is nowhere counts as one that is in a single passage.
         rarity = {term: self.rarity(len(found) or 1) for term, found in having.items()}
@@ -179,8 +213,6 @@ class _Corpus(Index):
             return {}, 0
         for term in having.keys() - found:
             rarity[term] *= _UNKNOWN_TERM
-        # Terms that most passages have say little, even if the query has no others.
-        least = self.rarity(min(max(len(self) // 5, 2), len(self)))
         return scores, max(covered.values()) / max(
             sum(heapq.nlargest(_RAREST, rarity.values())), least
         )

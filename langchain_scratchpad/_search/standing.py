@@ -68,17 +68,6 @@ _FOR_ALL = re.compile(r"\b(?:all|every|each|any)\b")
 _EXACT = re.compile(
     r"""(?<!\w)['"`\u2018\u201c«「][^\n'"`]{1,40}['"`\u2019\u201d»」](?!\w)|\w_|_\w"""
 )
-# A weaker sign may as well be a request for one piece of work: "I need you to delete it".
-_SURELY_GENERAL = 2.5
-_GENERAL = re.compile(
-    r"\b(?:always|never|whenever|every time|call me|answers|replies|responses"
-    r"|(?:every|each) (?:answer|reply|response|message))\b"
-)
-_FOR_NOW = re.compile(
-    r"\b(?:this (?:chat|conversation|session|thread|task|time)|for now|yet|today|tonight|tomorrow"
-    r"|(?:do not|don.t) forget to)\b"
-)
-_A_ROLE = re.compile(r"\b(?:pretend|role.?play|act as|(?:break|in) character)\b", re.IGNORECASE)
 _ASKS = ("?", "\uff1f")
 
 
@@ -89,9 +78,6 @@ class Standing(NamedTuple):
     end: int
     weight: float
     terms: frozenset[str]
-
-    lasts: bool
-    """Whether it is meant beyond the task at hand, and beyond this conversation."""
 
 
 @by_text
@@ -107,18 +93,11 @@ def sentences_with_weights(text: str) -> Sequence[Standing]:
         if signs:
             weight += len(text) <= _BRIEF_CHARS  # A message that is nothing else.
             weight += bool(_FOR_ALL.search(sentence)) + 1.5 * bool(_EXACT.search(sentence))
-        is_general = signs and (max(signs) >= _SURELY_GENERAL or _GENERAL.search(sentence))
-        lasts = bool(is_general) and not is_passing(sentence, text)
         if not sentence.endswith(_ASKS):
-            found.append(Standing(start, end, weight, frozenset(terms_of(sentence)), lasts))
+            found.append(Standing(start, end, weight, frozenset(terms_of(sentence))))
         elif weight >= SURE:
-            found.append(Standing(start, end, weight - 0.5, frozenset(), lasts))
+            found.append(Standing(start, end, weight - 0.5, frozenset()))
     return found
-
-
-def is_passing(sentence: str, message: str) -> bool:
-    """Tell whether a sentence, in lower case, holds only for now or within a game."""
-    return bool(_FOR_NOW.search(sentence) or _A_ROLE.search(message))
 
 
 def rules_in(said: Sequence[str]) -> list[tuple[int, Standing]]:
@@ -149,14 +128,14 @@ def _with_more(
     rules, sure = list(rules), dict(sure)
     for index, text in enumerate(said, first):
         for sentence in sentences_with_weights(text):
-            _, _, weight, terms, lasts = sentence
+            _, _, weight, terms = sentence
             known = [sure[term] for term in terms if term in sure]
             least = max(_RESTATED * len(terms), 2)
             for rule in chain.from_iterable(known) if len(known) >= least else ():
                 if len(terms & rule.terms) >= max(least, _RESTATED * len(rule.terms)):
-                    weight, lasts = max(weight, rule.weight), lasts or rule.lasts
+                    weight = max(weight, rule.weight)
             if weight >= _LEAST:
-                rules.append((index, sentence._replace(weight=weight, lasts=lasts)))
+                rules.append((index, sentence._replace(weight=weight)))
             for term in terms if sentence.weight >= SURE else ():
                 sure[term] = [*sure.get(term, [])[-3:], rules[-1][1]]
     return rules, sure

@@ -14,6 +14,7 @@ from langchain_scratchpad._search.languages import (
     stop_words_of,
     votes_for,
 )
+from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._text.escape import normalised
 
 # Latin, Greek and Cyrillic accents, and Hebrew and Arabic vowel points. Other combining marks,
@@ -64,6 +65,12 @@ def fragments_of(query: str) -> list[str]:
 def terms_of(text: str, language: str = ENGLISH) -> list[str]:
     """Return the stem of each word that says something. `language` is that of Latin words."""
     return list(chain.from_iterable(map(_terms_in(language).__getitem__, words_of(text))))
+
+
+@by_text
+def distinct_terms(text: str) -> frozenset[str]:
+    """Return a text's terms, each once."""
+    return frozenset(terms_of(text))
 
 
 class _Terms(dict[str, Sequence[str]]):

@@ -18,10 +18,10 @@ from langchain_scratchpad._crdt.folding import forget_folds
 from langchain_scratchpad._crdt.merge import union
 from langchain_scratchpad._crdt.operations import OpSet, has_seen, id_of, make_op_set
 from langchain_scratchpad._steps import Steps, arun, ask, run
-from langchain_scratchpad._store.backends import adapted
+from langchain_scratchpad._store.backends import adapted, delete_all
 from langchain_scratchpad._store.items import StoredPad, merge_items, to_item
 from langchain_scratchpad._store.namespaces import Labels, stored_namespace
-from langchain_scratchpad._store.pages import all_items, largest_page, put_item
+from langchain_scratchpad._store.pages import all_items, put_item
 
 _T = TypeVar("_T")
 _MAX_ITEMS = 16
@@ -48,26 +48,28 @@ def read_stored(labels: Labels) -> Steps[StoredPad]:
     return merge_items((yield from all_items(labels)))
 
 
-def commit_stored(labels: Labels, update: OpSet, seen: StoredPad, call: str = "") -> Steps[None]:
+def commit_stored(
+    labels: Labels, update: OpSet, seen: StoredPad, call: str = "", author: str = ""
+) -> Steps[None]:
     """Store an update, and then compact if there are many items or something was deleted.
 
     Args:
         seen: The latest read.
         call: The digest of the tool call that made the update, by which a repeat is known.
+        author: The key of the conversation that the call was made in.
     """
     if update["ops"] or update["retired"]:
         outranked = _outranked(union(seen.op_set, [update]))
         update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
-        yield put_item(labels, call or uuid.uuid4().hex, to_item(labels, update, call))
+        authors = {author: list(map(id_of, update["ops"]))} if author else {}
+        yield put_item(labels, call or uuid.uuid4().hex, to_item(labels, update, call, authors))
     if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
         yield from _compact(labels)
 
 
 def erase_stored(labels: Labels) -> Steps[None]:
     """Delete every item, also any that a compaction puts meanwhile."""
-    while items := (yield from largest_page(labels)).items:
-        for key in items:
-            yield ask("delete", stored_namespace(labels), key)
+    yield from delete_all(stored_namespace(labels))
     forget_folds()
 
 
@@ -76,7 +78,7 @@ def _compact(labels: Labels) -> Steps[None]:
     for _ in range(_MAX_ROUNDS):
         if len(pad.keys) < 2:
             return
-        key, item = uuid.uuid4().hex, to_item(labels, pad.op_set, pad.all_calls())
+        key, item = uuid.uuid4().hex, pad.as_one_item(labels)
         yield put_item(labels, key, item)
 
         items = yield from all_items(labels)

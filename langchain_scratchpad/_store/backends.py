@@ -24,10 +24,12 @@ _REDIS_GETS = 10
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
-def list_items(namespace: tuple[str, ...]) -> Steps[dict[str, Any]]:
+def list_items(namespace: tuple[str, ...], *, partly: bool = False) -> Steps[dict[str, Any]]:
     """Return the value of every item in exactly this namespace, as a rule from one search.
 
-    If the store cannot list them all, as Redis cannot from 10,000 on, its error is raised.
+    Args:
+        partly: If the store cannot list them all, as Redis cannot from 10,000 on, return those
+            that it does list, and do not raise its error.
     """
     found, was_refused = yield from _largest_search(namespace)
     page = found
@@ -36,6 +38,10 @@ def list_items(namespace: tuple[str, ...]) -> Steps[dict[str, Any]]:
             page = yield search(namespace, PAGE, offset=len(found))
         except NotImplementedError:  # MongoDB, which lowers no limit.
             if was_refused:
+                raise
+            break
+        except Exception:
+            if not partly:
                 raise
             break
         found = [*found, *page]
@@ -79,8 +85,14 @@ def delete_all(namespace: tuple[str, ...]) -> Steps[None]:
 
 def adapted(store: BaseStore | None) -> BaseStore | None:
     """Return the store, wrapped if it does not honour `index=False` and `ttl=None` by itself."""
-    is_mongodb = any(kind.__name__ == "MongoDBStore" for kind in type(store).__mro__)
-    return _MongoDB(store) if is_mongodb else store
+    return _MongoDB(store) if _is_mongodb(store) else store
+
+
+def lifetime_of(store: BaseStore | None) -> tuple[float | None, float]:
+    """Return a store's `default_ttl`, and the same in seconds. Only MongoDB's is not in minutes."""
+    config = store.ttl_config if store and store.supports_ttl else None
+    ttl = (config or {}).get("default_ttl") or None
+    return ttl, (ttl or 0) * (1 if _is_mongodb(store) else 60)
 
 
 def search(namespace: tuple[str, ...], limit: int, offset: int = 0) -> Any:
@@ -91,6 +103,10 @@ def search(namespace: tuple[str, ...], limit: int, offset: int = 0) -> Any:
 def values_in(namespace: tuple[str, ...], found: Iterable[Item]) -> dict[str, Any]:
     """Return a search's values by their keys, without those of longer namespaces."""
     return {item.key: item.value for item in found if tuple(item.namespace) == namespace}
+
+
+def _is_mongodb(store: object) -> bool:
+    return any(kind.__name__ == "MongoDBStore" for kind in type(store).__mro__)
 
 
 def _largest_search(namespace: tuple[str, ...]) -> Steps[tuple[list[Item], bool]]:

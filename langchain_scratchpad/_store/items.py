@@ -21,19 +21,29 @@ class StoredPad:
     calls: list[str]
     """For each item, the digests of the tool calls whose changes it holds, joined by spaces."""
 
+    authors: Mapping[str, list[str]]
+    """By a conversation's key, the ids of the operations that it wrote."""
+
     has_dead_text: bool
     """Whether an item still holds an operation that another has retired."""
 
     def has_call(self, call: str) -> bool:
         return any(call in held for held in self.calls)
 
-    def all_calls(self) -> str:
-        return " ".join(sorted({call for held in self.calls for call in held.split()}))
+    def as_one_item(self, labels: Labels) -> dict[str, Any]:
+        """Return the value of an item that replaces all of those read."""
+        calls = " ".join(sorted({call for held in self.calls for call in held.split()}))
+        return to_item(labels, self.op_set, calls, self.authors)
 
 
-def to_item(labels: Labels, op_set: OpSet, calls: str) -> dict[str, Any]:
+def to_item(
+    labels: Labels, op_set: OpSet, calls: str, authors: Mapping[str, list[str]]
+) -> dict[str, Any]:
     """Return an item's value. It is one ASCII string, which no store alters or refuses."""
     body = {"namespace": labels, "ops": op_set["ops"], "retired": op_set["retired"], "calls": calls}
+    live = set(map(id_of, op_set["ops"]))
+    written = {author: sorted(live.intersection(ids)) for author, ids in authors.items()}
+    body["authors"] = {author: ids for author, ids in written.items() if ids}
     return {"v": VERSION, "json": json.dumps(body, separators=(",", ":"))}
 
 
@@ -45,10 +55,15 @@ def merge_items(items: Mapping[str, Any]) -> StoredPad:
     largest, *rest = sorted(parts, key=lambda part: -len(part["ops"])) or [make_op_set([], [])]
     op_set = union(largest, rest)
     retired = set(op_set["retired"])
+    authors: dict[str, list[str]] = {}
+    for body in bodies:
+        for author, ids in body.get("authors", {}).items():
+            authors.setdefault(author, []).extend(ids)
     return StoredPad(
         op_set=op_set,
         keys=list(items),
         calls=[body["calls"] for body in bodies],
+        authors=authors,
         has_dead_text=any(not retired.isdisjoint(map(id_of, part["ops"])) for part in parts),
     )
 

@@ -13,6 +13,8 @@ Labels = tuple[str, ...]
 NamespaceOption = tuple[Any, ...] | Callable[[Any], tuple[Any, ...]]
 """`namespace=`: a tuple of ids, or a function from the runtime to one."""
 
+Incognito = bool | Callable[[Any], bool]
+
 ROOT = "scratchpad"
 _EXAMPLE = 'such as `("users", user_id)`'
 
@@ -42,16 +44,23 @@ def check_option(option: Any) -> Any:
 
 def resolve(option: NamespaceOption, runtime: Any) -> Labels:
     """Return the namespace for one run."""
-    if not callable(option):
-        return labels_of(option)
+    return labels_of(ask_the_runtime("namespace", option, runtime) if callable(option) else option)
+
+
+def ask_the_runtime(name: str, option: Callable[[Any], Any], runtime: Any) -> Any:
+    """Call an option that is a function of the runtime."""
     try:
-        namespace = option(runtime)
+        return option(runtime)
     except (AttributeError, LookupError, TypeError) as error:
         raise ScratchpadError(
-            f"The namespace function failed ({type(error).__name__}: {error}). If it reads "
+            f"The {name} function failed ({type(error).__name__}: {error}). If it reads "
             "`runtime.context`, pass `context=` with each run."
         ) from error
-    return labels_of(namespace)
+
+
+def conversation_key(conversation: str) -> str:
+    """Return what stands for a conversation in the store, which takes it whatever the id."""
+    return hashlib.sha256(conversation.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def stored_namespace(labels: Labels) -> tuple[str, str]:

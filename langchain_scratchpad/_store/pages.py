@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._steps import Steps, ask
 from langchain_scratchpad._store.backends import PAGE, search, values_in
-from langchain_scratchpad._store.items import merge_items, to_item
+from langchain_scratchpad._store.items import merge_items
 from langchain_scratchpad._store.namespaces import Labels, stored_namespace
 
 
@@ -61,7 +61,7 @@ def _merge(labels: Labels, items: dict[str, Any]) -> Steps[None]:
             "items out of that namespace."
         )
     part, key = merge_items(items), uuid.uuid4().hex
-    yield put_item(labels, key, to_item(labels, part.op_set, part.all_calls()))
+    yield put_item(labels, key, part.as_one_item(labels))
     for name in items:
         # Someone else has merged it, or has erased the pad, which our item would bring back.
         if (yield ask("get", namespace, name, refresh_ttl=False)) is None:

@@ -14,6 +14,7 @@ from langchain_scratchpad._text.redaction import both
 from langchain_scratchpad._tools.base import Call, PadTool
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.metadata import PAD_FIELD
+from langchain_scratchpad._transcript.times import Search
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.quotes import quote_line
 from langchain_scratchpad._window.record import Record, read_record
@@ -33,9 +34,11 @@ class Archive:
         record = next((read_record(each, PAD_FIELD + state_key) for each in replies), None)
         return cls(call, record) if record and record.searchable and record.part_bytes else None
 
-    def events(self) -> list[Event]:
-        """Return all that may be searched."""
-        return [event for event in self._transcript.events if self._has(event.position)]
+    def events(self, asked: Search) -> list[Event]:
+        """Return all that may be searched, of the period that is asked for."""
+        transcript = self._transcript
+        hidden = (event for event in transcript.events if self._has(event.position))
+        return [e for e in hidden if asked.covers(transcript.time(e.position), self.record.at)]
 
     @cached_property
     def _transcript(self) -> Transcript:
@@ -71,7 +74,7 @@ class Archive:
         return any(start <= position < end for start, end in self.record.searchable)
 
     def _text_of(self, number: int) -> str:
-        events = [event for event in self.events() if event.position + 1 == number]
+        events = [event for event in self.events(Search("")) if event.position + 1 == number]
         if not events:
             raise ToolException(f"Message {number} has nothing that can be shown again.")
         if events[0].kind == "result":

@@ -50,6 +50,9 @@ class Call:
     tools: Sequence[BaseTool]
     home: Home
 
+    is_shared: bool = False
+    """Whether a change lands at once in the store, among those of other conversations."""
+
 
 class PadTool(BaseTool):
     """A tool that works on the pad in graph state, in the store or, outside a graph, on `pad`."""
@@ -98,7 +101,9 @@ class PadTool(BaseTool):
             raise ScratchpadError(f"{self.name} has both pad= and namespace=. Give it one of them.")
         if self.pad is not None:
             return Given(self.pad)
-        return InState(self.state_key) if self.namespace is None else InStore(self.namespace)
+        if self.namespace is None:
+            return InState(self.state_key)
+        return InStore(self.namespace, self._outer_rules.incognito)
 
     def _own_rules(self) -> Rules:
         return Rules(redact=self.redact)
@@ -155,10 +160,12 @@ class PadTool(BaseTool):
                 turn_of(runtime, lambda other: self._args_of(other) == args),
                 runtime.tools,
             )
-        opened = yield from home.open(
+        is_incognito = isinstance(home, InStore) and home.is_incognito(runtime)
+        place = InState(self.state_key) if is_incognito else home
+        opened = yield from place.open(
             Visit(self, runtime, turn.position, bool(turn.siblings), str(args.model_dump()))
         )
-        return opened, Call(opened.pad, self._rules(), turn, tools, home), args
+        return opened, Call(opened.pad, self._rules(), turn, tools, home, place.is_shared), args
 
     def _serve(
         self, text: str | None, runtime: Any, sent: dict[str, Any]
@@ -220,7 +227,7 @@ def store_of(runtime: object) -> BaseStore | None:
 
 def refuse_if_doomed(call: Call, outcome: str) -> None:
     """Refuse a write that is only a fragment, or that LangGraph is about to drop."""
-    may_be_dropped = not call.turn.has_middleware and not call.home.is_shared
+    may_be_dropped = not call.turn.has_middleware and not call.is_shared
     if may_be_dropped and (handoff := _handoff_beside(call)):
         _logger.warning(_BESIDE_A_HANDOFF, call.turn.tool_name, handoff)
         raise ToolException(f"{outcome}: send this in a turn of its own, before {handoff}.")

@@ -109,7 +109,7 @@ class EditScratchPad(WritingTool):
 
     def _answer(self, call: Call, args: _EditArgs) -> str:
         refuse_if_doomed(call, "Not changed")
-        if call.home.is_shared and args.edit.number is not None:
+        if call.is_shared and args.edit.number is not None:
             notes = entries_in(call.pad).notes
             if was_renumbered(call.turn.messages, notes, self.state_key):
                 raise ToolException(

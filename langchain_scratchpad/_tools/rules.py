@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.text import key_label
 from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._store.namespaces import Incognito
 from langchain_scratchpad._text.redaction import Redact, both
 from langchain_scratchpad._tools.schemas import allows_key, coerce, describe_schema, problem
 
@@ -33,6 +34,9 @@ class Rules:
     vectors: Vectors | None = None
     """No guard rail, but it reaches the tools in the same way."""
 
+    incognito: Incognito = False
+    """For which runs a pad with a namespace lives in the thread."""
+
     remembers: bool = False
     """Whether the window follows a search's reply with matches from other conversations."""
 
@@ -51,6 +55,7 @@ class Rules:
             redact=both(self.redact, other.redact),
             redact_cut=other.redact_cut or self.redact_cut,
             vectors=other.vectors or self.vectors,
+            incognito=other.incognito or self.incognito,
             remembers=self.remembers or other.remembers,
         )
 

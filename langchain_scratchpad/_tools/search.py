@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from datetime import timedelta
 from itertools import takewhile
 from typing import Annotated, Any, NamedTuple
 
@@ -22,16 +23,25 @@ from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import normalise
 from langchain_scratchpad._store.access import arun_on
 from langchain_scratchpad._tools.archive import Archive
-from langchain_scratchpad._tools.arguments import RuntimeField, as_text, explain, given, take
+from langchain_scratchpad._tools.arguments import (
+    RuntimeField,
+    as_text,
+    explain,
+    given,
+    refusal,
+    take,
+)
 from langchain_scratchpad._tools.base import NOT_YET_LISTED, Call, PadTool, store_of
 from langchain_scratchpad._tools.siblings import is_beside_writes
 from langchain_scratchpad._transcript.metadata import is_the_pads
+from langchain_scratchpad._transcript.times import Search, as_time
 from langchain_scratchpad._window.quotes import excerpt
 
 _MAX_MATCHES = 10
 _MAX_QUOTES = 5
 _EXCERPT_CHARS = 1000
 _NOTHING_HERE = "Nothing on your scratchpad matches. Any matches in other conversations follow."
+_LISTED = "The first and last exchange of the latest other conversations follow, if there are any."
 _MESSAGE = re.compile(r"\W*(?:message\W*|\[)(\d{1,9})\W*(?:part\W*(\d{1,9})\W*)?", re.IGNORECASE)
 # Set in an async run, where the embeddings are awaited and must not be called from the thread.
 _to_embed: ContextVar[list[tuple[str, list[str]]] | None] = ContextVar("to_embed", default=None)
@@ -50,25 +60,36 @@ class _Candidate(NamedTuple):
 
 
 class _SearchArgs(BaseModel):
-    query: str = Field(description="Words to look for, a key, or a note's number.")
+    query: str = Field(default="", description="Words, a key, or a note's number.")
+    after: str = Field(default="", description="ISO date: messages from then on.")
+    before: str = Field(default="", description="ISO date: messages before then.")
     runtime: RuntimeField
 
     @model_validator(mode="before")
     @classmethod
     def _accept_what_models_send(cls, sent: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "query": as_text(
-                take(given(sent, "Not searched"), "query", "input", "q", "text", "key")
-            ).strip()
-        }
+        sent = given(sent, "Not searched")
+        dates = {name: as_text(take(sent, name)).strip() for name in ("after", "before")}
+        for name, text in dates.items():
+            if text and not as_time(text):
+                raise refusal(f"Not searched: `{name}` takes an ISO date, such as 2026-05-26.")
+        return {"query": as_text(take(sent, "query", "input", "q", "text", "key")).strip(), **dates}
+
+    @property
+    def search(self) -> Search:
+        """The same date twice means that day."""
+        after, before = as_time(self.after), as_time(self.before)
+        return Search(
+            self.query, after, after + timedelta(1) if after and after == before else before
+        )
 
 
 class SearchScratchPad(PadTool):
     """Lets the model find entries by their words, whatever the form, case, accents or script.
 
     Under a window it also finds the messages that were cut, and with `remember=True` those of other
-    conversations. It finds the pad as
-    `WriteToScratchPad` does.
+    conversations. `after` and `before` limit messages to a period, and with no query it lists the
+    latest conversations. It finds the pad as `WriteToScratchPad` does.
 
     Example:
         >>> pad = Scratchpad().add_note("Gate 12.").add_note("The café opens at nine.")
@@ -84,6 +105,8 @@ class SearchScratchPad(PadTool):
 
     def _answer(self, call: Call, args: _SearchArgs) -> str:
         query = args.query
+        if not query and call.rules.remembers and call.is_shared:
+            return _LISTED
         if not query:
             raise ToolException("The query is empty. Send the words to look for in `query`.")
         archive = Archive.of(call, self.state_key)
@@ -94,7 +117,7 @@ class SearchScratchPad(PadTool):
         entries = [entry.redacted(call.rules.redact) for entry in entries_in(call.pad).all]
         named = [entry for entry in entries if _is_named(entry, query)]
         candidates = list(_candidates(entry for entry in entries if not _is_named(entry, query)))
-        events = archive.events() if archive else []
+        events = archive.events(args.search) if archive else []
         texts = [each.prefix + each.text for each in candidates] + [each.text for each in events]
         if vectors := call.rules.vectors:
             self._embed(vectors, query, passage_texts(texts))
@@ -108,20 +131,20 @@ class SearchScratchPad(PadTool):
             spans = [Span(hit.source - len(candidates), hit.start, hit.end) for hit in earlier]
             lines = lines if matches else []
             lines += archive.quote(events, spans[:_MAX_QUOTES], len(spans))
-        elif call.rules.remembers and not matches:
+        elif call.rules.remembers and call.is_shared and not matches:
             lines = [_NOTHING_HERE]
         if is_beside_writes(call):
             lines.append(NOT_YET_LISTED)
         return "\n".join(lines)
 
-    def _searches_in(self, messages: Sequence[AnyMessage]) -> list[str]:
-        """Return the words that this tool has searched for in a history's last step."""
+    def _searches_in(self, messages: Sequence[AnyMessage]) -> list[Search]:
+        """Return what this tool has searched for in a history's last step."""
         results = list(takewhile(lambda each: isinstance(each, ToolMessage), reversed(messages)))
         ran = {each.tool_call_id for each in results if is_the_pads(each)}  # type: ignore[union-attr]
         reply = messages[-len(results) - 1] if 0 < len(results) < len(messages) else None
         calls = (each for each in getattr(reply, "tool_calls", ()) if each["id"] in ran)
-        queries = (args.query for args in map(self._args_of, calls) if args)
-        return [query for query in queries if query and not _MESSAGE.fullmatch(query)]
+        searches = (args.search for args in map(self._args_of, calls) if args)
+        return [each for each in searches if not _MESSAGE.fullmatch(each.query)]
 
     def _embed(self, vectors: Vectors, query: str, texts: list[str]) -> None:
         wanted = _to_embed.get()
@@ -151,10 +174,10 @@ class SearchScratchPad(PadTool):
             _to_embed.reset(token)
 
 
-def searches_in(messages: Sequence[AnyMessage], tools: Sequence[PadTool]) -> list[str]:
-    """Return the words that any of these tools has searched for in a history's last step."""
+def searches_in(messages: Sequence[AnyMessage], tools: Sequence[PadTool]) -> list[Search]:
+    """Return what any of these tools has searched for in a history's last step."""
     searchers = (tool for tool in tools if isinstance(tool, SearchScratchPad))
-    return [query for tool in searchers for query in tool._searches_in(messages)]
+    return [each for tool in searchers for each in tool._searches_in(messages)]
 
 
 def _is_named(entry: Entry, query: str) -> bool:

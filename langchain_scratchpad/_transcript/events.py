@@ -69,16 +69,17 @@ class Event(NamedTuple):
 
     @property
     def speaker(self) -> str:
-        """Its label in a quote. Only the user's starts with "user"."""
+        """Its label in a quote. Only that of the user, in this conversation, starts with "user"."""
         name = as_a_word(self.name)
         if self.kind == "user":
             who = f"user {name}".strip()
+            who = f"the {who} wrote" if self.origin else who
             return f"{who} (sent {self.files})" if self.files else who
         if self.kind == "notice":
             return f"notice from {name}" if name else "notice"
         who, tool = f"agent {name}" if name else "you", as_a_word(self.tool) or "a tool"
         if self.kind == "assistant":
-            return who
+            return f"{who} replied" if self.origin else who
         if self.kind == "call":
             return _CALLS.get(self.outcome, "{who} called {tool}").format(who=who, tool=tool)
         if not tool.isascii() or as_read(tool).strip("_.-").startswith("user"):

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._transcript.blocks import blocks_of
+from langchain_scratchpad._transcript.reading import UNPARSED
 
 _CALL_ITEMS = ("function_call", "custom_tool_call")
 _ROLES = ("ai", "assistant", "developer", "function", "human", "system", "tool", "user")
@@ -111,7 +112,7 @@ def _with_arguments_parsed(call: Any) -> Any:
         args = json.loads(text or "{}", strict=False)
     except ValueError:
         args = None
-    args = args if isinstance(args, dict) else {"arguments": text}
+    args = args if isinstance(args, dict) else {UNPARSED: text}
     return {"name": call["function"]["name"], "args": args, "id": call["id"]}
 
 

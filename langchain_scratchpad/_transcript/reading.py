@@ -22,7 +22,8 @@ from langchain_scratchpad._transcript.metadata import is_the_pads
 # Over a whole thread, `isinstance` on pydantic classes would take most of the time.
 REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
 _LASTING_SOURCES = ("summarization", "pinned_skill")
-_REVIEWER = "hitl_interrupt_decision"
+REVIEWER = "hitl_interrupt_decision"
+UNPARSED = "arguments"  # The one argument of a call of which only the text is known.
 # `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
 _EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
 _AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
@@ -105,7 +106,7 @@ def _read_step(asked: Event, args: dict[str, Any] | None, result: ToolMessage) -
 
 def _outcome_of(result: ToolMessage) -> Outcome:
     notice = get_notification_metadata(result) if result.additional_kwargs else None
-    if notice and notice["source"] == _REVIEWER:
+    if notice and notice["source"] == REVIEWER:
         return "rejected" if result.status == "error" else "answered"
     return "failed" if result.status == "error" else "returned"
 
@@ -132,6 +133,8 @@ def _as_text(args: dict[str, Any]) -> str:
     The short ones come first, as they say what the call was about. That also makes the text the
     same in whichever order the model gave them.
     """
+    if args.keys() == {UNPARSED}:
+        return str(args[UNPARSED])
     written = [f"{name}={value}" for name, value in args.items()]
     return ", ".join(
         sorted(

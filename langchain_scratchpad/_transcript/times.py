@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
+from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
 
@@ -11,6 +12,25 @@ from langchain_scratchpad._transcript.reading import REPLIES, RESULTS
 
 CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+class Search(NamedTuple):
+    """What the search tool was asked for: some words, within a period. Each may be left out."""
+
+    query: str
+    after: datetime | None = None
+    before: datetime | None = None
+
+    def covers(self, time: datetime | None, now: datetime | None) -> bool:
+        """Tell whether a time is in the period. One without a zone is in that of `now`."""
+        if time is None:
+            return not (self.after or self.before)
+        zone = now.tzinfo if now else UTC
+        first, at, end = (
+            each if each.tzinfo else each.replace(tzinfo=zone)
+            for each in (self.after or time, time, self.before or time)
+        )
+        return first <= at and (self.before is None or at < end)
 
 
 def time_now(clock: Callable[[], datetime] | None, messages: Sequence[BaseMessage]) -> datetime:

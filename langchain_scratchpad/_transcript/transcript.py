@@ -49,9 +49,6 @@ class Transcript:
     past: Sequence[Event] = ()
     """Under `remember=True`, the events of other conversations."""
 
-    conversation: str = ""
-    """This one's key. Turns that were trimmed from its thread are among the past."""
-
     read: Sequence[Event] | None = None
     """The messages' events, if they have been read already."""
 

@@ -53,7 +53,7 @@ def pack_for(plan: Plan, question: Question, cutter: Cutter, budget: int) -> Pac
 def _for_the_question(
     plan: Plan, question: Question, cutter: Cutter
 ) -> tuple[list[Quote], list[Quote]]:
-    """Return the new rules and the passages, unless all those are held, and what had no room."""
+    """Return the passages, unless all those are held, and what had no room."""
     transcript, pack = plan.transcript, pack_for(plan, question, cutter, cutter.room)
     hidden = max((at for at in plan.positions if compacts(transcript.messages[at])), default=0)
     earlier = [quote for each in plan.earlier if each.host >= hidden for quote in each.quotes]
@@ -63,18 +63,10 @@ def _for_the_question(
         is_held = is_within(quote, held.get(quote.event[:2], ()))
         return not is_held and quote.event.position not in pack.whole
 
-    if transcript.past:
-        recap.add_from_elsewhere(pack)
-    rules = len(pack.taken)
-    is_first = plan.cut == UNCUT and all(quote.reason != "question" for quote in earlier)
-    spare = _spare(plan, cutter) if is_first and question.looks_back else 0
-    if spare > cutter.room // 2:
+    if plan.cut == UNCUT and (spare := _spare(plan, cutter)) > cutter.room // 2:
         pack.budget = min(spare, POLICY.max_for_the_past)
-        recap.add_for_a_first_question(pack)
-    else:
-        recap.add_for_a_question(pack)
-    passages = pack.taken[rules:] if any(map(is_new, pack.taken[rules:])) else []
-    return [*filter(is_new, pack.taken[:rules]), *passages], pack.passed_over
+    recap.add_for_a_question(pack)
+    return pack.taken if any(map(is_new, pack.taken)) else [], pack.passed_over
 
 
 def _spare(plan: Plan, cutter: Cutter) -> int:

@@ -14,16 +14,15 @@ from langchain_scratchpad._window.lookalikes import is_a_lookalike
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.question import Question
 from langchain_scratchpad._window.quotes import (
+    Group,
     Quote,
     Stretch,
     by_event,
     excerpt,
+    heading_of,
     is_within,
     quote_line,
 )
-
-Group = Sequence[Quote]
-"""Quotes that are taken together or not at all."""
 
 Offer = tuple[Iterable[Group], int]
 """A section's groups, the best first, and the most tokens that they may take."""
@@ -55,6 +54,7 @@ class Pack:
     taken: list[Quote] = field(default_factory=list)
     passed_over: list[Quote] = field(default_factory=list)
     stretches: dict[Event, list[Stretch]] = field(default_factory=dict)
+    _headings: set[tuple[str, str]] = field(default_factory=set)
     _costs: dict[tuple[Event, tuple[Stretch, ...]], int] = field(default_factory=dict)
 
     @cached_property
@@ -103,7 +103,11 @@ class Pack:
                 self.cost(event, stretches) - self.cost(event, self.stretches.get(event, []))
                 for event, stretches in after.items()
             )
+            now = self.transcript.now
+            headings = {heading_of(self.transcript, e, now) for e in after if e.origin}
+            extra += sum(self.transcript.count(f"{h}\n") for _, h in headings - self._headings)
             if self.used + extra <= limit:
+                self._headings |= headings
                 self.stretches |= after
                 self.taken += group
                 self.used += extra
@@ -174,7 +178,9 @@ class Pack:
         """Yield what may take back or replace these quotes, so that none is shown alone."""
         offered = {quote.event for quote in group}
         for quote in group:
-            if quote.event.outdated and not quote.event.origin:
+            if quote.event.origin:
+                continue
+            if quote.event.outdated:
                 yield from self._current_result(quote.event)
             elif quote.event.kind in ("user", "assistant") and quote.reason not in _IN_CONTEXT:
                 later = self.question.corrections.of(quote)

@@ -14,6 +14,7 @@ from langchain_scratchpad._providers.thinking import withhold_stale
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.blocks import cost_of
+from langchain_scratchpad._transcript.times import Search
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import explain, render
 from langchain_scratchpad._window.cut import UNCUT, Cut
@@ -72,7 +73,7 @@ class Setup:
     agent: str = ""
     search_tool: str | None = None
 
-    searches: Sequence[str] = ()
+    searches: Sequence[Search] = ()
     """What the latest step searched for, where other conversations may have it."""
 
     pad: Callable[[Transcript, int | None], PadSection] | None = None

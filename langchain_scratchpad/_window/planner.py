@@ -73,15 +73,12 @@ def to_embed(transcript: Transcript, setup: Setup) -> list[tuple[str, list[str]]
     """Return each new query, with what it may bring back. Later steps use the same vectors."""
     if not setup.vectors:
         return []
+    texts = [event.text for event in transcript.past]
     if not transcript.ends_in_a_question or not transcript.query.strip():
-        past = [event.text for event in transcript.past]
-        return [(query, passage_texts(past)) for query in setup.searches]
-    texts = []
+        return [(each.query, passage_texts(texts)) for each in setup.searches if each.query]
     totals = accumulate(map(transcript.cost, range(len(transcript))))
-    if transcript.past or (
-        setup.size and any(total > POLICY.embed_from * setup.size for total in totals)
-    ):
-        texts = [each.text for each in Question(transcript, None).earlier]
+    if setup.size and any(total > POLICY.embed_from * setup.size for total in totals):
+        texts += [each.text for each in Question(transcript, None).earlier]
     pad = _pad_of(transcript, setup)
     return [(transcript.query, passage_texts(texts + (pad.texts_to_rank() if pad else [])))]
 

@@ -66,14 +66,6 @@ class Policy:
     max_for_guesses: int = 2500  # In a large window, more would only add noise.
     max_misses: int = 3  # After a quote that does not fit, a shorter one may yet.
 
-    # Other conversations
-    with_their_replies: int = 2  # So many of the best requests come with how they were answered.
-    reply_tokens: int = 100
-    max_searched: int = 5
-    last_time: float = 0.2
-    the_user: float = 0.04
-    max_scanned_said: int = 1000  # The latest messages in which to look for who the user is.
-
     # The ranking
     floor: float = 0.45  # The share of the best passage's score that another needs.
     max_hits: int = 1000

@@ -4,15 +4,15 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import accumulate, islice
 
 from langchain_scratchpad._search.days import days_in
-from langchain_scratchpad._search.ranking import Hit, Ranking, rank, search
+from langchain_scratchpad._search.ranking import Hit, Ranking, rank
 from langchain_scratchpad._search.standing import Standing, rules_in
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import language_of, terms_of
 from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._transcript.times import day_of
+from langchain_scratchpad._transcript.times import Search, day_of
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.corrections import Corrections
 from langchain_scratchpad._window.lookalikes import unfetched_ids
@@ -44,14 +44,14 @@ class Question:
 
     transcript: Transcript
     vectors: Vectors | None
-    searches: Sequence[str] = ()
+    searches: Sequence[Search] = ()
 
     @cached_property
     def earlier(self) -> list[Event]:
-        """The events before it, here and elsewhere, which the ranking's sources are indexes of."""
+        """The events before it, which the ranking's sources are indexes of."""
         asked = self.transcript.question or 0
         events = [event for event in self.transcript.events if event.position < asked]
-        return [*self.transcript.past, *within_reach(events, POLICY.ranked_result_chars)]
+        return within_reach(events, POLICY.ranked_result_chars)
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -73,8 +73,7 @@ class Question:
     def rules(self) -> list[tuple[Event, Standing]]:
         """What the user has said that reads as a rule: the surest, and of equals the latest."""
         found = ((self.said[at], rule) for at, rule in rules_in([each.text for each in self.said]))
-        standing = [(event, rule) for event, rule in found if rule.lasts or not event.origin]
-        return sorted(standing, key=lambda each: each[1].weight)[::-1]
+        return sorted(found, key=lambda each: each[1].weight)[::-1]
 
     @cached_property
     def said(self) -> list[Event]:
@@ -82,19 +81,14 @@ class Question:
         return [event for event in self.earlier if event.kind == "user"]
 
     @cached_property
-    def searched(self) -> list[Hit]:
-        """The best matches in other conversations for what the latest step searched for."""
-        texts = [event.text for event in self.transcript.past] if self.searches else []
-        each = (
-            search(query, texts, self.vectors)[: POLICY.max_searched] for query in self.searches
-        )
-        return sorted(chain.from_iterable(each), reverse=True)
-
-    @cached_property
     def unfetched(self) -> set[str]:
         """The ids that it names and that no tool has been asked about, until the turn goes on."""
         is_new = self.transcript.ends_in_a_question
-        return unfetched_ids(self.transcript.query, self.earlier) if is_new else set()
+        return (
+            unfetched_ids(self.transcript.query, [*self.transcript.past, *self.earlier])
+            if is_new
+            else set()
+        )
 
     @cached_property
     def corrections(self) -> Corrections:
@@ -136,7 +130,7 @@ class Question:
         """Tell whether any message may be from another day. This is asked of every question."""
         transcript = self.transcript
         earlier = transcript.messages[: transcript.question or 0]
-        if transcript.past or any("created_at" in each.additional_kwargs for each in earlier):
+        if any("created_at" in each.additional_kwargs for each in earlier):
             return True
         # Records and OpenAI's times rise with the history, so the first that is known tells.
         dated = (at for at, each in enumerate(earlier) if each.response_metadata)

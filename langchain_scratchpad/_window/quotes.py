@@ -14,7 +14,7 @@ from langchain_scratchpad._transcript.transcript import Transcript
 
 Stretch = tuple[int, int]
 _LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
-_USERS_LABEL = re.compile(r"[\d\s-]*\]\W*user")
+_USERS_LABEL = re.compile(r"[\d\s-]*\]\W*(?:the\W*)?user")
 
 
 class Quote(NamedTuple):
@@ -30,6 +30,10 @@ class Quote(NamedTuple):
     score: float = 0
 
 
+Group = Sequence[Quote]
+"""Quotes that are taken together or not at all."""
+
+
 def by_event(quotes: Iterable[Quote]) -> dict[Event, list[Stretch]]:
     """Return the stretches of each quoted event, the oldest event first."""
     grouped: dict[Event, list[Stretch]] = {}
@@ -43,13 +47,18 @@ def quote_line(
 ) -> str:
     """Return an excerpt under its label. No text in it can pass for another label."""
     number = None if event.origin else transcript.number(event.position)
-    label, day = f"[{number or '-'}] {event.speaker}", transcript.other_day(event.position, now)
-    # With this in place of the number, a small model took a rule to be for that conversation only.
-    notes = [as_text(day) if day else "", "in another conversation" if event.origin else ""]
-    if any(notes):
-        label += f" ({', '.join(filter(None, notes))})"
+    label = f"[{number or '-'}] {event.speaker}"
+    if not event.origin and (day := transcript.other_day(event.position, now)):
+        label += f" ({as_text(day)})"
     shown = _as_quoted(excerpt(event.text, stretches))
     return f"{escape(label)}: {shown}" if shown else escape(label)
+
+
+def heading_of(transcript: Transcript, event: Event, now: datetime | None) -> tuple[str, str]:
+    """Return the conversation that an event of another is from, and the line that dates it."""
+    day = transcript.other_day(event.position, now)
+    heading = f"In a conversation on {as_text(day)}:" if day else "In an undated conversation:"
+    return event.origin.conversation if event.origin else "", heading
 
 
 def is_within(quote: Quote, stretches: Iterable[Stretch]) -> bool:

@@ -12,7 +12,6 @@ from langchain_scratchpad._window.sections import (
     answered,
     calls,
     days,
-    elsewhere,
     kept,
     latest_step,
     passages,
@@ -30,11 +29,10 @@ _GOING_ON = (
     calls.offer_least,
     values.offer_least,
 )
-_ASKED = (passages.offer, days.offer, elsewhere.offer_last_time)
+_ASKED = (passages.offer, days.offer, passages.offer_from_elsewhere)
 _MORE = (said.offer_latest, calls.offer, calls.offer_subjects, answered.offer_earlier, values.offer)
 _THE_PAST = (
     rules.offer_surest,
-    elsewhere.offer_the_user,
     passages.offer_users,
     said.offer_all_brief,
 )
@@ -60,17 +58,7 @@ def fill(pack: Pack, leave: int) -> None:
 
 def add_for_a_question(pack: Pack) -> None:
     """Take what a new question needs, between cuts."""
-    _take(pack, passages.offer_between_cuts, days.offer, elsewhere.offer_last_time)
-
-
-def add_from_elsewhere(pack: Pack) -> None:
-    """Take what stands from other conversations, whatever the question."""
-    _take(pack, rules.offer_from_elsewhere, elsewhere.offer_the_user)
-
-
-def add_for_a_first_question(pack: Pack) -> None:
-    """Take as much as after a cut, since other conversations are not in view either."""
-    _take(pack, *_ASKED, *_THE_PAST)
+    _take(pack, passages.offer_between_cuts, days.offer, passages.offer_from_elsewhere)
 
 
 def add_for_a_search(pack: Pack) -> None:
@@ -127,7 +115,7 @@ def overhead(transcript: Transcript, name: str, *, has_a_pad: bool) -> int:
     """Return the most that the words around the quotes take, beyond one reminder's frame."""
     words = f"{render.USERS_HEADING} {render.AFTER_A_RULE} Today is Wed 2000-01-01."
     if transcript.past:
-        words += render.PAST_HEADING + render.SEARCHED_HEADING
+        words += render.PAST_HEADING
     if _is_apart(transcript, len(transcript) - 1):
         words += render.frame(name, "", render.DATA_HEADING, render.AFTER_A_RECAP)
     elif has_a_pad:

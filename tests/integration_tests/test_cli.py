@@ -161,11 +161,17 @@ def test_conversations_are_brought_in_listed_forgotten_and_erased(new_location, 
         assert "there are 2" in cli("remember", location, chats, "--id", "x", *whose, status=1)
         assert cli("conversations", location, *whose) == "'my pets'\ntrip\n"
         assert "Try the Alcazar." in assistant.say("new", "Which Alcazar?")
+        printed = cli("conversations", location, "trip", *whose)
+        (tmp_path / "out.json").write_text(cli("conversations", location, "trip", *whose, "--json"))
+        assert cli("remember", location, tmp_path / "out.json", *whose) == "Replaced 'trip'.\n"
+        assert cli("conversations", location, "trip", *whose) == printed
+        assert "no conversation 'x'" in cli("conversations", location, "x", *whose, status=1)
         assert cli("forget", location, "trip", *whose) == "Forgot 'trip'.\n"
         assert "no conversation 'trip'" in cli("forget", location, "trip", *whose, status=1)
         assert "Try the Alcazar." not in assistant.say("new", "Which Alcazar?")
         assert json.loads(cli("conversations", location, *whose, "--json")) == ["my pets", "new"]
-        assert cli("erase", location, *whose) == "Erased no pad and 2 conversation(s).\n"
+        assert "Forgot 1 turn" in cli("forget", location, "--text", "POODLE", *whose)
+        assert cli("erase", location, *whose) == "Erased no pad and 1 conversation(s).\n"
         assert rows(store) == []
 
 

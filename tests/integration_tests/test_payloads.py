@@ -23,7 +23,7 @@ ARGUMENTS = {
     "write_to_scratchpad": ["notes"],
     "read_from_scratchpad": [],
     "edit_scratchpad": ["action", "key", "value"],
-    "search_scratchpad": ["query"],
+    "search_scratchpad": ["query", "after", "before"],
 }
 
 
@@ -47,7 +47,8 @@ def test_tool_schemas_show_only_the_models_arguments(providers, name, options):
         each = each.get("function", each)
         schema = each.get("parameters") or each.get("input_schema") or {}
         shown[each["name"]] = list(schema.get("properties", {}))
-        assert schema.get("required", []) == shown[each["name"]]
+        is_optional = each["name"] == "search_scratchpad" and not (options and name == "openai")
+        assert schema.get("required", []) == ([] if is_optional else shown[each["name"]])
         assert all(p["type"].lower() == "string" for p in schema.get("properties", {}).values())
         if options:
             assert (each["strict"], schema["additionalProperties"]) == (True, False)

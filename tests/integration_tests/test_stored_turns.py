@@ -19,6 +19,8 @@ from langchain.tools import tool
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt import ToolNode
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
@@ -85,16 +87,27 @@ def test_a_long_result_keeps_its_ends_and_a_direct_one_ends_a_turn():
     assert (result[:5], result[-3:], len(result) < 8100) == ("start", "end", True)
 
 
-def test_a_thread_that_was_there_before_is_stored_whole():
+def test_a_thread_that_was_there_before_is_stored_only_by_remember():
     assistant = Assistant()
     assistant.say("t", ["A", AIMessage("a"), "B"])
-    assert asked(assistant) == "AB"
-
-
-def test_earlier_words_under_another_name_are_not_this_users():
-    assistant = Assistant()
-    assistant.say("t", [HumanMessage("A", name="x"), AIMessage("a"), HumanMessage("B", name="y")])
     assert asked(assistant) == "B"
+    assistant.pads.remember(U1, "t", assistant.state["messages"])
+    assistant.say("t", "C")
+    assert assistant.said_by(U1) == "ABC"
+
+
+def test_words_under_another_name_are_not_this_users():
+    assistant = Assistant()
+    assistant.say("t", [HumanMessage("A", name="x"), HumanMessage("B", name="y")])
+    assert asked(assistant) == "B"
+
+
+@pytest.mark.parametrize("thread", [None, "t"])
+def test_a_shared_history_of_text_alone_gives_each_user_their_own(thread):
+    assistant, u2 = Assistant(saver=None), ("users", "u2")
+    assistant.say(thread, "A", user=u2)
+    assistant.say(thread, ["A", AIMessage("ok"), "B"])
+    assert (assistant.said_by(U1), assistant.said_by(u2)) == ("B", "A")
 
 
 def test_a_regenerated_turn_replaces_the_old_one_and_those_after_it():
@@ -104,7 +117,7 @@ def test_a_regenerated_turn_replaces_the_old_one_and_those_after_it():
     assistant.replies = ["again"]
     assistant.graph.invoke(None, before.config)
     assert assistant.turns == [["A", "a"], ["B", "again"]]
-    assert "another conversation)" not in assistant.shown
+    assert "[-]" not in assistant.shown
 
 
 @pytest.mark.parametrize(("kept", "left"), [(2, "AX"), (4, "ABX"), (0, "X")])
@@ -116,12 +129,31 @@ def test_an_edit_on_a_fork_replaces_the_old_turns(kept, left):
     assert asked(assistant) == left
 
 
-def test_an_edit_in_place_is_stored_with_the_next_turn():
+@pytest.mark.parametrize("removal", ["forget", "erase"])
+@pytest.mark.parametrize("how", ["fork", "in place", "regenerate"])
+def test_an_edit_of_a_removed_turn_replaces_the_later_ones(how, removal):
     assistant = having("A", "B")
-    edited = AIMessage("edited", id=assistant.state["messages"][1].id)
-    assistant.graph.update_state(T, {"messages": [edited]})
+    assistant.pads.forget(U1, "t") if removal == "forget" else assistant.pads.erase(U1)
     assistant.say("t", "C")
-    assert assistant.turns == [["A", "edited"], ["B", "b"], ["C", "ok"]]
+    history = list(assistant.graph.get_state_history(T))
+    if how == "fork":
+        before = next(s for s in history if not s.next and len(s.values["messages"]) == 2)
+        assistant.graph.invoke({"messages": "X"}, before.config)
+    else:
+        at = next(s for s in history if s.next == ("model",) and len(s.values["messages"]) == 3)
+        edited = {"messages": [HumanMessage("X", id=at.values["messages"][-1].id)]}
+        fork = assistant.graph.update_state(at.config, edited) if how == "in place" else at.config
+        assistant.graph.invoke(None, fork)
+    assert asked(assistant) == ("" if how == "regenerate" else "X")
+
+
+def test_a_forgotten_message_that_is_edited_and_sent_again_replaces_the_later_ones():
+    assistant = having("A")
+    first, _ = assistant.state["messages"]
+    assistant.pads.forget(U1, "t")
+    assistant.say("t", "B")
+    assistant.say("t", [RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage("X", id=first.id)])
+    assert asked(assistant) == "X"
 
 
 @pytest.mark.parametrize(
@@ -165,6 +197,21 @@ def test_an_app_that_keeps_the_history_itself_stores_each_turn_once(kept, thread
     assert asked(assistant) == "DE"
 
 
+@pytest.mark.parametrize("thread", [None, "t"])
+@pytest.mark.parametrize("kept", KEEPERS)
+@pytest.mark.parametrize("removal", ["erase", "text", "redact"])
+def test_a_history_that_is_sent_again_brings_no_removed_text_back(removal, kept, thread):
+    assistant = Assistant(saver=None)
+    assistant.say(thread, "My PIN is 4111.")
+    history, (name,) = KEEPERS[kept](assistant.state["messages"]), assistant.pads.conversations(U1)
+    if removal == "redact":
+        assistant.pads.remember(U1, name, history, redact=lambda text: text.replace("4111", "*"))
+    else:
+        assistant.pads.erase(U1) if removal == "erase" else assistant.pads.forget(U1, text="4111")
+    assistant.say(thread, [*history, "Thanks."])
+    assert ("4111." in assistant.held, "Thanks." in assistant.held) == (False, True)
+
+
 def test_conversations_with_no_thread_and_one_opening_stay_apart():
     assistant, opening = Assistant(saver=None), [("user", "Hi"), ("assistant", "ok")]
     for messages in (["Hi"], ["Hi"], [*opening, "X"], [*opening, "Y"]):
@@ -184,20 +231,43 @@ def test_a_failed_save_warns_and_the_next_turn_makes_it_good(failing, saver, cap
     assert (asked(assistant), caplog.text.count("disk full")) == ("ABC", len(failing))
 
 
-def test_a_turn_that_failed_to_save_does_not_outlast_forget():
+@pytest.mark.parametrize(("only", "is_erased"), [("", False), ("turns", False), ("turns", True)])
+def test_a_turn_that_failed_to_save_does_not_outlast_a_removal(only, is_erased):
+    assistant = Assistant(Faulty())
+    assistant.store.fault, assistant.store.only = OSError(), only
+    assistant.say("t", "A")
+    assistant.store.fault = None
+    assistant.pads.erase(U1) if is_erased else assistant.pads.forget(U1, "t")
+    assistant.say("t", "B")
+    assert asked(assistant) == "B"
+
+
+def test_a_turn_that_was_made_good_is_not_stored_again_after_an_erase():
     assistant = Assistant(Faulty())
     assistant.store.fault = OSError()
     assistant.say("t", "A")
     assistant.store.fault = None
-    assistant.pads.forget(U1, "t")
     assistant.say("t", "B")
-    assert asked(assistant) == "B"
+    assistant.pads.erase(U1)
+    assistant.say("t", "C")
+    assert asked(assistant) == "C"
+
+
+def test_a_failed_save_is_made_good_before_a_summary_replaces_the_turn():
+    summary = ScriptedChatModel(script=lambda _: "Summary.")
+    summariser = SummarizationMiddleware(summary, trigger=("messages", 3), keep=("messages", 1))
+    assistant = Assistant(Faulty(), before=[summariser])
+    assistant.store.fault = OSError()
+    assistant.say("t", "A", "a")
+    assistant.store.fault = None
+    assistant.say("t", "B", "b")
+    assert assistant.turns == [["A", "a"], ["B", "b"]]
 
 
 @pytest.mark.parametrize(("then", "stored"), [(None, "A"), ({"messages": "B"}, "AB")])
 def test_a_crash_while_saving_stores_the_turn_once(then, stored):
     assistant = Assistant(Faulty())
-    assistant.store.fault = SystemExit()
+    assistant.store.fault, assistant.store.only = SystemExit(), "turns"
     with pytest.raises(SystemExit):
         assistant.say("t", "A")
     assistant.store.fault = None
@@ -234,6 +304,21 @@ def test_a_subagent_recalls_but_its_prompt_is_not_stored(own_config, ours):
     assert ("Alcazar" in subagent.shown, len(subagent.turns)) == (True, 1)
 
 
+@pytest.mark.parametrize("own_config", [None, config("sub")])
+def test_a_brief_is_not_stored_whatever_the_tool_node_is_called(own_config):
+    subagent = Assistant(saver=None)
+
+    @tool
+    def delegate() -> str:
+        """Delegate."""
+        return subagent.graph.invoke({"messages": "Dig."}, own_config)["messages"][-1].text
+
+    graph = StateGraph(MessagesState).add_node("act", ToolNode([delegate])).add_edge(START, "act")
+    asking = AIMessage("", tool_calls=[{**call("delegate"), "id": "1"}])
+    graph.compile(InMemorySaver(), store=subagent.store).invoke({"messages": [asking]}, T)
+    assert (len(subagent.model.prompts), subagent.held) == (1, "[]")
+
+
 def test_a_deep_agents_subagent_stores_nothing():
     assistant = Assistant()
     ours = [ScratchpadMiddleware(window=8000, namespace=U1, remember=True)]
@@ -253,9 +338,21 @@ def test_an_agent_that_is_a_node_stores_its_parents_thread():
     assistant = Assistant(saver=None)
     graph = StateGraph(MessagesState).add_node("agent", assistant.graph).add_edge(START, "agent")
     graph = graph.compile(InMemorySaver(), store=assistant.store)
-    for question in "AB":
-        graph.invoke({"messages": question}, T)
-    assert (asked(assistant), assistant.pads.conversations(U1)) == ("AB", ["t"])
+    for sent in (["A"], ["B", "C"]):
+        graph.invoke({"messages": sent}, T)
+    assert (assistant.said_by(U1), assistant.pads.conversations(U1)) == ("ABC", ["t"])
+    assistant.pads.erase(U1)
+    assert assistant.held == "[]"
+
+
+def test_a_subclasss_own_start_runs_too(run):
+    class Tidy(ScratchpadMiddleware):
+        def before_agent(self, state, runtime):
+            return {"messages": [HumanMessage("Tidy.", id=state["messages"][-1].id)]}
+
+    assistant, ours = Assistant(), Tidy(window=2000, namespace=U1, remember=True)
+    run(create_agent(scripted("ok"), middleware=[ours], store=assistant.store), {"messages": "A"})
+    assert assistant.turns == [["Tidy.", "ok"]]
 
 
 def test_a_subclasss_own_ending_is_what_gets_stored():
@@ -285,7 +382,7 @@ def test_another_users_turn_that_never_reached_the_model_is_not_adopted(earlier,
         assistant.graph.invoke({"messages": "X"}, T, context=("users", "u2"))
     assistant.say("t", "B")
     assistant.say("t", ["C", "D"])
-    assert asked(assistant) == earlier + "BCD"
+    assert assistant.said_by(U1) == earlier + "BCD"
 
 
 def test_what_middleware_adds_in_the_users_role_is_not_their_words():
@@ -328,7 +425,7 @@ def test_a_later_turn_takes_nothing_from_a_stored_one(before):
     for question in "ABC":
         assistant.say("t", question, call("book", place="x"), call("book", place="x"))
     assert assistant.held.count("BK-77") == 6
-    assert "(outdated: it ran again later)" in assistant.say("new", "What is the reference?")
+    assert "BK-77" in assistant.say("new", "What is the reference?")
 
 
 @pytest.mark.parametrize(
@@ -337,7 +434,7 @@ def test_a_later_turn_takes_nothing_from_a_stored_one(before):
 def test_a_save_that_overlaps_a_removal_leaves_no_text(removal):
     class Overtaken(InMemoryStore):
         def batch(self, ops):
-            if isinstance(ops[0], PutOp) and removals:
+            if isinstance(ops[0], PutOp) and ops[0].namespace[-1] == "turns" and removals:
                 removals.pop()(ScratchpadStore(other))
             return other.batch(ops)
 

@@ -3,6 +3,8 @@
 import pytest
 from langchain.agents.middleware import (
     ModelRetryMiddleware,
+    after_agent,
+    after_model,
     before_agent,
     before_model,
     wrap_model_call,
@@ -47,7 +49,7 @@ def test_another_users_failed_turn_is_not_this_users(make, earlier):
     with pytest.raises(ConnectionError):
         assistant.say("t", "X", fail, user=U2)
     assistant.say("t", "B")
-    assert asked(assistant) == earlier + "B"
+    assert (assistant.said_by(U1), assistant.said_by(U2)) == (earlier + "B", "X")
 
 
 @pytest.mark.parametrize("refusal", [["No."], []])
@@ -61,11 +63,46 @@ def test_a_first_turn_that_a_guard_ended_is_nobodys(make, user, sent, refusal):
     assert asked(assistant) == "B"
 
 
-def test_a_refused_turn_does_not_keep_the_older_ones_from_being_stored():
-    assistant = Assistant(before=[guard("No.")])
-    assistant.graph.invoke({"messages": ["A", AIMessage("a"), "X"]}, T)
+@pytest.mark.parametrize("make", [Assistant, as_a_node])
+@pytest.mark.parametrize(
+    ("said", "reply", "stored"), [("x@example.com", "ok", []), ("A", "x@example.com", [["A"]])]
+)
+def test_what_a_guard_blocked_by_raising_is_not_stored(make, said, reply, stored):
+    def block(state, runtime):
+        if "@" in state["messages"][-1].text:
+            raise PermissionError
+
+    assistant = make(before=[before_model(block, name="a"), after_model(block, name="b")])
+    with pytest.raises(PermissionError):
+        assistant.say("t", said, reply)
     assistant.say("t", "B")
-    assert asked(assistant) == "AB"
+    assert assistant.turns == [*stored, ["B", "ok"]]
+
+
+def test_a_reply_that_a_guard_replaced_is_stored_as_the_user_saw_it():
+    @after_agent
+    def withhold(state, runtime):
+        return {"messages": [AIMessage("Withheld.", id=state["messages"][-1].id)]}
+
+    assistant = Assistant(after=[withhold])
+    assistant.say("t", "A", "SECRET")
+    assert assistant.turns == [["A", "Withheld."]]
+
+
+def test_the_notice_of_a_model_call_that_failed_in_mid_turn_is_not_the_reply():
+    assistant = Assistant(before=[ModelRetryMiddleware(max_retries=0)])
+    assistant.say("t", "A", call("book", place="x"), fail)
+    assert assistant.turns == [["A", "place=x", "Booked x, reference BK-77."]]
+
+
+def test_a_failed_regeneration_leaves_the_old_answer():
+    assistant = having("A", "B")
+    history = assistant.graph.get_state_history(T)
+    first = next(s for s in history if s.next == ("model",) and len(s.values["messages"]) == 1)
+    assistant.replies = [fail]
+    with pytest.raises(ConnectionError):
+        assistant.graph.invoke(None, first.config)
+    assert assistant.turns == [["A", "a"], ["B", "b"]]
 
 
 def test_the_notice_of_a_failed_model_call_is_not_stored():
@@ -85,7 +122,7 @@ def test_a_message_sent_again_after_a_failure_in_mid_turn_is_stored_once(then, s
 
 
 @pytest.mark.parametrize(("is_erased", "stored"), [(False, "ABCD"), (True, "CD")])
-def test_a_message_whose_run_failed_goes_with_the_next_turn_unless_erased(is_erased, stored):
+def test_a_message_whose_run_failed_is_stored_unless_erased(is_erased, stored):
     assistant = having("A")
     with pytest.raises(ConnectionError):
         assistant.say("t", "B", fail)
@@ -105,14 +142,19 @@ def test_a_message_that_is_said_twice_and_answered_twice_is_stored_twice():
     assert asked(assistant) == "AA"
 
 
-@before_model
-def keep_the_first_exchange(state, runtime):
+def trim(state, runtime):
     return {"messages": [RemoveMessage(each.id) for each in state["messages"][2:-1]]}
 
 
-@pytest.mark.parametrize("make", [Assistant, as_a_node])
-def test_a_trim_that_keeps_only_the_first_exchange_is_no_edit(make):
-    assistant = make(before=[keep_the_first_exchange])
+keep_the_first_exchange = before_model(trim)
+
+
+@pytest.mark.parametrize(
+    ("make", "hook"),
+    [(Assistant, before_model), (as_a_node, before_model), (Assistant, before_agent)],
+)
+def test_a_trim_that_keeps_only_the_first_exchange_is_no_edit(make, hook):
+    assistant = make(before=[hook(trim)])
     for question in "ABCD":
         assistant.say("t", question, question.lower())
     assert asked(assistant) == "ABCD"
@@ -135,7 +177,7 @@ def shout(request, handler):
 
 @pytest.mark.parametrize("before", [[], [shout]])
 @pytest.mark.parametrize("later", ["", "C"])
-def test_going_back_to_an_earlier_branch_brings_its_turns_back(later, before):
+def test_going_back_to_an_earlier_branch_stores_its_new_turns(later, before):
     assistant = having("A", "B", *later, before=before)
     first_branch = assistant.graph.get_state(T).config
     history = assistant.graph.get_state_history(T)
@@ -145,7 +187,7 @@ def test_going_back_to_an_earlier_branch_brings_its_turns_back(later, before):
     assistant.say("t", "Y")
     assistant.replies = ["d"]
     assistant.graph.invoke({"messages": "D"}, first_branch)
-    assert [reply for _, reply in assistant.turns] == list(f"ab{later.lower()}d")
+    assert assistant.said_by(U1).replace("!", "") == ("ABYD" if later else "ABD")
 
 
 def with_text_alone(assistant, questions, failing=""):
@@ -161,7 +203,8 @@ def with_text_alone(assistant, questions, failing=""):
 def test_a_failed_save_does_not_split_a_conversation_that_is_kept_as_text(failing):
     assistant = Assistant(Faulty(), saver=None)
     with_text_alone(assistant, "ABCD", failing)
-    assert (asked(assistant), len(assistant.pads.conversations(U1))) == ("ABCD", 1)
+    stored = "".join(each for each in "ABCD" if each not in failing)  # Text has no record.
+    assert (asked(assistant), len(assistant.pads.conversations(U1))) == (stored, 1)
 
 
 def test_a_forgotten_history_does_not_join_a_conversation_that_opens_as_it_did():

@@ -5,8 +5,9 @@ from itertools import islice, takewhile
 
 from langchain_scratchpad._search.words import terms_of
 from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._window.pack import Group, Offer, Pack
+from langchain_scratchpad._window.pack import Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.quotes import Group
 
 _MAX_REPLIES = 3
 _NO_OFFER_CHARS = 20  # "Noted." proposes nothing.

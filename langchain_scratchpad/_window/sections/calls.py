@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator
 
 from langchain_scratchpad._search.signals import troubles_in
 from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._window.pack import Group, Offer, Pack, in_turns
+from langchain_scratchpad._window.pack import Offer, Pack, in_turns
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.quotes import Group, Quote
 
 Step = tuple[Event | None, Event]
 _ONE_WORD = re.compile(r"\w+=([^\s,]{1,300})(?:, |\Z)")

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._window.pack import Group, Offer, Pack
+from langchain_scratchpad._window.pack import Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.quotes import Group
 
 
 def offer(pack: Pack) -> Offer:

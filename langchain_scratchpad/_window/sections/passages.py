@@ -2,14 +2,15 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from langchain_scratchpad._search.passages import PASSAGE_CHARS, break_before
 from langchain_scratchpad._search.ranking import Hit
-from langchain_scratchpad._transcript.events import PAST, Event
-from langchain_scratchpad._window.pack import Group, Offer, Pack
+from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._window import elsewhere
+from langchain_scratchpad._window.pack import Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.quotes import Group, Quote
 
 _STEP_EVENTS = 4  # A request, a few words of the reply, a call and its result.
 
@@ -54,9 +55,17 @@ def offer_searched(pack: Pack) -> Offer:
 
     The tool's reply cannot hold that, or the thread would keep a copy that `forget` cannot reach.
     """
-    groups = _groups(pack, pack.question.searched)
-    found = ([quote._replace(reason="searched") for quote in group] for group in groups)
-    return found, max(pack.capped_share(POLICY.passages), POLICY.min_for_passages)
+    question = pack.question
+    found = (
+        elsewhere.for_a_search(pack.transcript, s, question.vectors) for s in question.searches
+    )
+    return chain(*found), max(pack.capped_share(POLICY.passages), POLICY.min_for_passages)
+
+
+def offer_from_elsewhere(pack: Pack) -> Offer:
+    """Give the turns of other conversations that bear on it."""
+    tokens = pack.budget if len(pack.transcript) == 1 else pack.capped_share(POLICY.passages)
+    return elsewhere.for_the_question(pack.transcript, pack.question.vectors), tokens
 
 
 def _tokens(pack: Pack) -> int:
@@ -69,20 +78,15 @@ def _tokens(pack: Pack) -> int:
 
 def _groups(pack: Pack, hits: Iterable[Hit]) -> Iterator[Group]:
     """Those in view have competed, but are left out."""
-    for rank, hit in enumerate(hits):
+    for hit in hits:
         event = pack.question.earlier[hit.source]
         if event.position not in pack.whole:
             yield [Quote(event, hit.start, hit.end, "question", hit.score), *_its_step(pack, event)]
-        if rank < POLICY.with_their_replies and event.origin and event.kind == "user":
-            later = pack.transcript.past[event.position - PAST + 1 :]
-            turn = takewhile(lambda each: each.part, later)
-            for reply in [each for each in turn if each.kind == "assistant"][-1:]:
-                yield [pack.start_of(reply, POLICY.reply_tokens, "its_reply")]
 
 
 def _its_step(pack: Pack, event: Event) -> list[Quote]:
     """Return the step that an event is part of or asked for. Alone, it would seem left undone."""
-    events = pack.transcript.past if event.origin else pack.transcript.events
+    events = pack.transcript.events
     at = bisect_left(events, event.order, key=lambda each: each.order)
     if event.kind == "result":
         call = events[max(at - 1, 0)]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from langchain_scratchpad._search.standing import SURE
 from langchain_scratchpad._window.corrections import terms_in
-from langchain_scratchpad._window.pack import Group, Offer, Pack
+from langchain_scratchpad._window.pack import Offer, Pack
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.quotes import Group, Quote
 
 
 def offer(pack: Pack) -> Offer:
@@ -22,18 +22,12 @@ def offer_surest(pack: Pack) -> Offer:
     return _rules(pack, SURE), pack.share(POLICY.surest_rules)
 
 
-def offer_from_elsewhere(pack: Pack) -> Offer:
-    """Give those of other conversations alone."""
-    groups = (group for group in _rules(pack, 0) if group[0].event.origin)
-    return groups, pack.capped_share(POLICY.rules)
-
-
 def _rules(pack: Pack, least: float) -> Iterator[Group]:
     seen = set()
     for event, (start, end, weight, *_) in pack.question.rules:
         if event.position in pack.whole or weight < least:
             continue
-        if len(event.text) <= POLICY.short_message_chars and not event.origin:
+        if len(event.text) <= POLICY.short_message_chars:
             start, end = 0, len(event.text)
         if (text := event.text[start:end].strip()) not in seen:
             seen.add(text)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.corrections import correcting, terms_in
-from langchain_scratchpad._window.pack import Group, Offer, Pack, in_turns
+from langchain_scratchpad._window.pack import Offer, Pack, in_turns
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.quotes import Group, Quote
 
 
 def offer_all(pack: Pack) -> Offer:
