@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage, SystemMessage
 
+from langchain_scratchpad._replay.pricing import FIVE_MINUTES, Cache, Tariff
 from langchain_scratchpad._replay.ways import Request, Way
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.blocks import cost_of
@@ -16,10 +17,7 @@ from langchain_scratchpad._transcript.reading import REPLIES, read_events
 from langchain_scratchpad._transcript.times import time_of
 from langchain_scratchpad._transcript.transcript import Transcript
 
-# Claude's prices for reading from its cache and for writing to it, against plain input.
-CACHED, UNCACHED = 0.1, 1.25
 REACH = 150_000  # In tokens.
-_CACHE_LASTS = timedelta(minutes=5)
 
 
 class Call(NamedTuple):
@@ -54,24 +52,31 @@ def calls_in(messages: Sequence[AnyMessage]) -> list[int]:
     return [at for at in range(1, len(is_reply)) if is_reply[at] and not is_reply[at - 1]]
 
 
-def replay(messages: Sequence[AnyMessage], way: Way, *, exact: bool = True) -> Iterator[Call]:
+def replay(
+    messages: Sequence[AnyMessage],
+    way: Way,
+    *,
+    exact: bool = True,
+    system_tokens: int = 0,
+    tariff: Tariff = FIVE_MINUTES,
+) -> Iterator[Call]:
     """Yield each call. The replies are the recorded ones, whatever was sent.
 
     Args:
         exact: Without it, only the latest `REACH` of a history can be quoted, and the user's own
             latest words. A call then takes the same time however long the history is.
+        system_tokens: Those of a system prompt and tools that the recording lacks.
     """
     prompt, recorded = split(messages)
-    fixed = sum(cost_of(each, estimate_tokens) for each in prompt)
+    fixed = system_tokens + sum(cost_of(each, estimate_tokens) for each in prompt)
     me = next((each.name for each in reversed(recorded) if each.type in REPLIES), None) or ""
     history: list[AnyMessage] = []
     events: list[Event] = []
-    previous: Sequence[AnyMessage] | None = None
-    costs: list[int] = []
+    cache = Cache(tariff)
     reply: list[AnyMessage] = []
     now = None
     for end in calls_in(messages):
-        start, before = len(history), now
+        start = len(history)
         history = [*history, *reply, *recorded[start + len(reply) : end]]
         events = [*events, *read_events(history, range(start, end), (), me)]
         if not exact:
@@ -81,17 +86,9 @@ def replay(messages: Sequence[AnyMessage], way: Way, *, exact: bool = True) -> I
         request = way(transcript)
         reply = list(map(request.reply, recorded[end : end + 1]))
 
-        repeated = _repeated(previous or (), request.messages)
-        new = [cost_of(each, estimate_tokens) for each in request.messages[repeated:]]
-        costs[repeated:] = new
-        tokens = sum(costs)
-        sent = fixed + request.added + tokens
-        is_cold = previous is None or (now and before and now - before > _CACHE_LASTS)
-        uncached = sent if is_cold else sum(new)
-        yield Call(
-            transcript, request, tokens, sent, UNCACHED * uncached + CACHED * (sent - uncached)
-        )
-        previous = request.messages
+        system = fixed + request.added
+        bill = cache.bill(system, request.messages, now)
+        yield Call(transcript, request, bill.tokens - system, bill.tokens, bill.price)
 
 
 def _within_reach(events: list[Event]) -> list[Event]:
@@ -115,14 +112,3 @@ def _time_at(recorded: Sequence[AnyMessage], end: int) -> datetime | None:
     times = (time_of(recorded, at) for at in (end - 1, end) if at < len(recorded))
     time = next(filter(None, times), None)
     return time and time.replace(tzinfo=time.tzinfo or UTC, microsecond=0)
-
-
-def _repeated(old: Sequence[AnyMessage], new: Sequence[AnyMessage]) -> int:
-    """Return how many messages a request starts with that the last one did too."""
-    same = sum(takewhile(bool, map(operator.is_, old, new)))
-    rest = map(operator.eq, map(_as_sent, old[same:]), map(_as_sent, new[same:]))
-    return same + sum(takewhile(bool, rest))
-
-
-def _as_sent(message: AnyMessage) -> tuple[Any, ...]:
-    return message.type, message.content, getattr(message, "tool_calls", None)

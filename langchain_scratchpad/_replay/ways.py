@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AnyMessage
 from langchain_core.messages.utils import count_tokens_approximately
@@ -18,6 +18,7 @@ from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import make_plan
+from langchain_scratchpad._window.sizing import AUTO_SIZE
 
 
 class Request(NamedTuple):
@@ -66,9 +67,12 @@ def trim(size: int) -> Way:
     return request
 
 
-def window(size: int) -> Way:
+def window(size: int | Literal["auto"]) -> Way:
     """Do what `ScratchpadMiddleware(window=size)` does, while its pad is empty."""
-    setup = Setup(size, WINDOW_FIELD, keep_tools=(TO_DO_TOOL,), search_tool=SearchScratchPad().name)
+    tokens = AUTO_SIZE if size == "auto" else size
+    setup = Setup(
+        tokens, WINDOW_FIELD, keep_tools=(TO_DO_TOOL,), search_tool=SearchScratchPad().name
+    )
 
     def request(history: Transcript) -> Request:
         plan = make_plan(history, setup)

@@ -13,6 +13,7 @@ from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.rates import Rates, fit, pieces_in
 from langchain_scratchpad._window.record import Record, read_record
 
+AUTO_SIZE = 64_000
 _NO_PROFILE = (
     'window="auto" needs a model whose profile has max_input_tokens, and there is none here. '
     "Give a number of tokens instead, such as 16_000."
