@@ -47,7 +47,7 @@ def test_tool_schemas_show_only_the_models_arguments(providers, name, options):
         each = each.get("function", each)
         schema = each.get("parameters") or each.get("input_schema") or {}
         shown[each["name"]] = list(schema.get("properties", {}))
-        is_optional = each["name"] == "search_scratchpad" and not (options and name == "openai")
+        is_optional = each["name"] == "search_scratchpad" and not options
         assert schema.get("required", []) == ([] if is_optional else shown[each["name"]])
         assert all(p["type"].lower() == "string" for p in schema.get("properties", {}).values())
         if options:
