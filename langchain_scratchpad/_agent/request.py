@@ -166,10 +166,11 @@ def _changed(version: Version, overrides: dict[str, Any]) -> Version:
 
 
 def _unadjusted(request: ModelRequest[Any]) -> Draft:
-    messages = [_plain(each) if each.response_metadata else each for each in request.messages]
+    messages = list(map(_plain, request.messages))
     provider = provider_of(request.model, messages)
     settings = caching.without_the_default(request.model_settings)
-    return Draft(provider, messages, list(request.tools), request.system_message, settings)
+    system = request.system_message and caching.unmark(request.system_message)
+    return Draft(provider, messages, list(request.tools), system, settings)
 
 
 def _plain(message: AnyMessage) -> AnyMessage:
@@ -186,12 +187,11 @@ def _ready(
         pad.warn_if_unfit(draft)
     thinking.withhold_stale(draft)
     call, cache_control = last.call, last.cache_control
-    if any(pad.tail for pad in pads):
-        tails = [at for at, message in enumerate(draft.messages) if is_tail(message)]
-        if tails:
-            cache_control = caching.add_breakpoints(draft, tails[0], cache_control)
+    has_a_tail = any(pad.tail for pad in pads)
+    if has_a_tail and (tails := [at for at, each in enumerate(draft.messages) if is_tail(each)]):
+        cache_control = caching.add_breakpoints(draft, tails[0], cache_control)
     if any(pad.source.window for pad in pads):
-        caching.turn_on(draft)
+        caching.turn_on(draft, has_a_tail=has_a_tail)
 
     messages = list(draft.messages)
     if messages and call.versions:

@@ -1,45 +1,76 @@
-"""Cache breakpoints: the default under a window, and those before a tail.
+"""Cache breakpoints: those that a window sets, and those before a tail.
 
 Some providers write their cache only at breakpoints, and the automatic one falls on the last block.
-That would be the tail, which no later request repeats, so a breakpoint has to go before it.
+So the system prompt needs its own, or it is paid for again after each cut. And where the last block
+is a tail, which no later request repeats, a breakpoint has to go before it.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.tools import BaseTool
 
 from langchain_scratchpad._providers.draft import Draft
-from langchain_scratchpad._providers.table import ANTHROPIC
-from langchain_scratchpad._transcript.metadata import with_metadata, without_metadata
+from langchain_scratchpad._providers.table import ANTHROPIC, CONVERSE, OPENAI, Breakpoint
 
 Control = dict[str, Any]
+_Message = TypeVar("_Message", bound=BaseMessage)
 
 _MAX_BREAKPOINTS = 4
 _MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
-_MARKED = "scratchpad_breakpoint"  # On requests only. It tells whether the content was a string.
-_DEFAULT = {"type": "ephemeral"}
 
 
-class _Default(dict[str, Any]):
-    """A setting that is ours, and not the user's."""
+class _Ours(dict[str, Any]):
+    """A setting or a marker that we added. It is still known in a message rebuilt from blocks."""
+
+    was_text = False
+    """Whether the content that it marks was a string."""
 
 
-def turn_on(draft: Draft) -> None:
-    """Ask for a cache where there is none by itself, unless someone else has chosen."""
-    provider = draft.provider
-    if not provider.caches_if_asked or "cache_control" in draft.settings or _breakpoints(draft):
+def turn_on(draft: Draft, *, has_a_tail: bool = False) -> None:
+    """Cache the history, and the tools and system prompt, as far as others have left room."""
+    kind, chosen = draft.provider.breakpoint, {**draft.provider.settings, **draft.settings}
+    if kind is None or kind.only_if_asked or _is_turned_off(chosen):
         return
-    if provider.breakpoint and ToolMessage not in provider.breakpoint.hosts:
-        add_breakpoints(draft, len(draft.messages), _DEFAULT)
-    else:
-        draft.settings["cache_control"] = _Default(_DEFAULT)
+    theirs = _breakpoints(draft)
+    last_is_marked = any(_markers_in(draft.messages[-1].content if draft.messages else ""))
+    is_free = not (has_a_tail or last_is_marked) and len(theirs) < _MAX_BREAKPOINTS
+    if is_free and kind != OPENAI and "cache_control" not in chosen:
+        if kind == CONVERSE and _longest(theirs):  # The setting would put shorter ones before it.
+            add_breakpoints(draft, len(draft.messages), None)
+        else:
+            chosen["cache_control"] = draft.settings["cache_control"] = _Ours(type="ephemeral")
+
+    automatic = {"mode": "implicit"} if kind == OPENAI else chosen.get("cache_control")
+    if not (kind == CONVERSE and automatic):  # That client then marks the system prompt itself.
+        _mark_the_system(draft, kind, [automatic] if automatic else [])
+
+
+def _is_turned_off(settings: dict[str, Any]) -> bool:
+    """Tell whether the user wants no cache, or only breakpoints of their own."""
+    mode = (settings.get("prompt_cache_options") or {}).get("mode")
+    return mode == "explicit" or not settings.get("cache_control", True)
+
+
+def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -> None:
+    """Put a breakpoint at the end of the system prompt, which under `wrap` is a message."""
+    others = (at for at, each in enumerate(draft.messages) if not isinstance(each, SystemMessage))
+    lead = next(others, len(draft.messages))
+    later = [*automatic, *(m for each in draft.messages[lead:] for m in _markers_in(each.content))]
+    lifetime = _longest(later)  # Claude refuses a breakpoint that expires before a later one.
+    is_full = len(_breakpoints(draft)) + len(automatic) >= _MAX_BREAKPOINTS
+    if is_full or (lifetime and not kind.takes_a_lifetime):
+        return
+    if lead:
+        draft.messages[lead - 1] = _marked(draft.messages[lead - 1], kind, lifetime)
+    elif draft.system:
+        draft.system = _marked(draft.system, kind, lifetime)
 
 
 def without_the_default(settings: dict[str, Any]) -> dict[str, Any]:
-    """Undo `turn_on`. Another provider's client would refuse that setting."""
-    return {name: value for name, value in settings.items() if not isinstance(value, _Default)}
+    """Undo the setting of `turn_on`. Another provider's client would refuse that setting."""
+    return {name: value for name, value in settings.items() if not isinstance(value, _Ours)}
 
 
 def add_breakpoints(draft: Draft, end: int, earlier: Control | None) -> Control | None:
@@ -61,30 +92,31 @@ def add_breakpoints(draft: Draft, end: int, earlier: Control | None) -> Control 
     if kind is None or (kind.only_if_asked and not control):
         return control
 
-    if kind.marker == "prompt_cache_breakpoint":
+    ends, room = [end], _MAX_BREAKPOINTS
+    if kind == OPENAI:
         # A prefix is read only at a breakpoint, so the previous request's end is marked as well.
-        replies = [at for at in range(end) if isinstance(draft.messages[at], AIMessage)]
-        for before in (end, *replies[-1:]):
-            marker: Control = {kind.marker: {"mode": "explicit"}}
-            _mark(draft, _last(draft, before, kind.hosts), marker, automatic=1)
-    else:
-        fields = _lifetime(draft, control) if kind.takes_a_lifetime else {}
-        fields["type"] = "default" if kind.marker == "cachePoint" else "ephemeral"
-        _mark(draft, _last(draft, end, kind.hosts), {kind.marker: fields})
+        ends += [at for at in range(end) if isinstance(draft.messages[at], AIMessage)][-1:]
+        room -= 1  # The implicit one.
+    lifetime = _lifetime(draft, control) if kind.takes_a_lifetime else None
+    for before in ends:
+        at = _last(draft, before, kind.hosts)
+        if at is not None and len(_breakpoints(draft)) < room:
+            draft.messages[at] = _marked(draft.messages[at], kind, lifetime)
     return control
 
 
-def unmark(message: AnyMessage) -> AnyMessage:
-    """Undo `add_breakpoints`, as later middleware may change the messages or the model."""
-    was_text = message.response_metadata.get(_MARKED)
-    if was_text is None:
+def unmark(message: _Message) -> _Message:
+    """Take our breakpoints off, as later middleware may change the messages or the model."""
+    ours = [each for each in _markers_in(message.content) if isinstance(each, _Ours)]
+    if not ours:
         return message
-    content: Any = message.content
-    if isinstance(content, list):
-        content = without_markers(content)
-        if was_text and len(content) == 1 and message.text:
-            content = str(message.text)
-    return without_metadata(message, _MARKED, content=content)
+    content: Any = []
+    for block in message.content:
+        is_ours = any(isinstance(each, _Ours) for each in _markers_in([block]))
+        content += without_markers([block]) if is_ours else [block]
+    if ours[0].was_text and len(content) == 1 and message.text:
+        content = str(message.text)
+    return message.model_copy(update={"content": content})
 
 
 def without_markers(blocks: Sequence[Any]) -> list[Any]:
@@ -108,33 +140,33 @@ def _last(draft: Draft, end: int, kinds: Any) -> int | None:
     return None
 
 
-def _mark(draft: Draft, position: int | None, marker: Control, *, automatic: int = 0) -> None:
-    """Put a breakpoint at the end of a message, unless it has one or there is no room."""
-    if position is None or len(_breakpoints(draft)) + automatic >= _MAX_BREAKPOINTS:
-        return
-    message = draft.messages[position]
-    if any(_markers_in(message.content)):
-        return
-
-    was_text = isinstance(message.content, str)
+def _marked(message: _Message, kind: Breakpoint, lifetime: str | None) -> _Message:
+    """Return a message with a breakpoint at its end, unless it has one there or is empty."""
+    if not message.content or any(_markers_in(message.content[-1:])):
+        return message
+    marker = _Ours([kind.field, *([("ttl", lifetime)] if lifetime else [])])
+    marker.was_text = isinstance(message.content, str)
     content = [message.content] if isinstance(message.content, str) else message.content
     blocks = [{"type": "text", "text": each} if isinstance(each, str) else each for each in content]
-    if "cachePoint" in marker:
-        blocks.append(marker)
+    if kind.marker == "cachePoint":
+        blocks.append({kind.marker: marker})
     else:
         last = len(blocks) - 1
         while isinstance(message, AIMessage) and blocks[last].get("type") != "text":
             last -= 1
-        blocks[last] = {**blocks[last], **marker}
-    draft.messages[position] = with_metadata(message, {_MARKED: was_text}, content=blocks)
+        blocks[last] = {**blocks[last], kind.marker: marker}
+    return message.model_copy(update={"content": blocks})
 
 
-def _lifetime(draft: Draft, control: Control | None) -> Control:
+def _longest(markers: Sequence[Control]) -> str | None:
+    """Return the longest lifetime among some markers, unless that is the default."""
+    return "1h" if any(each.get("ttl") == "1h" for each in markers) else None
+
+
+def _lifetime(draft: Draft, control: Control | None) -> str | None:
     """Return the lifetime that was asked for, unless a shorter breakpoint comes before ours."""
     lifetime = control.get("ttl") if control else None
-    if lifetime and all(each.get("ttl") == lifetime for each in _breakpoints(draft)):
-        return {"ttl": lifetime}
-    return {}
+    return lifetime if all(each.get("ttl") == lifetime for each in _breakpoints(draft)) else None
 
 
 def _breakpoints(draft: Draft) -> list[Control]:

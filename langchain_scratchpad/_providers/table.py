@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
@@ -14,6 +14,7 @@ class Breakpoint(NamedTuple):
     """How a cache breakpoint is written, and on which messages it may stand."""
 
     marker: Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"]
+    field: tuple[str, str]
     hosts: tuple[type, ...] = (HumanMessage, ToolMessage)
     takes_a_lifetime: bool = True
     only_if_asked: bool = False
@@ -43,8 +44,8 @@ class Provider:
 
     takes_user_after_result: bool = True
 
-    caches_if_asked: bool = False
-    """It caches nothing by itself, and the user has not chosen on the model."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What the user has chosen for the cache on the model itself."""
 
     name: str = ""
     max_input: int = 0
@@ -57,11 +58,12 @@ class Provider:
 
 
 ANY_PROVIDER = Provider()
-ANTHROPIC = Breakpoint("cache_control")
-_CONVERSE = Breakpoint("cachePoint")
-_NOVA = Breakpoint("cachePoint", (HumanMessage,), takes_a_lifetime=False, only_if_asked=True)
+ANTHROPIC = Breakpoint("cache_control", ("type", "ephemeral"))
+CONVERSE = Breakpoint("cachePoint", ("type", "default"))
+OPENAI = Breakpoint("prompt_cache_breakpoint", ("mode", "explicit"), takes_a_lifetime=False)
+_NOVA = CONVERSE._replace(hosts=(HumanMessage,), takes_a_lifetime=False, only_if_asked=True)
 # This client leaves a result's marker inside the result, where Claude refuses it.
-_INVOKE = _NOVA._replace(marker="cache_control", hosts=(HumanMessage, AIMessage))
+_INVOKE = ANTHROPIC._replace(hosts=(HumanMessage, AIMessage), takes_a_lifetime=False)
 # Part of the name of a client's class, or of a class that it extends. The first match counts.
 _CLIENTS = (
     *("Anthropic", "ChatBedrockConverse", "ChatBedrock", "ChatOpenAI"),
@@ -72,14 +74,14 @@ _TABLE: list[tuple[str, str, dict[str, Any]]] = [
     ("", "claude", {"thinks_first": True}),
     ("", "stral", {"takes_user_after_result": False}),
     ("", "qwen3", {"takes_user_after_result": False}),
-    ("Anthropic", "", {"breakpoint": ANTHROPIC, "caches_if_asked": True}),
+    ("Anthropic", "", {"breakpoint": ANTHROPIC}),
     ("ChatBedrock", "", {"may_be_a_gateway": False}),
-    ("ChatBedrock", "claude", {"breakpoint": _INVOKE, "caches_if_asked": True}),
+    ("ChatBedrock", "claude", {"breakpoint": _INVOKE}),
     ("ChatBedrockConverse", "", {"may_be_a_gateway": False}),
     ("ChatBedrockConverse", "nova", {"breakpoint": _NOVA}),
-    ("ChatBedrockConverse", "claude", {"breakpoint": _CONVERSE, "caches_if_asked": True}),
+    ("ChatBedrockConverse", "claude", {"breakpoint": CONVERSE}),
     ("ChatBedrockConverse", "llama", {"takes_user_after_result": False}),
-    ("ChatOpenAI", "", {"breakpoint": Breakpoint("prompt_cache_breakpoint")}),
+    ("ChatOpenAI", "", {"breakpoint": OPENAI}),
     ("ChatOpenAI", "", {"binds_thinking": False}),  # It sends no thinking back, even to a Claude.
     ("ChatGoogleGenerativeAI", "", {"parses_results": True}),
     ("ChatVertexAI", "", {"parses_results": True}),
@@ -112,14 +114,17 @@ def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
     profile = profile if isinstance(profile, Mapping) else {}
     facts["max_input"] = profile.get("max_input_tokens") or 0
     facts["max_output"] = getattr(model, "max_tokens", 0) or profile.get("max_output_tokens") or 0
-    if "cache_control" in {**options, **(getattr(model, "model_kwargs", None) or {})}:
-        facts["caches_if_asked"] = False
+    chosen = {"prompt_cache_options": getattr(model, "prompt_cache_options", None)}
+    chosen |= {**(getattr(model, "model_kwargs", None) or {}), **options}
+    facts["settings"] = {key: value for key, value in chosen.items() if "cache" in key}
     cache = profile.get("cache")
     cache = cache if isinstance(cache, Mapping) else {}
     keeps_history = getattr(model, "use_previous_response_id", False) is True
     if client == "ChatOpenAI" and (keeps_history or not cache.get("explicit")):
         del facts["breakpoint"]
-    return Provider(caches=bool(cache), keeps_history=keeps_history, **facts)
+    # Profiles lag behind, and nearly every API and local server caches. Only a fake has no name.
+    caches = bool(profile.get("cache", facts["name"] or client))
+    return Provider(caches=caches, keeps_history=keeps_history, **facts)
 
 
 @functools.lru_cache

@@ -1,15 +1,17 @@
 """What the providers share: a request as a flat list of parts, replies, and the two kinds of cache.
 
-The caches count characters and are kept for each model. They have no minimum length and no expiry,
-and no request setting invalidates them.
+The caches count characters and are kept for each model. They have no minimum length, no request
+setting invalidates them, and only Claude's entries expire.
 """
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
+CHARACTERS_PER_TOKEN = 4
 PAUSED = object()
 """A reply of Claude's that stops with `pause_turn`, before its server tool has run."""
 
@@ -22,7 +24,11 @@ class OpenServerTool:
 
 
 class Refusal(Exception):
-    """The request breaks a rule, and gets a 400."""
+    """The request breaks a rule, and gets a 400 or another status."""
+
+    def __init__(self, message, status=400):
+        super().__init__(message)
+        self.status = status
 
 
 class Part(NamedTuple):
@@ -43,6 +49,7 @@ class Exchange:
     parts: list[Part]
     refusal: str | None = None
     cached: int = 0
+    written: int = 0
 
     @property
     def text(self):
@@ -71,7 +78,7 @@ class Reply:
 class Memory:
     """What the server keeps between requests, for one model."""
 
-    prefixes: set = field(default_factory=set)
+    prefixes: dict = field(default_factory=dict)  # When each expires, and its lifetime, in minutes
     prompts: list = field(default_factory=list)
 
 
@@ -79,6 +86,8 @@ class Request:
     """A request to one API. A subclass reads it into `parts`, checks it and answers it."""
 
     has_server_tools = False
+    minute = 0  # The time of the request
+    written = 0  # The characters that it wrote to the cache, where the provider reports those
 
     def __init__(self, model, body, responses):
         self.model = model
@@ -114,11 +123,17 @@ class Request:
         memory.prompts.append(self.parts)
         return max(shared, default=0)
 
-    def use_breakpoints(self, memory, reads, writes):
-        """Serve the longest stored prefix among `reads`. Both arguments hold counts of parts."""
-        hits = [end for end in reads if tuple(self.parts[:end]) in memory.prefixes]
-        memory.prefixes.update(tuple(self.parts[:end]) for end in writes)
-        return len(render(self.parts[: max(hits, default=0)]))
+    def use_breakpoints(self, memory, reads, writes, lifetimes=None):
+        """Serve the longest live prefix among `reads`. All three go by counts of parts."""
+        entries = {end: memory.prefixes.get(tuple(self.parts[:end])) for end in reads}
+        live = {end: each[1] for end, each in entries.items() if each and each[0] >= self.minute}
+        hit = max(live, default=0)
+        used = {hit: live[hit]} if live else {}
+        used |= {end: (lifetimes or {}).get(end, math.inf) for end in writes}
+        for end, minutes in used.items():
+            memory.prefixes[tuple(self.parts[:end])] = self.minute + minutes, minutes
+        self.written = len(render(self.parts[hit : max(writes, default=0)]))
+        return len(render(self.parts[:hit]))
 
 
 def render(parts):

@@ -10,7 +10,8 @@ The rules, by their page in Claude's documentation:
   page promises a refusal for the loop's first message; here it holds for each of them.
 - "Prompt caching": four breakpoints at most, the automatic one included, and longer lifetimes
   first. Only breakpoints write, and each looks for an entry at 20 positions, its own included. On
-  the direct API a run of calls, or of results, is one position.
+  the direct API a run of calls, or of results, is one position. An entry lasts for its lifetime
+  from its last use. Usage reports all that was written under the last breakpoint's lifetime.
 - "Handle tool calls": the results of a message's calls come first in the next message.
 - "Server tools": only tool results may follow a server tool that has not run, as in a paused turn.
   The next reply starts with its result. The tool does not have to be declared here.
@@ -23,6 +24,7 @@ import json
 import re
 
 from tests.providers.base import (
+    CHARACTERS_PER_TOKEN,
     Part,
     Refusal,
     Request,
@@ -205,7 +207,8 @@ class Messages(Request):
         for end in writes:
             earlier = [each for each in range(end - 1, 0, -1) if not self.is_inside_run(each)]
             reads += [end, *earlier[: LOOK_BACK - 1]]
-        return self.use_breakpoints(memory, reads, writes)
+        lifetimes = {end: MINUTES[ttl] for end, ttl in self.breakpoints}
+        return self.use_breakpoints(memory, reads, writes, lifetimes)
 
     def is_inside_run(self, end):
         kinds = {self.parts[end - 1].kind, self.parts[end].kind}
@@ -231,6 +234,8 @@ class Messages(Request):
 
     def answer(self, reply, tokens, cached):
         stop = "pause_turn" if reply.server_tool else "end_turn"
+        written = min(self.written // CHARACTERS_PER_TOKEN, tokens - cached)
+        by_lifetime = {ttl: written for _, ttl in self.breakpoints[-1:]}
         message = {
             "id": f"msg_{reply.id}",
             "type": "message",
@@ -239,7 +244,11 @@ class Messages(Request):
             "content": self.content(reply),
             "stop_reason": "tool_use" if reply.calls else stop,
             "usage": {
-                "input_tokens": tokens - cached,
+                "input_tokens": tokens - cached - written,
+                "cache_creation_input_tokens": written,
+                "cache_creation": {
+                    f"ephemeral_{ttl}_input_tokens": by_lifetime.get(ttl, 0) for ttl in MINUTES
+                },
                 "cache_read_input_tokens": cached,
                 "output_tokens": 1,
             },

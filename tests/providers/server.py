@@ -9,7 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
-from tests.providers.base import PAUSED, Exchange, Memory, OpenServerTool, Refusal, Reply, Request
+from tests.providers.base import (
+    CHARACTERS_PER_TOKEN,
+    PAUSED,
+    Exchange,
+    Memory,
+    OpenServerTool,
+    Refusal,
+    Reply,
+    Request,
+)
 from tests.providers.bedrock import Converse, Invoke
 from tests.providers.claude import Messages
 from tests.providers.clients import make_client
@@ -26,7 +35,6 @@ ROUTES = {
     r"/model/(?P<model>.+)/converse": Converse,
     r"/model/(?P<model>.+)/invoke": Invoke,
 }
-CHARACTERS_PER_TOKEN = 4
 
 
 class MockProviders:
@@ -35,6 +43,7 @@ class MockProviders:
         self.exchanges = []
         self.script = []
         self.faults = []
+        self.minute = 0  # The time, by which cache entries expire
         self._memory = defaultdict(Memory)
         self._responses = {}
         self._lock = threading.Lock()
@@ -44,8 +53,8 @@ class MockProviders:
         """The replies still to give, or a function from an `Exchange` to its reply.
 
         A reply is text, a `call(...)`, a list of calls, `PAUSED`, an `OpenServerTool`, or an
-        exception, which gives a 500 or, if it is a `Refusal`, a 400. It is "ok" when none is left.
-        A request that breaks a rule uses none.
+        exception, which gives a 500 or, if it is a `Refusal`, its status. It is "ok" when none is
+        left. A request that breaks a rule uses none.
         """
         return self._script
 
@@ -67,14 +76,16 @@ class MockProviders:
             except Refusal as refusal:
                 exchange.refusal = str(refusal)
                 return 400, request.error(400, exchange.refusal)
+            request.minute = self.minute
             exchange.cached = request.use_cache(self._memory[request.model])
+            exchange.written = request.written
             scripted = self.script or ["ok"]
             if not callable(scripted):
                 scripted = scripted.pop(0)
         if callable(scripted):
             scripted = scripted(exchange)  # Outside the lock, so it can wait for another request.
         if isinstance(scripted, Refusal):
-            return 400, request.error(400, str(scripted))
+            return scripted.status, request.error(scripted.status, str(scripted))
         if isinstance(scripted, Exception):
             return 500, request.error(500, str(scripted))
         reply = to_reply(scripted, number)
