@@ -12,6 +12,8 @@ from langchain_scratchpad._transcript.reading import REPLIES, RESULTS
 
 CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_LATEST_SECONDS = 10**10  # The year 2286. As milliseconds, it would be April 1970.
 
 
 class Search(NamedTuple):
@@ -67,13 +69,15 @@ def stated_time(message: BaseMessage) -> datetime | None:
 
 
 def as_time(value: object) -> datetime | None:
-    """Read ISO text or epoch seconds. Years that cannot be a message's are no time."""
+    """Read ISO text, or epoch time in any unit. Years that cannot be a message's are no time."""
     try:
         if isinstance(value, str):
-            is_seconds = len(value.partition(".")[0]) > 8 and value.replace(".", "", 1).isdecimal()
-            value = float(value) if is_seconds else datetime.fromisoformat(value)
+            text = value.strip().replace(" UTC", "Z")
+            is_epoch = len(text.partition(".")[0]) > 8 and text.replace(".", "", 1).isdecimal()
+            value = float(text) if is_epoch else datetime.fromisoformat(text)
         if isinstance(value, int | float) and value > 1:
-            value = datetime.fromtimestamp(value, UTC)
+            seconds = (value / unit for unit in _PER_SECOND if value / unit < _LATEST_SECONDS)
+            value = datetime.fromtimestamp(next(seconds, value), UTC)
     except (OSError, OverflowError, ValueError):
         return None
     return value if isinstance(value, datetime) and 1900 < value.year < 3000 else None
