@@ -5,6 +5,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Callable
+from warnings import warn
 
 from langchain_core.messages import AnyMessage, messages_to_dict
 from langgraph.store.memory import InMemoryStore
@@ -37,12 +38,12 @@ def run_on_conversations(args: argparse.Namespace, say: Callable[[str], None]) -
         say(_printed(name, copy.get_conversation(namespace, name), as_json=args.json))
         return
 
-    chats = _chats_in(args) if args.command == "remember" else []
+    if args.command == "remember":
+        for each in _remember(args, namespace):
+            say(f"{'Replaced' if each in ids else 'Remembered'} {each!r}.")
+        return
     with open_store(args.source) as store:
         stored = ScratchpadStore(store)
-        for chat in chats:
-            stored.remember(namespace, *chat)
-            say(f"{'Replaced' if chat.name in ids else 'Remembered'} {chat.name!r}.")
         if args.command == "forget":
             count = stored.forget(namespace, name, text=args.text)
             if name is not None and not count:
@@ -75,10 +76,43 @@ def _printed(name: str, messages: list[AnyMessage], *, as_json: bool) -> str:
     )
 
 
+def _remember(args: argparse.Namespace, namespace: tuple[str, ...]) -> list[str]:
+    """Store every chat or, if one is refused, none. Return their ids."""
+    chats, matched = _chats_in(args), set()
+
+    def redact(text: str) -> str:
+        for pattern in args.redact:
+            text, count = pattern.subn("[redacted]", text)
+            matched.update([pattern] * bool(count))
+        return text
+
+    for name, messages, _ in chats:
+        ScratchpadStore(InMemoryStore()).remember(namespace, name, messages, redact=redact)
+    for pattern in (each for each in args.redact if each not in matched):
+        warn(f"--redact {shlex.quote(pattern.pattern)} matched nothing.", RuntimeWarning, 1)
+    with open_store(args.source) as store:
+        for name, messages, _ in chats:
+            ScratchpadStore(store).remember(namespace, name, messages, redact=redact)
+    return [chat.name for chat in chats]
+
+
 def _chats_in(args: argparse.Namespace) -> list[Conversation]:
-    """Read every file before anything is stored."""
-    paths = dict.fromkeys(path for source in args.files for path in files_in(source))
-    chats = [chat for path in paths for chat in read_conversations(path) if chat.messages]
+    """Read every file, and keep the chats of those whose namespace it is."""
+    paths = {path.resolve(): path for source in args.files for path in files_in(source)}
+    found = [chat for path in paths.values() for chat in read_conversations(path)]
+    users = sorted({chat.user for chat in found} - {""})
+    some = ", ".join(map(repr, users[:5])) or "none"
+    if len(users) > 1 and not args.user:
+        raise ScratchpadError(
+            f"These are the chats of {len(users)} users, such as {some}, and a namespace recalls "
+            "all that it is given. Say whose to bring in, with --user ID."
+        )
+    for user in (each for each in args.user if each not in users):
+        raise ScratchpadError(f"No chat is of the user {user!r}. The files name {some}.")
+    chats = [chat for chat in found if not args.user or chat.user in args.user]
+    if unowned := [chat.name for chat in found if args.user and not chat.user]:
+        left = f"{len(unowned)} chat(s), such as {unowned[0]!r}, name no user and are left out."
+        warn(left, RuntimeWarning, 1)
     if args.id is not None:
         if len(chats) > 1:
             raise ScratchpadError(f"--id names one conversation, and there are {len(chats)}.")

@@ -103,6 +103,21 @@ def _parser() -> argparse.ArgumentParser:
         if name == "remember":
             command.add_argument("files", nargs="+", help="files of messages, folders or patterns")
             command.add_argument("--id", help="default: the id in the file, or the file's name")
+            command.add_argument(
+                "--user",
+                action="append",
+                default=[],
+                metavar="ID",
+                help="bring in only this user's chats, if the files have several users'",
+            )
+            command.add_argument(
+                "--redact",
+                action="append",
+                default=[],
+                type=_pattern,
+                metavar="REGEX",
+                help="store [redacted] in place of each match; repeat for each pattern",
+            )
         elif name == "forget":
             which = command.add_mutually_exclusive_group(required=True)
             which.add_argument("conversation", nargs="?", help="its id")
@@ -167,6 +182,16 @@ def _count(text: str) -> int:
             f"expected a whole number of at least 1, not {text!r}. The source goes first."
         )
     return int(digits)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+    if pattern.fullmatch(""):
+        raise argparse.ArgumentTypeError(f"{text!r} matches an empty text. Use + in place of *")
+    return pattern
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -2,9 +2,12 @@
 
 import argparse
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
+from warnings import warn
 
 from tqdm import tqdm
 
@@ -33,6 +36,11 @@ def run_replay(args: argparse.Namespace, say: Say, complain: Say) -> None:
     output = args.html and as_path(args.html)
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise ScratchpadError(f"Name the page NAME.html, not {output.name}.")
+    inputs = [] if is_url(args.source) or not output else files_in(args.source)
+    if output and output.exists() and any(map(output.samefile, inputs)):
+        raise ScratchpadError(
+            f"{args.html} is one of the files to read. Give the page another name."
+        )
     conversations = _read(args, complain)
     largest = max(
         sum(cost_of(m, estimate_tokens) for m in split(each.messages)[1]) for each in conversations
@@ -46,7 +54,7 @@ def run_replay(args: argparse.Namespace, say: Say, complain: Say) -> None:
     figures: dict[str, Figures] = defaultdict(Figures)
     page = Page()
     with _progress(None, calls * len(sizes)) as bar:
-        for name, messages in conversations:
+        for name, messages, _ in conversations:
             needs = Needs(messages)
             page.start(name, list(split(messages)[0]))
             for title, way in compared.items():
@@ -75,7 +83,7 @@ def run_explain(args: argparse.Namespace, say: Say, complain: Say) -> None:
             f"{args.source} has {len(conversations)} conversations, such as {names}. "
             "Give one of those names after it."
         )
-    ((name, messages),) = conversations
+    ((name, messages, _),) = conversations
     calls = len(calls_in(messages))
     if (number := args.call or calls) > calls:
         raise ScratchpadError(f"There is no call {number}. This conversation has {calls}.")
@@ -99,17 +107,13 @@ def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:
     elif args.scope:
         raise ScratchpadError(f"{args.source} is not a database, so it has no scopes.")
     else:
-        found, errors, names = [], [], Counter(path.name for path in paths)
+        read, errors = list[tuple[Path, Conversation]](), []
         for path in _progress(paths, len(paths), "file"):
             try:
-                found += (
-                    each._replace(name=f"{path.parent.name}/{each.name}")
-                    if names[path.name] > 1
-                    else each
-                    for each in read_conversations(path)
-                )
+                read += ((path, each) for each in read_conversations(path))
             except ScratchpadError as error:
                 errors.append(error)
+        found = _named_apart(read)
         for each in errors if found else errors[:-1]:
             complain(str(each))
         if not found:
@@ -120,9 +124,29 @@ def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:
                 is_a_file = args.thread.lower().endswith((".json", ".jsonl", ".gz"))
                 hint = "Put a pattern in quotes." if is_a_file else f"Some are {some}."
                 raise ScratchpadError(f"There is no conversation {args.thread!r}. {hint}")
-    if called := [each for each in found if calls_in(each.messages)]:
-        return called
-    raise ScratchpadError("There is no model call to replay: no message is from a user or a tool.")
+    called = [each for each in found if calls_in(each.messages)]
+    cause = "no message is from a user or a tool"
+    if not called:
+        raise ScratchpadError(f"There is no model call to replay: {cause}.")
+    if idle := [each.name for each in found if not calls_in(each.messages)]:
+        left = f"{len(idle)} conversation(s), such as {idle[0]!r}, are left out: {cause}."
+        warn(left, RuntimeWarning, 1)
+    return called
+
+
+def _named_apart(read: list[tuple[Path, Conversation]]) -> list[Conversation]:
+    """Where names are the same, put before each what differs: its user, its file, its folder."""
+    alike: dict[str, list[list[str]]] = defaultdict(list)
+    for path, each in read:
+        alike[each.name].append([each.user, *reversed(path.parts)])
+    names = {}
+    for name, origins in alike.items():
+        labels = [name] * len(origins)
+        for parts in zip_longest(*origins, fillvalue=""):
+            if len(set(zip(parts, labels, strict=True))) > len(set(labels)):
+                labels = ["/".join(filter(None, pair)) for pair in zip(parts, labels, strict=True)]
+        names[name] = iter(labels)
+    return [each._replace(name=next(names[each.name])) for _, each in read]
 
 
 def _progress(items: Iterable[Any] | None, total: int, unit: str = "call") -> "tqdm[Any]":

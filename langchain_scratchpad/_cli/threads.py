@@ -53,7 +53,8 @@ def read_threads(
             ):
                 try:
                     state = graph.get_state({"configurable": {"thread_id": stored}}).values
-                    found.append(Conversation(thread, as_messages(state.get("messages", []))))
+                    name = shlex.join([thread, *flags_for(owner)]) if owner != scope else thread
+                    found.append(Conversation(name, as_messages(state.get("messages", []))))
                 except (NotImplementedError, ScratchpadError, TypeError, ValueError) as error:
                     errors.append(f"Cannot read the thread {thread!r}: {error}")
     if errors and not found:

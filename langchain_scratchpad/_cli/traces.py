@@ -5,27 +5,33 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._cli.langsmith import is_a_run, threads_in
-from langchain_scratchpad._cli.logs import Logged, joined
-from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._cli.entries import (
+    Entry,
+    Row,
+    chat_in,
+    entries_of,
+    has_messages,
+    in_order,
+    role_of,
+    user_in,
+)
+from langchain_scratchpad._cli.joining import joined
+from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.decoding import decode
 from langchain_scratchpad._files.disk import as_path, read_file
-from langchain_scratchpad._transcript.formats import as_messages
-from langchain_scratchpad._transcript.times import as_time
+from langchain_scratchpad._transcript.formats import Remark, field_in, warn_of
 
 _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
-_SPACE = re.compile(r"\s*")
-_HOLDERS = ("messages", "input", "traj")
-_COLUMNS = [
-    name + end for name in ("thread", "conversation", "session", "chat") for end in ("_id", "Id")
-]
-_Named = tuple[str, list[AnyMessage]]
+_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder(strict=False)
+_LANGFUSES = ("observations", "traces", "htmlpath", "bookmarked", "parentobservationid")
 
 
 class Conversation(NamedTuple):
@@ -33,14 +39,15 @@ class Conversation(NamedTuple):
 
     name: str
     messages: list[AnyMessage]
+    user: str = ""
 
 
 def files_in(source: str) -> list[Path]:
-    """Return a file, or the files that a folder or a pattern has."""
+    """Return a file, or the files that a folder or a pattern has. Hidden ones are not."""
     path = as_path(source)
     if path.is_dir():
         found = [each for each in path.rglob("*") if _NAMES.search(each.name)]
-        found = [each for each in found if not each.name.startswith(".")]
+        found = [each for each in found if "/." not in f"/{each.relative_to(path).as_posix()}"]
     elif path.exists():
         return [Path(source).expanduser()]
     else:
@@ -53,39 +60,58 @@ def files_in(source: str) -> list[Path]:
 
 def read_conversations(path: Path) -> list[Conversation]:
     """Return a file's conversations. Each is named by its id or else after the file."""
-    values, stem = list(_values_in(path)), _NAMES.sub("", path.name)
-    if len(values) == 1 and isinstance(values[0][1], list):
-        values = [(f"item {number}", each) for number, each in enumerate(values[0][1], 1)]
-    if values and is_a_run(values[0][1]):
-        found = list(threads_in([(f"{path}, {place}", run) for place, run in values]))
-    elif values and _messages_in(values[0][1]) is not None:
-        entries = [_one_of_many(value, f"{path}, {place}") for place, value in values]
-        is_a_log = all(isinstance(value, dict) and "model" in value for _, value in values)
-        found = [(each.name, each.messages) for each in joined(entries, is_a_log=is_a_log)]
+    problems: dict[str, list[str]] = defaultdict(list)
+
+    def remark(place: str, problem: str) -> None:
+        problems[problem].append(place)
+
+    rows = _rows_in(path)
+    if place := next((place for place, row in rows[:1] if _is_langfuses(row)), None):
+        raise ScratchpadError(
+            f"{place}: this is a Langfuse export, which is not read. Save each generation as a "
+            'line of {"session_id": ..., "messages": its input, "response": its output}.'
+        )
+    if rows and has_messages(rows[0][1]):
+        found = list(joined(list(entries_of(rows, remark)), remark))
     else:
-        found = list(_of_rows([(f"{path}, {place}", row) for place, row in values]))
-    if not any(messages for _, messages in found):
+        found = list(_of_rows(rows, remark))
+    if not any(each.messages for each in found):
         raise ScratchpadError(f"{path} has no messages.")
-    return [
-        Conversation(name or (f"{stem}#{number}" if len(found) > 1 else stem), messages)
-        for number, (name, messages) in enumerate(found, 1)
-    ]
+    for problem, (place, *more) in problems.items():
+        warn_of(place, problem + f". The same goes for {len(more):,} more" * bool(more))
+
+    conversations, seen, stem = [], Counter[tuple[str, str]](), _NAMES.sub("", path.name)
+    for number, each in enumerate(found, 1):
+        name = each.chat or each.id or (f"{stem}#{number}" if len(found) > 1 else stem)
+        seen[name, each.user] += 1
+        name += f"#{seen[name, each.user]}" * (seen[name, each.user] > 1)  # Such as a subagent's.
+        conversations.append(Conversation(name, each.messages, each.user))
+    return conversations
 
 
-def _values_in(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yield each JSON value in a file with its line, whether the file has one or many."""
+def _rows_in(path: Path) -> list[Row]:
+    """Return each JSON value in a file with its line or, if it is one list, each of its items."""
     data = read_file(path)
     try:
         data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
     except (EOFError, OSError, zlib.error) as error:
         raise ScratchpadError(f"Cannot unpack {path}: {error}.") from error
     text, unfinished = decode(data, json.detect_encoding(data), path)
-    decoder, end, line = json.JSONDecoder(strict=False), 0, 1
-    counted = 0
-    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+    values = list(_values_in(text, 0, len(text), _SPACE, path))
+    if unfinished:
+        raise ScratchpadError(f"{path} ends in part of a character. Save it as UTF-8.")
+    if len(values) != 1 or not isinstance(values[0][1], list):
+        return values
+    items = _values_in(text, text.index("[") + 1, text.rindex("]"), _COMMA, path)
+    return [(f"{place}, item {number}", item) for number, (place, item) in enumerate(items, 1)]
+
+
+def _values_in(text: str, end: int, stop: int, gap: re.Pattern[str], path: Path) -> Iterator[Row]:
+    line, counted = 1, 0
+    while (start := gap.match(text, end).end()) < stop:  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
         try:
-            value, end = decoder.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             at = f"line {error.lineno}, column {error.colno}"
             cause = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -94,56 +120,45 @@ def _values_in(path: Path) -> Iterator[tuple[str, Any]]:
             raise ScratchpadError(
                 f"{path}, line {line}: a value is too deep or too long."
             ) from None
-        yield f"line {line}", value
-    if unfinished:
-        raise ScratchpadError(f"{path} ends in part of a character. Save it as UTF-8.")
+        yield f"{path}, line {line}", value
 
 
-def _messages_in(value: Any) -> Sequence[Any] | None:
-    """Return the messages of a whole conversation: a list, a request, or a graph's state."""
-    if isinstance(value, list):
-        return None if len(value) == 2 and isinstance(value[0], str) else value
-    if not isinstance(value, dict) or "role" in value:
-        return None
-    if isinstance(value.get("values"), dict):
-        value = {"messages": [], **value["values"]}
-    messages = next((value[name] for name in _HOLDERS if isinstance(value.get(name), list)), None)
-    system = value.get("system") or value.get("instructions")
-    if messages is not None and system and isinstance(system, str | list):
-        return [{"role": "system", "content": system}, *messages]
-    return messages
+def _is_langfuses(row: Any) -> bool:
+    """Know a trace, an observation or a session, also in a page of the API's."""
+    if isinstance(page := field_in(row, "data"), list) and page:
+        row = page[0]
+    if field_in(row, "role", "messages", "runtype") is not None:
+        return False
+    is_an_observation = field_in(row, "traceid") and str(field_in(row, "type")).isupper()
+    is_a_trace = field_in(row, "projectid") and field_in(row, "timestamp") and "input" in row
+    return bool(is_an_observation or is_a_trace) or field_in(row, *_LANGFUSES) is not None
 
 
-def _one_of_many(value: Any, place: str) -> Logged:
-    if (given := _messages_in(value)) is None:
-        raise ScratchpadError(
-            f"{place}: {quote(value)} is not a conversation, as the first one is."
-        )
-    conversation = _id_in(value)
-    own = str(value.get("id") or "") if isinstance(value, dict) else ""
-    places = [f"{place}, message {number}" for number in range(1, len(given) + 1)]
-    return Logged(conversation or own, conversation, as_messages(given, places))
-
-
-def _of_rows(rows: list[tuple[str, Any]]) -> Iterator[_Named]:
+def _of_rows(rows: list[Row], remark: Remark) -> Iterator[Entry]:
     """Yield the conversations of rows of messages. A row with no id goes with the one before."""
-    groups: dict[str, list[tuple[str, Any]]] = {}
-    ids = [_id_in(row) for _, row in rows]
-    name = next(filter(None, ids), "")
+    chats: dict[str, list[Row]] = defaultdict(list)
+    ids = [chat_in(row) for _, row in rows]
+    chat = next(filter(None, ids), "")
     for own, row in zip(ids, rows, strict=True):
-        groups.setdefault(name := own or name, []).append(row)
-    for name, group in groups.items():
-        places, given = zip(*(group[::-1] if _is_latest_first(group) else group), strict=True)
-        yield name, as_messages(given, places)
+        chats[chat := own or chat].append(row)
+    for chat, group in chats.items():
+        for user, some in _by_user(group).items():
+            yield Entry(some[0][0], in_order(some, remark), chat=chat, user=user)
 
 
-def _is_latest_first(rows: list[tuple[str, Any]]) -> bool:
-    times = [as_time(row.get("created_at")) for _, row in rows if isinstance(row, dict)]
-    seconds = [each.timestamp() for each in times if each]
-    rising = sorted(seconds)
-    return len(seconds) == len(rows) and seconds != rising and seconds == rising[::-1]
-
-
-def _id_in(row: Any) -> str:
-    ids = map(row.get, _COLUMNS) if isinstance(row, dict) else ()
-    return next((str(each) for each in ids if each is not None), "")
+def _by_user(rows: list[Row]) -> dict[str, list[Row]]:
+    """Part the rows of users who have the same chat id. A reply may carry the id of a bot."""
+    owners = [user_in(row) for _, row in rows]
+    asking = [user for user, (_, row) in zip(owners, rows, strict=True) if role_of(row) == "user"]
+    users = list(dict.fromkeys(filter(None, asking or owners)))
+    if len(users) < 2:
+        return {"".join(users): rows}
+    parted: dict[str, list[Row]] = {user: [] for user in users}
+    for user, row in zip(owners, rows, strict=True):
+        if user not in parted:
+            raise ScratchpadError(
+                f"{row[0]}: the users {users[0]!r} and {users[1]!r} have the same chat id, and "
+                "this row names neither. Give each row its user's id, or none in a group chat."
+            )
+        parted[user].append(row)
+    return parted

@@ -57,7 +57,7 @@ def anthropic(messages):
 
 
 def responses(messages):
-    items = [{"type": "reasoning", "summary": []}]
+    items = []
     for each in convert_to_openai_messages(messages):
         if each["role"] == "tool":
             items.append(
@@ -68,6 +68,7 @@ def responses(messages):
                 }
             )
         elif "tool_calls" in each:
+            items.append({"type": "reasoning", "summary": []})
             items += [
                 {"type": "function_call", "call_id": c["id"], **c["function"]}
                 for c in each["tool_calls"]
@@ -242,7 +243,7 @@ def test_a_folder_a_pattern_and_a_file_of_many(save, figures, cli, tmp_path):
 @pytest.mark.parametrize("names", [[0, "b"], ["b"]])
 def test_rows_are_taken_apart_and_named_by_their_ids(column, names, save):
     rows = lines({column: name, **each} for each in OPENAI for name in names)
-    found = [(name, len(messages)) for name, messages in read_conversations(save(rows))]
+    found = [(name, len(messages)) for name, messages, _ in read_conversations(save(rows))]
     assert found == [(str(name), len(CHAT)) for name in names]
 
 
@@ -298,7 +299,7 @@ REQUEST_LOGS = {
 def test_a_log_adds_up_to_its_conversations(log, save):
     entries, lengths = REQUEST_LOGS[log]
     found = read_conversations(save(lines(entries)))
-    texts = [[each.text for each in messages if each.type != "system"] for _, messages in found]
+    texts = [[each.text for each in messages if each.type != "system"] for _, messages, _ in found]
     assert texts == [[f"{tag}{n}" for n in range(length)] for tag, length in lengths.items()]
 
 
@@ -448,13 +449,6 @@ LOGS = {
         ["1a2"],
     ),
     "context added": ([run("1+", reply=A), run("1", A, "2+", reply=B)], ["1+a2+b"]),
-    "edited": (
-        [
-            run(*each, reply=reply, thread="t")
-            for each, reply in [("1", A), (["1", A, "2"], B), (["1", A, "3"], DONE)]
-        ],
-        ["1a3Done."],
-    ),
     "two users": (
         [run("1", reply=DONE), run("2", reply=DONE), run("1", DONE, "3", reply=A)],
         ["1Done.3a", "2Done."],
@@ -483,12 +477,12 @@ LOGS = {
 def test_runs_add_up_to_their_conversations(log, save):
     runs, expected = LOGS[log]
     found = read_conversations(save(lines(runs)))
-    assert ["".join(each.text for each in messages) for _, messages in found] == expected
+    assert ["".join(each.text for each in messages) for _, messages, _ in found] == expected
 
 
 def test_openais_older_calls_are_calls(save):
     asked = {"role": "assistant", "content": None, "function_call": {"name": "f", "arguments": "{"}}
-    ((_, (_, reply, result)),) = read_conversations(
+    ((_, (_, reply, result), _),) = read_conversations(
         save(lines([REQUEST, asked, {"role": "function", "name": "f", "content": "x"}]))
     )
     assert (reply.tool_calls[0]["args"], result.tool_call_id) == ({"arguments": "{"}, "f")

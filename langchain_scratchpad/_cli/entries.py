@@ -1,0 +1,196 @@
+"""Reads one entry of a file: a whole chat, a logged request, a graph's state or a LangSmith run."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AnyMessage
+
+from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in, time_in
+from langchain_scratchpad._transcript.times import as_time, stated_time
+
+Row = tuple[str, Any]
+"""Its place in a file, and its JSON."""
+
+_CHATS = ("threadid", "conversationid", "sessionid", "chatid")
+_OWNERS = ("tenantid", "orgid", "accountid", "customerid", "userid", "user")
+_AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
+
+
+class Entry(NamedTuple):
+    """A history that a file has, which another may carry on."""
+
+    place: str
+    messages: list[AnyMessage]
+    prompt: Sequence[AnyMessage] = ()
+    """A system prompt that was given beside the messages."""
+
+    chat: str = ""
+    user: str = ""
+    id: str = ""
+    time: object = None
+
+    is_a_request: bool = False
+    """Whether it is known to be one step of a conversation, and not a whole one."""
+
+    has_its_reply: bool = False
+    """Whether the last message is the reply that this very request got."""
+
+    follows: str = ""
+    """The id under which the provider keeps the messages before these."""
+
+    kept_as: str = ""
+    """The id by which a later request can follow this one."""
+
+
+def chat_in(row: object) -> str:
+    """Return the id of a row's conversation, if it has one."""
+    found = field_in(row, *_CHATS)
+    return "" if found is None else str(found)
+
+
+def user_in(*rows: object) -> str:
+    """Return whose a row is, such as `u1` or `shop/u1`, if it or its metadata says."""
+    for holder in (each for row in rows for each in (row, field_in(row, "metadata"))):
+        ids = (field_in(holder, name) for name in _OWNERS)
+        if user := "/".join(str(each) for each in ids if isinstance(each, str | int)):
+            return user
+    return ""
+
+
+def role_of(row: object) -> str:
+    """Return `user`, `ai`, or a row's other role."""
+    role = str(field_in(row, "role", "type")).strip().lower()
+    return {"human": "user", "assistant": "ai"}.get(role, role)
+
+
+def has_messages(value: object) -> bool:
+    """Tell an entry from a row that is one message."""
+    return _is_a_run(value) or _shown_in(value) is not None
+
+
+def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
+    """Yield a file's entries. Of LangSmith's runs, the model's have all that the others do."""
+    are_runs = _is_a_run(rows[0][1])
+    for place, value in rows:
+        if not has_messages(value) or _is_a_run(value) != are_runs:
+            kind = "run" if are_runs else "conversation"
+            raise ScratchpadError(f"{place}: {quote(value)} is not a {kind}, as the first one is.")
+    if are_runs:
+        calls = [row for row in rows if row[1].get("run_type") == "llm"]
+        rows = calls or [row for row in rows if not row[1].get("parent_run_id")]
+    replies = (_reply_in(_answer_in(value))[1] for _, value in rows)
+    items = {str(field_in(item, "id")): item for reply in replies for item in reply or ()}
+    for place, value in rows:
+        try:
+            entry = _entry(place, value, items, remark)
+        except (AttributeError, LookupError, TypeError):
+            raise ScratchpadError(
+                f"{place}: this run's messages are not where LangSmith puts them."
+            ) from None
+        if any(each.type != "system" for each in entry.messages):
+            yield entry
+        elif field_in(value, "values") is None:  # A graph's first state is empty.
+            remark(place, "it has no messages, and is left out")
+
+
+def in_order(rows: Sequence[Row], remark: Remark) -> list[AnyMessage]:
+    """Return the messages of some rows, turned round if their times show the latest first."""
+    times = [(place, as_time(time_in(row))) for place, row in rows]
+    seconds = [(place, time.timestamp()) for place, time in times if time]
+    steps = [(place, new - old) for (_, old), (place, new) in pairwise(seconds) if new != old]
+    back = [place for place, step in steps if step < 0]
+    # A reply's clock may be behind the user's, so the roles have a say too.
+    ends = [role_of(row) for _, row in (*rows[:1], *rows[-1:])]
+    if len(back) == len(steps) > 0 and 2 * len(seconds) > len(rows) and ends != ["user", "ai"]:
+        rows = rows[::-1]
+    elif back:
+        remark(back[0], "its time is before that of the one above, but the file's order is kept")
+    return as_messages([row for _, row in rows], [place for place, _ in rows], remark)
+
+
+def _entry(place: str, value: Any, items: dict[str, Any], remark: Remark) -> Entry:
+    """Read an entry. `items` has the parts of the file's replies, to which a request may refer."""
+    request, about, answer = value, value, _answer_in(value)
+    if is_a_run := _is_a_run(value):
+        extra = value.get("extra") or {}
+        request = {**(extra.get("invocation_params") or {}), **(value.get("inputs") or {})}
+        about = extra.get("metadata") or value.get("metadata")  # Its own session is the project.
+    if is_a_state := is_a_run and value.get("run_type") != "llm" and "messages" in (answer or ()):
+        request, answer = answer, None
+    shown = [
+        items.get(each["id"], each) if field_in(each, "type") == "item_reference" else each
+        for each in _shown_in(request, is_a_request=is_a_run) or ()
+    ]
+    rows = [(f"{place}, message {number}", each) for number, each in enumerate(shown, 1)]
+    asked = in_order(rows, remark)
+    is_due = asked and answer and (is_a_run or asked[-1].type != "ai")
+    response_id, reply = _reply_in(answer) if is_due else (None, [])
+    if reply is None:
+        remark(place, "its reply is not a message, and is left out")
+    replied = as_messages(reply, [f"{place}, its reply"] * len(reply), remark) if reply else []
+    messages = [*asked, *replied]
+    system = field_in(request, "system", "instructions")
+    prompt = [{"role": "system", "content": system}] if isinstance(system, str | list) else []
+    stored = field_in(request, "conversation")
+    stored = field_in(stored, "id") or stored
+    time = time_in(value) or time_in(answer) or (replied and stated_time(replied[-1])) or None
+    if replied:
+        response_id = replied[-1].response_metadata.get("id") or response_id
+    return Entry(
+        place,
+        messages,
+        as_messages(prompt, [f"{place}, its system prompt"]),
+        chat=chat_in(about),
+        user=user_in(about, request),
+        id="" if is_a_run else str(field_in(value, "id") or ""),
+        time=time,
+        is_a_request=bool(is_a_run or replied or field_in(value, "model", "values")),
+        has_its_reply=bool(replied or is_a_state) and messages[-1].type == "ai",
+        follows=str(field_in(request, "previousresponseid") or stored or ""),
+        kept_as=str(stored or response_id or field_in(value, "id") or ""),
+    )
+
+
+def _is_a_run(value: object) -> bool:
+    return isinstance(value, dict) and ("inputs" in value or "run_type" in value)
+
+
+def _shown_in(value: Any, *, is_a_request: bool = False) -> Sequence[Any] | None:
+    """Return the messages of a list, a request or a graph's state."""
+    if isinstance(value, list):
+        return None if len(value) == 2 and isinstance(value[0], str) else value
+    if not isinstance(value, dict) or "role" in value:
+        return None
+    if isinstance(value.get("values"), dict):
+        value = {"messages": [], **value["values"]}
+    for shown in map(value.get, ("messages", "input", "traj")):
+        if isinstance(shown, str) and (is_a_request or "model" in value):
+            return [shown]
+        if isinstance(shown, list):  # LangChain traces a batch of one.
+            return _shown_in(shown[0]) or shown if len(shown) == 1 and is_a_request else shown
+    return None
+
+
+def _answer_in(value: Any) -> Any:
+    """Return the part of an entry that holds its reply."""
+    if _is_a_run(value):
+        return value.get("outputs")
+    return value if field_in(value, "choices") else field_in(value, "response", "output")
+
+
+def _reply_in(answer: Any) -> tuple[Any, list[Any] | None]:
+    """Return a response's id, and the message or the items that it has, if it can be read."""
+    if isinstance(answer, str):
+        return None, [("assistant", answer)]
+    if isinstance(answer, list):
+        if all(field_in(each, "role", "type") and not field_in(each, "message") for each in answer):
+            return None, answer
+        return _reply_in(answer[0])  # The first of several choices.
+    if field_in(answer, "role", "lc") or field_in(answer, "type") == "ai":
+        return None, [answer]
+    if (inner := field_in(answer, *_AROUND_A_REPLY)) is None:
+        return None, None
+    response_id, reply = _reply_in(inner)
+    return response_id or field_in(answer, "id"), reply
