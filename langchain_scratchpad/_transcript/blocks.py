@@ -17,9 +17,10 @@ from langchain_core.messages import (
 
 from langchain_scratchpad._text.tags import ANY_REMINDER, TAG
 from langchain_scratchpad._transcript.events import as_a_word
-from langchain_scratchpad._transcript.payloads import CALLS, text_in_file, without_opaque
+from langchain_scratchpad._transcript.payloads import CALLS, pages_in, text_in_file, without_opaque
 
 TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
+_TOKENS_PER_PAGE = 2300  # Claude reads both the text and a picture of it. Others take less.
 _TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
 _FILES = (
     *("image", "image_url", "input_image", "audio", "input_audio", "video", "media"),
@@ -86,7 +87,7 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
         elif (text := text_in_file(block)) is not None:
             texts.append(text)
         elif _is_file(block):
-            files += 1
+            files += cost_of_file(block)
         elif "text" in block:
             texts.append(str(block["text"]))
         else:
@@ -96,7 +97,12 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
     elif isinstance(message, AIMessage) and message.tool_calls:
         holds_them = any(block.get("type") in CALLS for block in blocks_of(message))
         texts.append("" if holds_them else repr(message.tool_calls))
-    return count("".join(texts)) + files * TOKENS_PER_FILE + _TOKENS_PER_MESSAGE
+    return count("".join(texts)) + files + _TOKENS_PER_MESSAGE
+
+
+def cost_of_file(block: dict[str, Any]) -> int:
+    """Return the tokens that an image or another file takes."""
+    return pages_in(block) * _TOKENS_PER_PAGE or TOKENS_PER_FILE
 
 
 def files_in(message: BaseMessage) -> list[dict[str, Any]]:

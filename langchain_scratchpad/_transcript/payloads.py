@@ -1,7 +1,9 @@
-"""What in a block is text although it is a file, and what is no text although it is a string."""
+"""Reads a block's payload: a text file's text, a PDF's pages, and which strings are no text."""
 
 import base64
 import re
+import zlib
+from contextlib import suppress
 from typing import Any
 
 from langchain_scratchpad._search.memo import by_text
@@ -15,6 +17,11 @@ _DATA_URL = re.compile(r"data:([^,;]{1,100})[^,]{0,100};base64,")
 _OPAQUE = {"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}
 _OPAQUE |= {"redacted_content", "encrypted_stdout"}
 _HOLD_DATA = ("redacted_thinking", "base64")
+_PDF_IN_BASE64 = re.compile(r"(?:data:[^,]{0,200},)?(?=JVBERi)")
+_PAGE = re.compile(rb"/Type\s{0,9}/Page\b")
+_PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
+_MAX_UNPACKED_BYTES = 8_000_000
+_BYTES_PER_PAGE = 50_000  # A guess, for a file whose objects are encrypted.
 
 
 def text_in_file(block: dict[str, Any]) -> str | None:
@@ -33,6 +40,15 @@ def text_in_file(block: dict[str, Any]) -> str | None:
         is_text = document.get("format") in _BEDROCK_TEXT
         return source.get("text") or _as_text(source.get("bytes"), "text/" * is_text)
     return None
+
+
+def pages_in(value: Any) -> int:
+    """Return the pages of the PDF that a block holds, in whichever provider's shape, or 0."""
+    if isinstance(value, dict):
+        return max(map(pages_in, value.values()), default=0)
+    if isinstance(value, bytes):
+        return _count_pages(value) if value.startswith(b"%PDF") else 0
+    return _pages_in_base64(value) if isinstance(value, str) and _PDF_IN_BASE64.match(value) else 0
 
 
 def without_opaque(value: Any) -> Any:
@@ -57,6 +73,28 @@ def _as_text(data: object, mime_type: str) -> str | None:
     if isinstance(data, bytes):
         return data.decode(errors="replace")
     return _decoded(data) if isinstance(data, str) else None
+
+
+@by_text
+def _pages_in_base64(data: str) -> int:
+    try:
+        return _count_pages(base64.b64decode(data.rpartition(",")[2]))
+    except ValueError:
+        return 0
+
+
+def _count_pages(pdf: bytes) -> int:
+    """Count the page objects, which may be in compressed streams of objects."""
+    pages, room = len(_PAGE.findall(pdf)), _MAX_UNPACKED_BYTES
+    for stream in _PACKED_OBJECTS.finditer(pdf):
+        packed = pdf[stream.end() : pdf.find(b"endstream", stream.end())]
+        with suppress(zlib.error):
+            objects = zlib.decompressobj().decompress(packed, room)
+            pages += len(_PAGE.findall(objects))
+            room -= len(objects)
+        if (room := room - len(packed)) <= 0:
+            break
+    return pages or 1 + len(pdf) // _BYTES_PER_PAGE
 
 
 @by_text

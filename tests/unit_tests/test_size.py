@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import re
+import zlib
 from collections import Counter
 from itertools import pairwise
 
@@ -126,6 +127,48 @@ def test_a_text_file_counts_as_its_text(block):
     assert "id,name" in clipped.text
     later = Window(2000).plan([HumanMessage([block]), AIMessage("Seen."), "Thanks."])
     assert len(repr(contents(later.messages))) < 8000
+
+
+def pdf(pages, packed=False):
+    objects = b"<</Type/Pages>>" + b"<< /Type /Page /Parent 1 0 R >>" * pages
+    if packed:
+        header = b"<</Type/ObjStm/Filter/FlateDecode>>\nstream\r\n"
+        objects = header + zlib.compress(objects) + b"\nendstream"
+    return b"%PDF-1.7\n" + objects
+
+
+def b64(data):
+    return base64.b64encode(data).decode()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda it: {"type": "file", "base64": b64(it), "mime_type": "application/pdf"},
+        lambda it: {
+            "type": "file",
+            "file": {"file_data": f"data:application/pdf;base64,{b64(it)}"},
+        },
+        lambda it: {"type": "document", "source": {"type": "base64", "data": b64(it)}},
+        lambda it: {"document": {"format": "pdf", "name": "a", "source": {"bytes": it}}},
+    ],
+)
+def test_a_pdf_counts_by_its_pages(block, packed):
+    for pages, fits in ((3, True), (6, False)):
+        history = [HumanMessage([block(pdf(pages, packed))]), AIMessage("Seen."), "Thanks."]
+        assert (Window(10_000).plan(history).messages[0] == history[0]) == fits
+
+
+@pytest.mark.parametrize(
+    ("data", "fits"),
+    [("JVBERi0", True), (b64(b"%PDF-1.7 /ObjStm stream\n" + b"?" * 400_000), False)],
+    ids=["damaged", "encrypted"],
+)
+def test_a_pdf_that_cannot_be_read_counts_by_its_size(data, fits):
+    block = {"type": "file", "base64": data, "mime_type": "application/pdf"}
+    history = [HumanMessage([block]), AIMessage("Seen."), "Thanks."]
+    assert (Window(10_000).plan(history).messages[0] == history[0]) == fits
 
 
 def test_a_lone_surrogate_raises_nothing():
