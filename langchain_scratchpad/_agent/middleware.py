@@ -401,7 +401,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         if isinstance(request.model, WrappedModel):
             raise ScratchpadError(_WRAPPED)
         if self._window:
-            self._warn_once(about_the_summariser(self.name, self._window.size))
+            self._warn_once(about_the_summariser(request, self._window.size))
         if isinstance(self._home, InState):
             warn_if_lost(request.state, self._key, self.tools)
         update: dict[str, Any] = {}

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import HumanMessage
-from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 from langchain_scratchpad._crdt.checks import check_op_set
@@ -31,13 +31,21 @@ def warn_if_lost(state: Mapping[str, Any], key: str, tools: Sequence[BaseTool]) 
         )
 
 
-def about_the_summariser(name: str, size: int | str) -> str:
-    """Return the warning for a window that runs behind deepagents' own summariser, if it does."""
-    is_a_deep_agent = ensure_config()["metadata"].get("ls_integration") == "deepagents"
-    if not is_a_deep_agent or name == "SummarizationMiddleware":
+def about_the_summariser(request: ModelRequest[Any], size: int | str) -> str:
+    """Return a warning if deepagents has summarised a request before the window could see it."""
+    summaries = {
+        each.id
+        for each in request.messages[:1]
+        if each.additional_kwargs.get("lc_source") == "summarization"
+    }
+    # Other summarisers write to state, and an old summary there is no cause to warn.
+    if not summaries or summaries <= {each.id for each in request.state.get("messages", [])}:
         return ""
     return (
-        "deepagents summarises a long history before the window sees it. That takes a large model "
+        "deepagents has summarised the history before the window saw it. That takes a large model "
         "call, and what it summarises can no longer be recalled. To have the window take its "
-        f'place, write `ScratchpadMiddleware(window={size!r}, name="SummarizationMiddleware")`.'
+        "place in every agent and subagent, put this before create_deep_agent, with your model's "
+        "provider: `register_harness_profile(provider, HarnessProfile("
+        f"extra_middleware=[ScratchpadMiddleware(window={size!r})], "
+        'excluded_middleware={"SummarizationMiddleware"}))`.'
     )

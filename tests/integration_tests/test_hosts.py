@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from deepagents import create_deep_agent
+from deepagents import HarnessProfile, create_deep_agent, register_harness_profile
 from deepagents.backends import FilesystemBackend
 from deepagents.middleware.skills import SkillsMiddleware
 from langchain.agents import create_agent
@@ -24,7 +24,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_scratchpad import ScratchpadMiddleware, Window
 from langchain_scratchpad.testing import ScriptedChatModel, call
-from tests.helpers import ASK, THREAD, agent, scripted, text_of, write
+from tests.helpers import ASK, THREAD, agent, pad_of, text_of, write
 from tests.integration_tests.test_providers import FETCH, cached_share, grew
 from tests.integration_tests.test_wrap import LONG, WAYS, steps
 from tests.plans import reading, said, step
@@ -184,16 +184,29 @@ def long_turns():
     return [each for n in range(90) for each in said(f"Tell me part {n}.", "A long tale. " * 700)]
 
 
-def test_deepagents_is_told_the_line_that_keeps_its_summariser_out(caplog):
-    create_deep_agent(scripted("ok"), middleware=[ScratchpadMiddleware(window=16_000)]).invoke(ASK)
+def test_deepagents_is_told_one_line_that_covers_the_agent_and_every_subagent(mock, caplog):
+    def run(middleware, script):
+        mock.exchanges.clear()
+        mock.script = script
+        model = mock.client("anthropic", model="claude-deep")  # A profile outlasts the test.
+        helper = {"name": "helper", "description": "Helps.", "system_prompt": "Help."}
+        graph = create_deep_agent(model, [page], middleware=middleware, subagents=[helper])
+        return graph.invoke({"messages": [*said("My locker is 41."), *long_turns(), "Which one?"]})
+
+    run([ScratchpadMiddleware(window=4000)], ["A summary.", "ok"])
     (warning,) = caplog.messages
-    middleware = eval(re.search("`(.*)`", warning)[1])
-    model = scripted("It is 41.")
-    history = [*said("My locker is 41."), *long_turns(), "Which locker?"]
-    create_deep_agent(model, middleware=[middleware]).invoke({"messages": history})
-    (prompt,) = model.prompts
-    assert "My locker is 41." in text_of(prompt)
-    assert len(text_of(prompt[1:])) < 4 * 16_000
+    names = {"register_harness_profile": register_harness_profile, "HarnessProfile": HarnessProfile}
+    eval(re.search("`(.*)`", warning)[1], globals(), {**names, "provider": "anthropic:claude-deep"})
+
+    script = []
+    for name in ("general-purpose", "helper"):
+        script += [call("task", description="Read.", subagent_type=name), write(f"By {name}.")]
+        script += [*pages(25), "Read."]
+    result = run([], [*script, "It is 41."])
+    assert pad_of(result).notes == ["By general-purpose.", "By helper."]
+    assert "My locker is 41." in mock.exchanges[0].text
+    for each in mock.exchanges:
+        assert sum(len(p.text) for p in each.parts if p.role in ("user", "assistant")) < 5 * 4000
     assert caplog.messages == [warning]
 
 
