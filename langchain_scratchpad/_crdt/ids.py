@@ -1,5 +1,6 @@
 """Operation ids: 56 bits of logical clock, then 52 random bits, as text that sorts by clock."""
 
+import hashlib
 import os
 import re
 import time
@@ -29,6 +30,11 @@ def make_id(clock: int, tail: bytes | None = None) -> str:
     """Return an id at `clock`. `tail` is 7 bytes to use in place of random ones."""
     raw = clock.to_bytes(7) + (tail or os.urandom(7))
     return b2a_base64(raw)[:18].translate(_ENCODE).decode()
+
+
+def twin_of(op_id: str) -> str:
+    """Return another id at the same clock, and always the same one."""
+    return make_id(clock_of(op_id), hashlib.blake2b(op_id.encode(), digest_size=7).digest())
 
 
 def clock_of(op_id: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from langchain_scratchpad._crdt.items import Item, Items
-from langchain_scratchpad._crdt.operations import LIST_KINDS, Op
+from langchain_scratchpad._crdt.operations import ALL_BEFORE, LIST_KINDS, Op
 from langchain_scratchpad._crdt.plain import in_range, is_number
 
 _MISSING: Any = ...  # Unlike `object()`, this is still itself after a copy.
@@ -23,6 +23,11 @@ class Key:
         self.conflicts: list[Op] = []
         self.is_anchored = False  # Whether the key stays a list when its last item goes.
 
+        removals = [op for op in ops if op.kind == "remove"]
+        if starts := [op.payload[0] for op in removals if op.payload[1] == ALL_BEFORE]:
+            start = max(starts)
+            ops = [op for op in ops if op.id >= start]
+
         # One set wins and the rest applies on top. Increments go last, so that a key that one
         # branch made a list and another a counter is a list whatever their ids.
         sets = [op for op in ops if op.kind == "set"]
@@ -30,7 +35,7 @@ class Key:
         increments = [op for op in ops if op.kind == "increment"]
         for op in sets[-1:] + additions + increments:
             self._apply(op)
-        self._hide([op for op in ops if op.kind == "remove"])
+        self._hide(removals)
 
     @property
     def exists(self) -> bool:

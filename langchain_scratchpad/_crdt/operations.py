@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 VERSION = 1
 LIST_KINDS = ("append", "prepend", "extend")
+ALL_BEFORE = -1
+"""In a `remove`, in place of an item's index: all of the key's operations before the named one."""
 
 OpSet = dict[str, Any]
 WireOp = list[Any]

@@ -6,9 +6,17 @@ from typing import Any
 from langchain_scratchpad._crdt.changes import Change
 from langchain_scratchpad._crdt.checks import check_op_set, not_a_pad
 from langchain_scratchpad._crdt.folding import fold
-from langchain_scratchpad._crdt.ids import clock_of, head_start, id_between, make_id, wall_clock
+from langchain_scratchpad._crdt.ids import (
+    clock_of,
+    head_start,
+    id_between,
+    make_id,
+    twin_of,
+    wall_clock,
+)
 from langchain_scratchpad._crdt.keys import Key
 from langchain_scratchpad._crdt.operations import (
+    ALL_BEFORE,
     LIST_KINDS,
     Op,
     OpSet,
@@ -58,16 +66,39 @@ class Writer:
                 raise not_a_pad(stored) from error
         return self._view
 
-    def export(self, *, whole: bool) -> OpSet:
-        """Hand out what has changed, or the whole pad."""
+    def export(self, *, whole: bool, replacing: bool = False) -> OpSet:
+        """Hand out what has changed, or the whole pad.
+
+        Args:
+            replacing: A writer that saw no state cannot retire a key's earlier operations. Give
+                each of its sets a `remove` that hides them.
+        """
         ops = [list(op) for op in self._added.values()]
         retired = list(self._retired)
         if ops:
             self._shared_up_to = max(self._shared_up_to, id_of(ops[-1]))
+        if replacing and (sets := self._blind_sets()):
+            ops += [[twin_of(op.id), "remove", op.target, [op.id, ALL_BEFORE]] for op in sets]
+            ops.sort(key=id_of)
         if whole:
             ops = [op for op in self._base["ops"] if id_of(op) not in self._retired] + ops
             retired += self._base["retired"]
         return make_op_set(copy_json(ops), sorted(retired))
+
+    def set_again(self) -> None:
+        """Make a blind writer's sets anew, so that they come after all that was written since.
+
+        The old operations are not retired, as a pad that starts every run would grow without end.
+        A replacing export hides them.
+        """
+        for op in self._blind_sets():
+            key = self.view.key_to_change(op.target)
+            for op_id in self.view.drop_key(op.target):
+                del self._added[op_id]
+            self._add_to_key("set", op.target, key.value)
+
+    def _blind_sets(self) -> list[Op]:
+        return [op for op in self._added.values() if op.kind == "set"] if self._blind else []
 
     def check(self, change: Change) -> None:
         """Raise if `change` does not fit the pad as it is now."""

@@ -19,7 +19,7 @@ from langchain_scratchpad._conversations.turns import messages_of, turns_of
 from langchain_scratchpad._crdt.merge import difference
 from langchain_scratchpad._crdt.operations import make_op_set, read_ops
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._pad.scratchpad import Scratchpad, origin_of, with_origin
+from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of, origin_of, with_origin
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.access import (
@@ -218,12 +218,13 @@ def _get(store: BaseStore, labels: Labels) -> Steps[Scratchpad]:
 def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
     if not isinstance(pad, Scratchpad):
         raise ScratchpadError(f"commit() takes a Scratchpad, not {quote(pad)}.")
-    update = pad.to_update(state_key=DEFAULT_KEY)  # Also refuses a delete that would do nothing.
+    # This also refuses a delete that would do nothing.
+    update = pad.to_update(state_key=DEFAULT_KEY)[DEFAULT_KEY]
     # A pad from here gives only its changes, or what it had read would outlast an erasure.
     if origin_of(pad) != (id(store), labels):
-        update = pad.to_input(state_key=DEFAULT_KEY)
+        update = op_set_of(pad, replacing=True)
     stored = yield from read_stored(labels)
-    yield from commit_stored(labels, difference(update[DEFAULT_KEY], stored.op_set), stored)
+    yield from commit_stored(labels, difference(update, stored.op_set), stored)
 
 
 def _remember(shelf: Shelf, conversation: object, given: Any, redact: Redact | None) -> Steps[None]:

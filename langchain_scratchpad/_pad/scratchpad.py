@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from langchain_scratchpad._crdt.changes import Change
 from langchain_scratchpad._crdt.checks import check_op_set, looks_like_pad
+from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._crdt.plain import (
     MAX_VALUE_BYTES,
     clean,
@@ -361,10 +363,13 @@ class Scratchpad:
                     "come from state, so the update would remove nothing. "
                     "Start from `Scratchpad.from_state(state)`, or from a store's `get_pad`."
                 )
-            return self._export(state_key, whole=False)
+            # In a node, what this pad has not seen may be the write of a parallel branch.
+            return self._export(state_key, whole=False, replacing=not _is_in_a_node())
 
     def to_input(self, *, state_key: str | None = None) -> dict[str, Any]:
-        """Return the whole pad, as input to a graph. Passing it twice adds nothing twice.
+        """Return the whole pad, as input to a graph. The run starts with each value that it sets.
+
+        Notes, items and increments are added to the thread's, once however often they are passed.
 
         Args:
             state_key: The key to write to, by default the one that the pad came from.
@@ -374,7 +379,9 @@ class Scratchpad:
             >>> Scratchpad.from_state(given).get("gate")
             12
         """
-        return self._export(state_key, whole=True)
+        with self._lock:
+            self._writer.set_again()
+            return self._export(state_key, whole=True, replacing=True)
 
     @property
     def conflicts(self) -> list[dict[str, Any]]:
@@ -525,7 +532,7 @@ class Scratchpad:
         with self._lock:
             return entries_of(self._writer.view)
 
-    def _export(self, state_key: str | None, *, whole: bool) -> dict[str, Any]:
+    def _export(self, state_key: str | None, *, whole: bool, replacing: bool) -> dict[str, Any]:
         with self._lock:
             if self._has_deleted and self._saw_no_key:
                 import logging
@@ -533,7 +540,7 @@ class Scratchpad:
                 logging.getLogger("langchain_scratchpad").warning(
                     _NOTHING_TO_DELETE, self._state_key
                 )
-            update = as_update(self._writer.export(whole=whole))
+            update = as_update(self._writer.export(whole=whole, replacing=replacing))
         return {state_key or self._state_key or DEFAULT_KEY: update}
 
     def _change(self, *changes: Change) -> Self:
@@ -566,6 +573,12 @@ def entries_in(pad: Scratchpad) -> Entries:
     return pad._entries()
 
 
+def op_set_of(pad: Scratchpad, *, replacing: bool) -> OpSet:
+    """Return all of a pad's operations. Unlike `to_input`, a second call repeats them."""
+    op_set: OpSet = pad._export(DEFAULT_KEY, whole=True, replacing=replacing)[DEFAULT_KEY]
+    return op_set
+
+
 def origin_of(pad: Scratchpad) -> object:
     """Return what `with_origin` said of a pad."""
     return pad._origin
@@ -575,6 +588,14 @@ def with_origin(pad: Scratchpad, origin: object) -> Scratchpad:
     """Note where a pad was read from, and return it."""
     pad._origin = origin
     return pad
+
+
+def _is_in_a_node() -> bool:
+    langgraph = sys.modules.get("langgraph.config")  # Loaded if a graph runs, and slow to import.
+    try:
+        return langgraph is not None and "langgraph_node" in langgraph.get_config()["metadata"]
+    except (RuntimeError, KeyError):
+        return False
 
 
 def _amount(by: float) -> float:

@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from langchain_scratchpad._crdt.merge import difference
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
 from langchain_scratchpad._reducer import as_update, require_reducer
 from langchain_scratchpad._tools.siblings import declares_no_writes
 from langchain_scratchpad._tools.turn import turn_of
@@ -36,7 +36,7 @@ def reply_with_pad(runtime: ToolRuntime[Any, Any], content: str, pad: Scratchpad
     (key,) = pad.to_update()  # Also refuses a delete that would do nothing.
     require_reducer("This tool", runtime.state, key)
     known = Scratchpad.from_state(runtime.state, state_key=key).to_input()[key]
-    update = as_update(difference(pad.to_input()[key], known))
+    update = as_update(difference(op_set_of(pad, replacing=False), known))
     turn = turn_of(runtime, lambda _: True)
     has_changes = update["ops"] or update["retired"]
     declared = [tool.name for tool in runtime.tools if declares_no_writes(tool)]

@@ -36,6 +36,8 @@ def related_values(draw):
     for _ in range(draw(st.integers(1, 8))):
         parents = draw(st.lists(st.integers(0, len(pool) - 1), min_size=2, max_size=2))
         pad = pad_of({"scratchpad": merge(*(pool[at] for at in parents))})
+        if draw(st.booleans()):
+            pool.append(draw(st.sampled_from(CHANGES[:3]))(Scratchpad()).to_input()["scratchpad"])
         for change in draw(st.lists(st.sampled_from(CHANGES), max_size=4)):
             with contextlib.suppress(ScratchpadError):
                 change(pad)
@@ -214,7 +216,7 @@ def test_damage_before_a_good_last_item_is_refused(ops, retired):
 def test_state_shares_nothing_with_the_update_that_it_came_from():
     update = Scratchpad().add_note("a").set("k", {"x": 1}).to_update()["scratchpad"]
     merged = merge(ScratchpadValue(), update)
-    note, key = update["ops"]
+    note, key = (op for op in update["ops"] if op[1] != "remove")
     note[-1], key[-1]["x"] = "changed", 2
     assert pad_of({"scratchpad": merged}).to_text() == "k: {'x': 1}\n1. a"
 

@@ -50,7 +50,8 @@ def test_values_are_copied_in_and_out():
     value["rows"].append(2)
     pad.get("k")["rows"].append(3)
     pad.snapshot()["k"]["rows"].append(4)
-    pad.to_input()["scratchpad"]["ops"][0][3]["rows"].append(5)
+    (op,) = (op for op in pad.to_input()["scratchpad"]["ops"] if op[1] == "set")
+    op[3]["rows"].append(5)
     pad.notes.append("other")
     assert (pad.get("k"), pad.notes) == ({"rows": [1]}, ["n"])
 
@@ -144,10 +145,10 @@ REFUSED = {
 @pytest.mark.parametrize(("change", "cause"), REFUSED.values(), ids=REFUSED)
 def test_a_refused_write_names_its_cause_and_changes_nothing(change, cause):
     pad = Scratchpad().update({"n": 1, "text": "a", "list": [1]}).add_note("kept")
-    before = pad.to_input()
+    before = pad.to_update()
     with pytest.raises(ScratchpadError, match=cause):
         change(pad)
-    assert pad.to_input() == before
+    assert pad.to_update() == before
 
 
 def test_values_at_the_limits_are_kept():
@@ -182,7 +183,7 @@ def test_a_copy_is_a_branch_that_merges_back(clone):
     second = clone(first)
     first.increment("n").set("k", "new")
     second.increment("n")
-    merged = merge_scratchpad(first.to_input()["scratchpad"], second.to_input()["scratchpad"])
+    merged = merge_scratchpad(first.to_update()["scratchpad"], second.to_update()["scratchpad"])
     assert pad_of({"scratchpad": merged}).snapshot() == {"n": 3, "k": "new"}
 
 
