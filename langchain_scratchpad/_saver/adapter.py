@@ -118,7 +118,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         run(self.inner, self._look_for_an_alias(config))
         config, filter, prefix = self._search(config, filter)
         found = self.inner.list(config, filter=filter, before=before, limit=limit)
-        return (each for each in found if thread_of(each).startswith(prefix))
+        return (self._trusted(each) for each in found if thread_of(each).startswith(prefix))
 
     async def alist(
         self,
@@ -132,7 +132,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         config, filter, prefix = self._search(config, filter)
         async for each in self.inner.alist(config, filter=filter, before=before, limit=limit):
             if thread_of(each).startswith(prefix):
-                yield each
+                yield self._trusted(each)
 
     def put(
         self,
@@ -255,9 +255,14 @@ class Adapter(BaseCheckpointSaver[Any]):
         config = self._scoped(config)
         saved: CheckpointTuple | None = yield ask("get_tuple", config)
         mark_opened(config, saved.checkpoint["id"] if saved else None)
-        if saved is not None:
-            self._overlaps.loaded(saved.config, saved.checkpoint["id"])
-        return saved
+        if saved is None:
+            return None
+        self._overlaps.loaded(saved.config, saved.checkpoint["id"])
+        return self._trusted(saved)
+
+    def _trusted(self, saved: CheckpointTuple) -> CheckpointTuple:
+        parent = saved.parent_config and self._scope.trusted(saved.parent_config)
+        return saved._replace(config=self._scope.trusted(saved.config), parent_config=parent)
 
     def _put(
         self,
@@ -281,7 +286,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         stored: RunnableConfig = yield ask("put", config, checkpoint, metadata, new_versions)
         yield from self._undo_if_erased(config, checkpoint["id"])
         mark_stored(config)
-        return stored
+        return self._scope.trusted(stored)
 
     def _put_writes(
         self,

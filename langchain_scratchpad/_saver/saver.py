@@ -13,7 +13,7 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._saver import reading
 from langchain_scratchpad._saver.adapter import Adapter
 from langchain_scratchpad._saver.history import read_history
-from langchain_scratchpad._saver.scope import configurable_of
+from langchain_scratchpad._saver.scope import TrustedId, configurable_of
 from langchain_scratchpad._saver.threads import Threads
 from langchain_scratchpad._steps import Steps, arun, run
 
@@ -79,7 +79,7 @@ class ScratchpadSaver(Adapter):
         # An async saver raises one of these when it is called on its own loop.
         with suppress(NotImplementedError, asyncio.InvalidStateError):
             run(self.inner, self._look_for_an_alias(config))
-        return self._stored_id(config)
+        return TrustedId(self._stored_id(config))
 
     def list_threads(self, config: RunnableConfig) -> builtins.list[str]:
         """Return the ids of the threads in the scope that `config` gives, most recent first.

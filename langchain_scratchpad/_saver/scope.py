@@ -19,6 +19,19 @@ _PART = "[A-Za-z0-9_.~%-]"
 _SCOPED_ID = re.compile(rf"({_MARK}((?:{_PART}+={_PART}+,)*{_PART}+={_PART}+):)({_PART}*)")
 
 
+class TrustedId(str):
+    """A stored id that a saver has handed out, and that needs no scope keys beside it.
+
+    LangGraph drops custom keys from the configs that it derives, as for a subgraph's state, so
+    the mark has to be on the id. It is the type, which no text from a client can have.
+    """
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return self  # LangGraph calls `str` on a thread's id.
+
+
 def split_id(stored_id: str) -> tuple[dict[str, str], str]:
     """Return the scope, empty for a plain id, and the thread id that the user knows."""
     if not (found := _SCOPED_ID.fullmatch(stored_id)):
@@ -66,10 +79,10 @@ class Scope:
         """Return the id that the inner saver knows the thread by."""
         given = configurable_of(config)
         thread_id = given.get("thread_id")
-        # LangGraph drops custom keys from the configs that it derives, as for a subgraph's state,
-        # so a scoped id has to be enough by itself.
-        if given.keys().isdisjoint(self.keys) and self.is_scoped(thread_id):
-            return str(thread_id)
+        if isinstance(thread_id, TrustedId):
+            thread_id = thread_id[:]  # The inner saver gets plain text.
+            if given.keys().isdisjoint(self.keys) and self.is_scoped(thread_id):
+                return thread_id
         prefix = self.prefix(config) if self.keys else ""
         if thread_id is None:
             raise ScratchpadError(
@@ -82,6 +95,13 @@ class Scope:
         if prefix_of(thread_id) not in (prefix, self.prefix(config, by_name=True)):
             raise ScratchpadError("This thread id belongs to another scope than the caller's.")
         return str(thread_id)
+
+    def trusted(self, config: RunnableConfig) -> RunnableConfig:
+        """Return a config from the inner saver, marked so that a caller can pass it back."""
+        if not self.keys:
+            return config
+        where = config["configurable"]
+        return {**config, "configurable": {**where, "thread_id": TrustedId(where["thread_id"])}}
 
     def id_by_name(self, config: RunnableConfig | None) -> str | None:
         """Return the other id that the thread may be stored under, if its scope has an enum."""

@@ -1,4 +1,7 @@
+import asyncio
+import copy
 import itertools
+import json
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -71,6 +74,41 @@ def test_a_scoped_id_is_refused_under_another_scope(saver):
         for call in (graph.get_state, saver.get_pad, saver.list, lambda c: graph.invoke(ASK, c)):
             with pytest.raises(ScratchpadError, match="scope"):
                 call(thief)
+
+
+def test_a_stored_id_from_a_client_does_not_stand_in_for_the_scope():
+    saver = ScratchpadSaver(InMemorySaver(), scope=SCOPE)
+    graph = stages(PlainState, noting("secret"), checkpointer=saver)
+    graph.invoke(ASK, who())
+    own, saved = graph.get_state(who()).config, saver.get_tuple(who())
+    calls = [saver.get_tuple, saver.list, saver.get_pad, saver.history, saver.scoped_thread_id]
+    calls += [
+        graph.get_state,
+        lambda c: list(graph.get_state_history(c)),
+        lambda c: saver.put_writes(c, [], "task"),
+        lambda c: saver.get_delta_channel_history(config=c, channels=[]),
+        lambda c: asyncio.run(saver.aget_pad(c)),
+        lambda c: asyncio.run(graph.aget_state(c)),
+        lambda c: asyncio.run(anext(saver.alist(c))),
+        lambda c: graph.update_state(c, None),
+        lambda c: graph.invoke(ASK, c),
+        lambda c: asyncio.run(graph.ainvoke(ASK, c)),
+        lambda c: saver.put(c, saved.checkpoint, saved.metadata, {}),
+    ]
+    for call in calls:
+        with pytest.raises(ScratchpadError, match="no org_id or user_id"):
+            call(json.loads(json.dumps(own)))
+        call(copy.deepcopy(own))
+
+
+def test_every_config_that_the_saver_hands_out_can_be_passed_back(saver):
+    graph = stages(PlainState, noting("a"), checkpointer=saver)
+    graph.invoke(ASK, who())
+    latest, (listed, *_) = graph.get_state(who()), graph.get_state_history(who())
+    configs = [latest.config, latest.parent_config, listed.config, listed.parent_config]
+    configs.append(graph.update_state(who(), noting("b")(latest.values)))
+    notes = [stored(graph, config).notes for config in configs]
+    assert notes == [["a"], [], ["a"], [], ["a", "b"]]
 
 
 def test_subgraph_state_resume_and_time_travel(saver, delta):
