@@ -1,4 +1,4 @@
-"""Whether to-do items and edited files are still in each request of a long, real conversation."""
+"""Whether to-dos, edited paths and replies are still in each request of a long conversation."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from langchain_scratchpad._replay.calls import Call
 from langchain_scratchpad._replay.figures import full_text
+from langchain_scratchpad._text.escape import unescape
 
 _STEPS_PER_LIST = 60
 
@@ -27,8 +28,8 @@ def with_todos(session: Sequence[AnyMessage]) -> Iterator[AnyMessage]:
 
 
 def count(call: Call, wanted: Counter[str], shown: Counter[str]) -> None:
-    """Add a call's open to-do items and edited files, and those of them that it shows."""
-    text = "\n".join(map(full_text, call.request.messages))
+    """Add a call's open to-dos, edited paths and end-of-turn replies, and those shown whole."""
+    text = _squeezed("\n".join(map(full_text, call.request.messages)))
     made = [
         each for message in call.history.messages for each in getattr(message, "tool_calls", [])
     ]
@@ -36,8 +37,14 @@ def count(call: Call, wanted: Counter[str], shown: Counter[str]) -> None:
     paths = {each["args"].get("path", "") for each in made if each["name"] in ("edit", "write")}
     names = {
         "todos": [todo["content"] for todos in lists[-1:] for todo in todos],
-        "files": [path.rpartition("/")[2] for path in paths],
+        "paths": list(paths),
+        "replies": [m.text for m in call.history.messages if m.type == "ai" and not m.tool_calls],
     }
     for measure, some in names.items():
         wanted[measure] += len(some)
-        shown[measure] += sum(each in text for each in some)
+        shown[measure] += sum(_squeezed(each) in text for each in some)
+
+
+def _squeezed(text: str) -> str:
+    """A quote is indented and escaped."""
+    return "".join(unescape(text).split())

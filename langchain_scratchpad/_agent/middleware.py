@@ -204,7 +204,8 @@ class ScratchpadMiddleware(HookedMiddleware):
         self._redact_cut = both(redact, redact_cut)
         rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
         rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors)
-        rules = replace(rules, remembers=remember, incognito=incognito)
+        self._user_tools = self._window.user_tools if self._window else ()
+        rules = replace(rules, remembers=remember, incognito=incognito, user_tools=self._user_tools)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 
@@ -394,7 +395,9 @@ class ScratchpadMiddleware(HookedMiddleware):
         names = {each.name for each in (*self.tools, *tools) if isinstance(each, PadTool)}
         now = time_now(self._window.clock, messages) if self._window else None
         count, redact = self._display.count, self._redact_cut
-        return Transcript(messages, count, redact, names, me=_agents_name(), now=now)
+        return Transcript(
+            messages, count, redact, names, me=_agents_name(), now=now, user_tools=self._user_tools
+        )
 
     def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
         """Start a model call, and return the state update that goes with its reply."""

@@ -65,6 +65,7 @@ class Source:
                 provider=draft.provider,
                 keeps_opening=needs_its_opening(draft),
                 search_tool=self.renderer.search_tool(draft.tools),
+                takes_notes=any(tool.writes for tool in self.renderer.own_tools(draft.tools)),
                 other_pads=[other.inline.plan.setup for other in others if other.inline],
             )
         genuine = {text for other in others for text in other.texts}

@@ -56,10 +56,6 @@ class Index:
         """Return the index of the text that a passage is in."""
         return bisect_right(self._ends, passage)
 
-    def first_of(self, text: int) -> int:
-        """Return how many passages come before a text."""
-        return self._ends[text - 1] if text else 0
-
     def uses_of(self, term: str) -> list[int]:
         """Return the passage of each use of a term, in order."""
         return [

@@ -13,13 +13,30 @@ _SENTENCE_END = re.compile(r"(?:[.?!][\"')]?\s|[\n。？！])\s*")  # noqa: RUF0
 
 
 def passages_of(text: str) -> list[tuple[int, int]]:
-    """Return where each passage starts and ends. They leave nothing out."""
+    """Return where each passage starts and ends: at a line's or a sentence's end, if it can."""
     passages, start = [], 0
     while start < len(text):
-        end = break_before(text, start, start + PASSAGE_CHARS)
+        end = opening_to(text, start + PASSAGE_CHARS, start)
         passages.append((start, end))
         start = end
     return passages
+
+
+def opening_to(text: str, limit: int, start: int = 0) -> int:
+    """Return the end of the last line or sentence before `limit`, or else a break between words."""
+    if limit >= len(text):
+        return len(text)
+    line = text.rfind("\n", (start + limit) // 2, limit) + 1
+    ends = [line] if line else [each.end() for each in _SENTENCE_END.finditer(text, start, limit)]
+    return ends[-1] if ends else break_before(text, start, limit)
+
+
+def closing_from(text: str, size: int) -> int:
+    """Return the start of a text's last lines or sentences, within `size` characters."""
+    if size >= len(text):
+        return 0
+    found = _SENTENCE_END.search(text, max(len(text) - size - 2, 0), len(text.rstrip()))
+    return found.end() if found else break_after(text, len(text) - size)
 
 
 def break_before(text: str, start: int, limit: int) -> int:

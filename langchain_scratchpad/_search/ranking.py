@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -113,26 +113,19 @@ class Ranking:
 
     def best(self, floor: float) -> Iterator[Hit]:
         """Give those with this share of the best score, or none if nothing bears on the query."""
-        least = floor * self.top_score() if self.bears else math.inf
+        least = floor * next(iter(self)).score if self.bears and self._scores else math.inf
         return takewhile(lambda hit: hit.score >= least, self)
-
-    def top_score(self, first_text: int = 0) -> float:
-        """Return the best score of the texts from one on."""
-        first = self._index.first_of(first_text)
-        return next((self._scores[at] for at in self._best_first if at >= first), 0)
 
 
 def rank(
     query: str,
     texts: Sequence[str],
     vectors: Vectors | None = None,
-    weight_of: Callable[[int], float] | None = None,
 ) -> Ranking:
     """Rank the passages of some texts.
 
     Args:
         texts: In the order in which they were written.
-        weight_of: How much a text counts, by its index.
     """
     corpus = _Corpus(texts, language_of(query, texts))
     # Terms that most passages have say little, even if the query has no others.
@@ -141,8 +134,6 @@ def rank(
     lifts = corpus.lifts(query, vectors)
     bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
     scores = corpus.spread(_fused(scores, lifts))
-    if weight_of:
-        scores = {at: score * weight_of(corpus.owner(at)) for at, score in scores.items()}
     return Ranking(corpus, scores, bears=bears)
 
 

@@ -14,7 +14,7 @@ _TROUBLE = re.compile(
     r"|\b(?:[1-9]\d{0,6} (?:failed|failing)|not ok|exit(?:ed with)? (?:code|status) [1-9])"
     r"|(?i:\b(?:declined|denied|refused|rejected|timed out)\b|[\"'](?:failed|error)[\"'])|[✗✘✕]"
 )
-_MARGIN_CHARS = 100
+_MARGIN_CHARS = 150
 _MAX_LINES = 100  # With one mark.
 _FIGURES = re.compile(r"\d+")
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
 
 from langchain_scratchpad._search.passages import break_before
-from langchain_scratchpad._search.values import Span
+from langchain_scratchpad._search.ranking import Hit
 from langchain_scratchpad._text.escape import escape
 from langchain_scratchpad._text.redaction import both
 from langchain_scratchpad._tools.base import Call, PadTool
@@ -46,12 +46,14 @@ class Archive:
         pad_tools = {tool.name for tool in self.call.tools if isinstance(tool, PadTool)}
         redact = both(rules.redact, rules.redact_cut)
         me = next(each.name for each in reversed(messages) if isinstance(each, AIMessage)) or ""
-        return Transcript(messages, redact=redact, pad_tools=pad_tools, me=me)
+        return Transcript(
+            messages, redact=redact, pad_tools=pad_tools, me=me, user_tools=rules.user_tools
+        )
 
-    def quote(self, events: Sequence[Event], best: Sequence[Span], total: int) -> list[str]:
+    def quote(self, events: Sequence[Event], best: Sequence[Hit], total: int) -> list[str]:
         """Return the lines of a reply for the best matches, in the order that they were said."""
         lines = [f"The best {len(best)} of {total} matches in earlier messages, oldest first:"]
-        for index, start, end in sorted(best):
+        for _, index, start, end in sorted(best, key=lambda hit: hit.source):
             lines.append(self._line(events[index], start, end))
         return lines
 

@@ -31,6 +31,9 @@ class Rules:
     redact_cut: Redact | None = None
     """A window's own `redact`, for the messages that it has cut."""
 
+    user_tools: Collection[str] = ()
+    """A window's, whose results are the user's own words."""
+
     vectors: Vectors | None = None
     """No guard rail, but it reaches the tools in the same way."""
 
@@ -54,6 +57,7 @@ class Rules:
             schemas=tuple(dict.fromkeys(self.schemas + other.schemas)),
             redact=both(self.redact, other.redact),
             redact_cut=other.redact_cut or self.redact_cut,
+            user_tools=other.user_tools or self.user_tools,
             vectors=other.vectors or self.vectors,
             incognito=other.incognito or self.incognito,
             remembers=self.remembers or other.remembers,

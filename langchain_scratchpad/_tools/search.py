@@ -18,7 +18,6 @@ from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._pad.text import key_entry, note_entry
 from langchain_scratchpad._search.ranking import Hit, passage_texts, search
-from langchain_scratchpad._search.values import Span
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import normalise
 from langchain_scratchpad._store.access import arun_on
@@ -128,7 +127,7 @@ class SearchScratchPad(PadTool):
         matches += [_lines_for(candidates[hit.source], hit) for hit in on_the_pad[:_MAX_MATCHES]]
         lines = _listed(matches[:_MAX_MATCHES], len(named) + len(on_the_pad))
         if archive and (earlier := [hit for hit in hits if hit.source >= len(candidates)]):
-            spans = [Span(hit.source - len(candidates), hit.start, hit.end) for hit in earlier]
+            spans = [hit._replace(source=hit.source - len(candidates)) for hit in earlier]
             lines = lines if matches else []
             lines += archive.quote(events, spans[:_MAX_QUOTES], len(spans))
         elif call.rules.remembers and call.is_shared and not matches:

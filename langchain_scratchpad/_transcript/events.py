@@ -11,7 +11,8 @@ Outcome = Literal["returned", "failed", "edited", "answered", "rejected"]
 """How a call ended. The last three are a reviewer's doing."""
 
 PAST = -(10**9)  # The position of the first event from another conversation.
-TO_DO_TOOL = "write_todos"
+TO_DO_TOOL, ASKING_TOOL = "write_todos", "ask_user"
+_OUTDATED = " (outdated: it ran again later)"
 _CALLS = {
     "edited": "a reviewer changed the call, and {tool} ran with",
     "answered": "{who} asked for {tool}, which did not run",
@@ -20,6 +21,10 @@ _RESULTS = {
     "failed": "{tool} failed",
     "answered": "a reviewer answered in place of {tool}",
     "rejected": "a reviewer rejected a call of {tool}, so it did not run",
+}
+_ANSWERS = {
+    "answered": "user (in place of {tool})",
+    "rejected": "user (rejecting a call of {tool}, which did not run)",
 }
 
 
@@ -62,6 +67,13 @@ class Event(NamedTuple):
     origin: Origin | None = None
     """If it is from another conversation. `position` then counts from `PAST`, `part` in a turn."""
 
+    by_user: bool = False
+    """For a result, whether it is the user's answer to a tool, or their reason for a rejection."""
+
+    @property
+    def is_the_users(self) -> bool:
+        return self.kind == "user" or self.by_user
+
     @property
     def order(self) -> tuple[int, bool]:
         """What sorts events by time, with each call just before its result."""
@@ -82,10 +94,17 @@ class Event(NamedTuple):
             return f"{who} replied" if self.origin else who
         if self.kind == "call":
             return _CALLS.get(self.outcome, "{who} called {tool}").format(who=who, tool=tool)
+        if self.by_user:
+            return _ANSWERS.get(self.outcome, "user (answering {tool})").format(tool=tool)
         if not tool.isascii() or as_read(tool).strip("_.-").startswith("user"):
             tool = f"the tool {tool}"
         label = _RESULTS.get(self.outcome, "{tool} returned").format(tool=tool)
-        return f"{label} (outdated: it ran again later)" if self.outdated else label
+        return label + _OUTDATED * self.outdated
+
+    @property
+    def ending(self) -> str:
+        """A result's label on the line of its call."""
+        return self.outcome + _OUTDATED * self.outdated
 
 
 def as_a_word(name: str) -> str:

@@ -16,23 +16,30 @@ from langchain_core.messages import (
 )
 
 from langchain_scratchpad._transcript.blocks import describe_files, is_question, text_of
-from langchain_scratchpad._transcript.events import Event, Outcome
+from langchain_scratchpad._transcript.events import ASKING_TOOL, Event, Outcome
 from langchain_scratchpad._transcript.metadata import is_the_pads
+from langchain_scratchpad._transcript.servers import compaction_in
 
 # Over a whole thread, `isinstance` on pydantic classes would take most of the time.
 REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
 _LASTING_SOURCES = ("summarization", "pinned_skill")
 REVIEWER = "hitl_interrupt_decision"
+COMPACTION = "compaction"
 UNPARSED = "arguments"  # The one argument of a call of which only the text is known.
 # `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
 _EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
 _AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
+_REASON = re.compile(r"User rejected the tool call for `[^`]*` with reason: ")
 _MAX_NOTICE_CHARS = 1000
 _SHORT_CHARS = 120
 
 
 def read_events(
-    messages: Sequence[BaseMessage], positions: range, pad_tools: Collection[str], me: str
+    messages: Sequence[BaseMessage],
+    positions: range,
+    pad_tools: Collection[str],
+    me: str,
+    user_tools: Collection[str] = (ASKING_TOOL,),
 ) -> Iterator[Event]:
     """Yield all that may be quoted from some messages, each call just before its result.
 
@@ -41,6 +48,7 @@ def read_events(
 
     Args:
         me: The name of the agent that will read them.
+        user_tools: The tools whose results are the user's own words.
     """
     waiting: dict[int, ToolCall] = {}
     asked_at, name = 0, ""
@@ -54,11 +62,15 @@ def read_events(
             tool = call["name"] if call else result.name or ""
             if tool not in pad_tools and not is_the_pads(result):
                 asked = Event(asked_at, part, "call", "", name, tool=tool, result_at=position)
-                yield from _read_step(asked, call["args"] if call else None, result)
+                # A result with no call has only its own word for which tool it is from.
+                asks_the_user = call is not None and tool in user_tools
+                yield from _read_step(asked, call["args"] if call else None, result, asks_the_user)
         elif role in REPLIES:
             calls = cast(AIMessage, message).tool_calls
             waiting, asked_at = dict(enumerate(calls, 1)) if calls else {}, position
             name = "" if message.name in (None, me) else str(message.name)
+            if summary := not isinstance(message.content, str) and compaction_in(message):
+                yield Event(position, len(calls) + 1, "notice", summary, COMPACTION, lasts=True)
             if text := text_of(message):
                 yield Event(position, 0, "assistant", text, name)
         elif is_question(message):
@@ -76,10 +88,14 @@ def read_events(
 
 
 def mark_outdated(events: list[Event]) -> None:
-    """Mark each result whose call has run again since, with the same arguments."""
+    """Mark each result whose call has run again since, and each compaction but the last."""
+    for index in [at for at, each in enumerate(events) if each.name == COMPACTION and each.lasts][
+        :-1
+    ]:
+        events[index] = events[index]._replace(outdated=True)
     ran = set()
     for index in reversed([at for at, each in enumerate(events) if each.kind == "call"]):
-        if (call := events[index]).outcome != "answered":
+        if (call := events[index]).outcome != "answered" and not events[index + 1].by_user:
             if (call.tool, call.text) in ran:
                 events[index + 1] = events[index + 1]._replace(outdated=True)
             ran.add((call.tool, call.text))
@@ -91,7 +107,9 @@ def all_text_of(message: BaseMessage) -> str:
     return "\n".join([text_of(message), *(_as_text(call["args"]) for call in calls)])
 
 
-def _read_step(asked: Event, args: dict[str, Any] | None, result: ToolMessage) -> Iterator[Event]:
+def _read_step(
+    asked: Event, args: dict[str, Any] | None, result: ToolMessage, asks_the_user: bool
+) -> Iterator[Event]:
     """Yield a call as it ran, and its result."""
     text, tool, outcome = text_of(result), asked.tool, _outcome_of(result)
     how = outcome
@@ -101,7 +119,12 @@ def _read_step(asked: Event, args: dict[str, Any] | None, result: ToolMessage) -
     if args is not None and outcome != "rejected":
         yield asked._replace(text=_as_text(args), tool=tool, outcome=how)
     lasts = outcome == "returned" and _loads_a_skill(tool, args or {})
-    yield Event(asked.result_at, 0, "result", text, tool=tool, outcome=outcome, lasts=lasts)
+    by_user = outcome == "answered" or (asks_the_user and how == "returned")
+    if outcome == "rejected" and (reason := _REASON.match(text)):
+        text, by_user = text[reason.end() :], True
+    yield Event(
+        asked.result_at, 0, "result", text, tool=tool, outcome=outcome, lasts=lasts, by_user=by_user
+    )
 
 
 def _outcome_of(result: ToolMessage) -> Outcome:

@@ -46,8 +46,14 @@ def goes_to_code(messages: Sequence[BaseMessage], position: int) -> bool:
 
 def compacts(reply: BaseMessage) -> bool:
     """Tell whether the provider put a summary in place of all that came before this reply."""
+    return compaction_in(reply) is not None
+
+
+def compaction_in(reply: BaseMessage) -> str | None:
+    """Return the provider's summary in a reply, which is `""` if it is encrypted."""
     inner = (block.get("value", block) for block in blocks_of(reply))
-    return any(isinstance(each, dict) and each.get("type") == "compaction" for each in inner)
+    found = (each for each in inner if isinstance(each, dict) and each.get("type") == "compaction")
+    return next((str(each.get("content") or "") for each in found), None)
 
 
 def results_cleared(reply: BaseMessage) -> int:

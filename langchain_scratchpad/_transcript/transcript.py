@@ -12,7 +12,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import Redact, redacted
 from langchain_scratchpad._transcript.blocks import cost_of, is_question, text_of
-from langchain_scratchpad._transcript.events import PAST, Event
+from langchain_scratchpad._transcript.events import ASKING_TOOL, PAST, Event
 from langchain_scratchpad._transcript.hosts import without_imitations
 from langchain_scratchpad._transcript.reading import (
     REPLIES,
@@ -48,6 +48,8 @@ class Transcript:
 
     past: Sequence[Event] = ()
     """Under `remember=True`, the events of other conversations."""
+
+    user_tools: Collection[str] = (ASKING_TOOL,)
 
     read: Sequence[Event] | None = None
     """The messages' events, if they have been read already."""
@@ -88,7 +90,10 @@ class Transcript:
     def events(self) -> list[Event]:
         """All that may be quoted, redacted."""
         events = list(
-            self.read or read_events(self.messages, range(len(self)), self.pad_tools, self.me)
+            self.read
+            or read_events(
+                self.messages, range(len(self)), self.pad_tools, self.me, self.user_tools
+            )
         )
         mark_outdated(events)
         return list(map(self._redacted, events)) if self.redact else events
@@ -117,7 +122,9 @@ class Transcript:
             start -= 1
         while part and end < len(self) and not self.is_reply(end):
             end += 1
-        step = read_events(self.messages, range(start, end), self.pad_tools, self.me)
+        step = read_events(
+            self.messages, range(start, end), self.pad_tools, self.me, self.user_tools
+        )
         return next((self._redacted(each) for each in step if each[:2] == (position, part)), None)
 
     def past_event(self, turn: str, part: int) -> Event | None:

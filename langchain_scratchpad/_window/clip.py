@@ -52,7 +52,7 @@ def _notable(transcript: Transcript, position: int, text: str) -> list[Stretch]:
     """
     asked = transcript.question_before(position)
     task = "" if asked is None else blocks.text_of(transcript.messages[asked])
-    hits = list(rank(task, [text]).best(POLICY.floor))[: POLICY.max_clipped_passages]
+    hits = rank(task, [text]).best(POLICY.floor)
     passages = [(hit.start, hit.end) for hit in hits]
     return list(filter(None, chain(*zip_longest(troubles_in(text), passages))))
 

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt
 
 from langchain_scratchpad._providers.table import Provider
 from langchain_scratchpad._transcript.blocks import cost_of, is_screenshot, takes_text
+from langchain_scratchpad._transcript.servers import compacts
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.clip import clip
 from langchain_scratchpad._window.policy import POLICY
@@ -43,7 +44,9 @@ UNCUT = Cut()
 class Cutter:
     """Weighs cuts of one history against one window."""
 
-    def __init__(self, transcript: Transcript, size: int, search_tool: str | None) -> None:
+    def __init__(
+        self, transcript: Transcript, size: int, search_tool: str | None, target: int | None = None
+    ) -> None:
         self._transcript = transcript
         self.size = size
         self._search_tool = search_tool
@@ -54,7 +57,9 @@ class Cutter:
         fixed = self.cost([*range(transcript.lead), *self._pinned])
         self.is_too_small = size - fixed < min(POLICY.min_room, size // 2)
         self.room = max(size // 2, POLICY.min_room) if self.is_too_small else size - fixed
-        self.limit = fixed + self.room
+        self.fixed, self.limit = fixed, fixed + self.room
+        if target:  # The shares of a deep cut are those of a smaller window.
+            self.room = min(self.room, max(int(target / POLICY.target), POLICY.min_room))
 
     def clips(self, cut: Cut) -> dict[int, AnyMessage]:
         """Return the results that a cut shows in part, by position."""
@@ -108,19 +113,21 @@ class Cutter:
             opening = list(range(after, opening_end))
 
         needed = [*opening, *range(start, size)]
-        most = self.room - max(reserved, int(POLICY.reminder * self.room))
-        lasting = self._lasting(start, provider, int(POLICY.lasting * self.room))
+        most, large = self.limit - self.fixed - reserved, int(POLICY.large_share * self.room)
+        lasting = self._lasting(start, provider, large)
         most -= self.cost(lasting)
         cap = 0
         if self.cost(needed) > most:
-            cap = self._cap_for(needed, min(most, int(POLICY.clipped_step * self.room)))
+            cap = self._cap_for(needed, min(most, max(large, most - large)))
             is_waiting = self._transcript.is_within_server_tools(size - 1)
             if self.cost(needed, cap) > most and self._pinned and not is_waiting:
                 # The call itself is too large, so the reminder quotes this step.
                 before = (at for at in lasting if at < after)
                 return Cut(size, size, tuple(sorted({*before, *self._pinned})))
         if not opening:
-            start = self._reach_back(start, cap, min(most, int(POLICY.latest_steps * self.room)))
+            small = int(POLICY.small_share * self.room)
+            spare = min(max(int(POLICY.spare * self.room) - reserved, small), 2 * small)
+            start = self._reach_back(start, cap, min(most, spare))
         pinned = {*lasting, *self._pinned, *opening}
         return Cut(start, size, tuple(sorted(at for at in pinned if at < start)), cap)
 
@@ -130,7 +137,8 @@ class Cutter:
         texts = set()
         for event in reversed(self._transcript.events):
             is_due = event.lasts and self._transcript.lead <= event.position < before
-            if is_due and not event.outdated and event.text not in texts:
+            # A provider ignores all that comes before its compaction block, so that is quoted.
+            if is_due and not event.outdated and not event.part and event.text not in texts:
                 texts.add(event.text)
                 more = kept.union(self._needed_for(event.position, provider))
                 if self.cost(more.difference(self._pinned)) <= budget:
@@ -158,7 +166,7 @@ class Cutter:
         for at in reversed(range(self._transcript.lead, start)):
             if at != self._question:
                 used += self.cost([at], cap)
-            if used > budget:
+            if used > budget or compacts(self._transcript.messages[at]):
                 break
             follows_the_question = self._question is None or at > self._question
             if self._starts_a_step(at) and (follows_the_question or self._can_come_first(at)):
@@ -178,6 +186,9 @@ class Cutter:
         message = self._transcript.messages[at]
         is_over = 0 < cap < self._transcript.cost(at)
         if not is_over or not isinstance(message, ToolMessage) or is_screenshot(message):
+            return None
+        event = self._transcript.event(at, 0)
+        if event and event.by_user and self._transcript.cost(at) <= self.room // 2:
             return None
         if (at, cap) not in self._clips:
             self._clips[at, cap] = clip(self._transcript, at, cap, self._search_tool)

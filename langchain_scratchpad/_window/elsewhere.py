@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 
-from langchain_scratchpad._search.passages import sentences_of
+from langchain_scratchpad._search.passages import closing_from, opening_to
 from langchain_scratchpad._search.ranking import Hit, rank_messages, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import distinct_terms
@@ -18,28 +18,30 @@ from langchain_scratchpad._transcript.times import Search
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.quotes import Group, Quote
 
-_FLOOR = 0.22  # The share of the best turn's score that another needs.
+FLOOR = 0.22  # The share of the best turn's score that another needs.
 _OTHERS_WEIGHT = 0.5  # Of a match in a reply or a result, against one in the user's message.
 _SHORT_TERMS = 3  # A message with no more terms than this is read with the reply before it.
-_FRAME_CHARS = 120  # Of a message's start or end.
+_FRAME_CHARS = 200  # Of a message's start or end.
 _WHOLE_CHARS = 600  # A user's message up to this size is quoted whole.
 _ALIKE, _MAX_ALIKE = 0.6, 3  # Of turns that share so much of their terms, so many are quoted.
 _MAX_HITS = 1000
 _MAX_LISTED = 10
 
 
-def for_the_question(transcript: Transcript, vectors: Vectors | None) -> Iterator[Group]:
+def for_the_question(
+    transcript: Transcript, vectors: Vectors | None, floor: float
+) -> Iterator[Group]:
     """Yield a group of quotes for each turn that bears on the user's latest message, best first."""
     past, texts = transcript.past, [event.text for event in transcript.past]
     said = [event.text for event in past if event.kind == "user"]
-    for query in queries_of(transcript) if past else ():
+    for query in _queries_of(transcript) if past else ():
         ranking = rank_messages(query, texts, said, vectors)
         turns = _by_turn(past, islice(ranking, _MAX_HITS) if ranking.bears else ())
-        best = (each for each in turns if each[0] >= _FLOOR * turns[0][0])
+        best = (each for each in turns if each[0] >= floor * turns[0][0])
         yield from _framed_groups(past, best, query, "question")
 
 
-def queries_of(transcript: Transcript) -> list[str]:
+def _queries_of(transcript: Transcript) -> list[str]:
     """Return the user's latest message and, if it is short, the end of the reply before it."""
     query, before = transcript.query, (transcript.question or 0) - 1
     if before < 0 or not transcript.is_reply(before) or len(distinct_terms(query)) > _SHORT_TERMS:
@@ -116,9 +118,8 @@ def _frame(turn: list[Event], reason: str) -> list[Quote]:
     first, size = turn[0], len(turn[0].text)
     quotes = [Quote(first, 0, size, reason)]
     if size > _WHOLE_CHARS:
-        starts = [start for start, _ in sentences_of(first.text)]
-        closing = next((start for start in starts if size - start <= _FRAME_CHARS), starts[-1])
-        quotes = [_opening(first, reason), Quote(first, closing, size, reason)]
+        closing = Quote(first, closing_from(first.text, _FRAME_CHARS), size, reason)
+        quotes = [_opening(first, reason), closing]
     answer = [event for event in turn[1:] if event.kind == "assistant"][-1:]
     step = [event for event in turn if event.tool][-2:]
     return quotes + [_opening(event, reason) for event in (*step, *answer)]
@@ -126,7 +127,4 @@ def _frame(turn: list[Event], reason: str) -> list[Quote]:
 
 def _opening(event: Event, reason: str) -> Quote:
     """Return an event's first sentences."""
-    ends = [end for _, end in sentences_of(event.text[: 4 * _WHOLE_CHARS])] or [0]
-    return Quote(
-        event, 0, max((end for end in ends if end <= _FRAME_CHARS), default=ends[0]), reason
-    )
+    return Quote(event, 0, opening_to(event.text, _FRAME_CHARS), reason)

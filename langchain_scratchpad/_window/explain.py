@@ -8,29 +8,24 @@ from typing import TYPE_CHECKING
 
 from langchain_scratchpad._search.words import terms_of, words_of
 from langchain_scratchpad._text.layout import lines, paragraphs
-from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
+from langchain_scratchpad._window.quotes import Quote, by_event, quote_lines
 
 if TYPE_CHECKING:
     from langchain_scratchpad._window.plan import Plan, Reminder
 
 _REASONS = {
     "question": "it bears on message {asked}",
-    "day": "it is from a day that message {asked} names",
-    "brief": "it is short, and there was room",
-    "correction": "it may correct an earlier quote",
     "answered": "the user is answering it",
-    "agreed": "the user answered it briefly, and has set no other task since",
+    "agreed": "a terse message of the user's answers it",
+    "next": "it is the user's next message after a quote, and may answer it or take it back",
     "said": "all of the user's words fit",
     "rule": "it reads as a standing rule",
-    "latest": "it is one of the user's latest messages that were cut",
-    "task": "it is the user's first message",
+    "latest": "it is the user's first message or one of their latest",
+    "prose": "the agent's words and its subagents' reports stay while there is room",
     "kept": "it is meant to outlast a cut",
     "step": "it is of the latest step, which was too large to keep",
+    "edit": "it is the latest edit of its path",
     "call": "it is one of the latest calls of its kind, or how that ended",
-    "acted_on": "it says what an earlier call acted on",
-    "its_step": "it is the call or the result that goes with another quote",
-    "current": "it replaces a result that is quoted",
-    "values": "it holds ids, paths or names that were out of view",
 }
 _SHOWN_CHARS = 80
 _SHOWN_WORDS = 6
@@ -57,15 +52,8 @@ def explain(plan: Plan) -> str:
 
 def _tokens(plan: Plan) -> Iterator[str]:
     transcript = plan.transcript
-    quotes = sum(
-        transcript.count(
-            lines(
-                *(quote_line(transcript, e, s, each.now) for e, s in by_event(each.quotes).items())
-            )
-        )
-        for each in plan.reminders
-        if each.quotes
-    )
+    quoted = (quote_lines(transcript, by_event(each.quotes), each.now) for each in plan.reminders)
+    quotes = sum(transcript.count(lines(*each)) for each in quoted)
     messages, clipped = sum(map(plan.cost, plan.positions)), sum(map(plan.cost, plan.clips))
     spent = {
         "messages kept whole": messages - clipped,

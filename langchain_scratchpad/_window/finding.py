@@ -11,8 +11,8 @@ from langchain_scratchpad._transcript.blocks import blocks_of, text_of
 from langchain_scratchpad._transcript.reading import all_text_of
 from langchain_scratchpad._window.explain import reason_for, row
 from langchain_scratchpad._window.plan import Plan
-from langchain_scratchpad._window.question import Question
 from langchain_scratchpad._window.quotes import Quote, is_within
+from langchain_scratchpad._window.scores import Scores
 
 _MAX_PLACES = 20
 _MARGIN_CHARS = 25
@@ -54,7 +54,7 @@ def where_is(
 
 def _places(pattern: re.Pattern[str], plan: Plan) -> Iterator[tuple[int, bool, str]]:
     """Yield each position, whether it is shown there, and its lines."""
-    transcript, question, seen = plan.transcript, Question(plan.transcript, None), set()
+    transcript, scores, seen = plan.transcript, Scores(plan.transcript, None), set()
     for event in transcript.events:
         matches = [Quote(event, *found.span(), "") for found in pattern.finditer(event.text)]
         if matches:
@@ -62,7 +62,7 @@ def _places(pattern: re.Pattern[str], plan: Plan) -> Iterator[tuple[int, bool, s
             shown = ((each, why) for each in matches if (why := _why_shown(each, pattern, plan)))
             match, why = next(shown, (matches[0], ""))
             around = event.text[max(match.start - _MARGIN_CHARS, 0) : match.end + _MARGIN_CHARS]
-            verdict = f"shown: {why}" if why else f"not shown: {_why_not(match, plan, question)}"
+            verdict = f"shown: {why}" if why else f"not shown: {_why_not(match, plan, scores)}"
             yield event.position, bool(why), row(event.position, event.speaker, around, verdict)
     is_anywhere = any(pattern.search(_all_in(each)) for each in plan.messages)
     for at, message in enumerate(transcript.messages):
@@ -97,7 +97,7 @@ def _why_shown(match: Quote, pattern: re.Pattern[str], plan: Plan) -> str:
     return ""
 
 
-def _why_not(match: Quote, plan: Plan, question: Question) -> str:
+def _why_not(match: Quote, plan: Plan, scores: Scores) -> str:
     event = match.event
     fate = "it was clipped out of the result" if event.position in plan.clips else "it was cut"
     quotes = (quote for each in plan.reminders for quote in each.quotes)
@@ -109,16 +109,10 @@ def _why_not(match: Quote, plan: Plan, question: Question) -> str:
         return f"{fate}, and the same call has run again since"
     asked = plan.transcript.question or 0
     if event.position > asked:
-        return (
-            f"{fate}. Of this turn's earlier steps, only outcomes, ids, paths and names come back"
-        )
-    for rank, hit in enumerate(question.ranking, 1):
-        if _overlap(Quote(question.earlier[hit.source], hit.start, hit.end, ""), match):
-            share = hit.score / question.ranking.top_score()
-            return (
-                f"{fate}. For message {asked + 1} it ranks at {rank:,}, with {share:.0%} of the "
-                "best score: too weak a match to be quoted"
-            )
+        return f"{fate}. Of this turn's earlier steps, only prose and one line for a call come back"
+    for rank, quote in enumerate(scores.matches(), 1):
+        if _overlap(quote, match):
+            return f"{fate}. For message {asked + 1} it ranks at {rank:,}: too low to be quoted"
     return f"{fate}, and it has no telling word of message {asked + 1}. `embeddings=` may find it"
 
 

@@ -5,27 +5,37 @@ answer. Without such quotes, it made the call.
 """
 
 import re
-from collections.abc import Sequence
 
-from langchain_scratchpad._search.values import values_in
-from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._window.quotes import Quote
 
+_TOKEN = re.compile(r"\w[\w./@#+-]{1,200}\w")
 _ID = re.compile(r"(?=.*\d)(?:[A-Za-z][\w#-]{2,39}|\d{5,40})")
+_NEEDED = ("answered", "kept", "searched")
+_SCANNED_CHARS = 2000
 
 
-def unfetched_ids(query: str, events: Sequence[Event]) -> set[str]:
-    """Return the ids in a question that no call has had, and that no tool has returned."""
-    ids = set(filter(_ID.fullmatch, values_in(query)))
-    steps = [event.text for event in events if event.kind in ("call", "result")] if ids else []
+def unfetched_ids(transcript: Transcript) -> set[str]:
+    """Return the ids in a new question that no call has had, and that no tool has returned."""
+    ids = set(filter(_ID.fullmatch, _TOKEN.findall(transcript.query)))
+    if not ids or not transcript.ends_in_a_question:
+        return set()
+    steps = [event.text for event in (*transcript.past, *transcript.events) if event.tool]
     return {each for each in ids if steps and not any(each in text for text in steps)}
 
 
-def is_a_lookalike(event: Event, ids: set[str]) -> bool:
-    """Tell whether a result or a reply is about an id of the same form as one of these."""
-    if not ids or event.kind not in ("result", "assistant"):
+def misleads(quote: Quote, ids: set[str]) -> bool:
+    """Tell whether a quote is of a result or a reply about an id of the same form as these."""
+    event = quote.event
+    if (
+        not ids
+        or quote.reason in _NEEDED
+        or event.by_user
+        or event.kind not in ("result", "assistant")
+    ):
         return False
     forms = set(map(_form, ids))
-    return any(_form(value) in forms for value in values_in(event.text[:2000]))
+    return any(_form(each) in forms for each in _TOKEN.findall(event.text, 0, _SCANNED_CHARS))
 
 
 def _form(value: str) -> str:

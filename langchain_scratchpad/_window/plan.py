@@ -60,6 +60,12 @@ class Setup:
     estimates: bool = False
     """Whether tokens are our estimate, which the replies' usage may correct."""
 
+    target: int | None = None
+    """The size that a new cut aims for, if that is less than the policy's share of `size`."""
+
+    is_cold: bool = False
+    """Whether the provider's cache is known to have expired, so that a cut now costs nothing."""
+
     ceiling: int | None = None
     """The size to stay under, as the provider has just refused a larger request."""
 
@@ -72,6 +78,9 @@ class Setup:
     name: str = ""
     agent: str = ""
     search_tool: str | None = None
+
+    takes_notes: bool = False
+    """Whether the model has a tool that writes on the pad."""
 
     searches: Sequence[Search] = ()
     """What the latest step searched for, where other conversations may have it."""
@@ -97,9 +106,15 @@ class Reminder(NamedTuple):
 
     new_day: bool = False
 
+    warns: bool = False
+    """Whether it says that a cut is near."""
+
+    search_tool: str = ""
+    """The tool that it names for what is left out."""
+
     @property
     def has_users_words(self) -> bool:
-        return any(each.event.kind == "user" and not each.event.origin for each in self.quotes)
+        return any(each.event.is_the_users and not each.event.origin for each in self.quotes)
 
     def tells_the_day(self, transcript: Transcript) -> bool:
         days = (transcript.other_day(quote.event.position, self.now) for quote in self.quotes)
@@ -118,7 +133,7 @@ class Plan:
     earlier: Sequence[Reminder] = ()
     earlier_texts: Sequence[str] = ()
     recap: Reminder | None = None
-    """After a cut, what goes on a user's message that is not the host of `new`."""
+    """After a cut, the quotes that go on a user's message, unless that is the host of `new`."""
 
     new: Reminder | None = None
     passed_over: Sequence[Quote] = ()

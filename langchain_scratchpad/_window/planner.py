@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 from langchain_scratchpad._search.ranking import passage_texts
 from langchain_scratchpad._text.measure import digest, estimate_tokens
-from langchain_scratchpad._transcript.hosts import last_host
-from langchain_scratchpad._transcript.reading import all_text_of
+from langchain_scratchpad._transcript.blocks import is_question
+from langchain_scratchpad._transcript.hosts import is_host, last_host
+from langchain_scratchpad._transcript.servers import compacts
 from langchain_scratchpad._transcript.transcript import Transcript
-from langchain_scratchpad._window import recap, render
+from langchain_scratchpad._window import render
 from langchain_scratchpad._window.cut import UNCUT, Cutter
-from langchain_scratchpad._window.news import pack_for, with_news
+from langchain_scratchpad._window.lookalikes import misleads, unfetched_ids
 from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Reminder, Setup
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.question import Question
+from langchain_scratchpad._window.quotes import Quote
 from langchain_scratchpad._window.rates import UNCORRECTED
+from langchain_scratchpad._window.recap import Recap
 from langchain_scratchpad._window.record import Record, read_chain, read_record
+from langchain_scratchpad._window.scores import earlier_events
 from langchain_scratchpad._window.sizing import last_record, rates_in
 
 _TOO_SMALL = (
@@ -46,15 +50,15 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         transcript = replace(transcript, count=rates.tokens)
 
     bare, pad = Plan(transcript, setup, clip_rates=rates), _pad_of(transcript, setup)
-    cutter, question = (
-        Cutter(transcript, size, setup.search_tool),
-        Question(transcript, setup.vectors, setup.searches),
-    )
+    cutter = Cutter(transcript, size, setup.search_tool, setup.target)
     plan = _as_before(bare, pad, last, cutter)
     if (plan.cut != UNCUT or transcript.past) and plan.tokens <= cutter.limit:
-        plan = with_news(plan, question, cutter, is_fresh=plan.since is None or last.at is None)
-    if plan.tokens > cutter.limit or _would_mislead(plan, question, cutter):
-        plan = replace(_cut_anew(bare, pad, question, cutter), tokens_before=plan.tokens)
+        plan = _with_news(plan, cutter, is_fresh=plan.since is None or last.at is None)
+    is_free = setup.is_cold and plan.tokens > cutter.fixed + cutter.room
+    if plan.tokens > cutter.limit or is_free or _would_mislead(plan):
+        plan = replace(_cut_anew(bare, pad, cutter), tokens_before=plan.tokens)
+    else:
+        plan = _with_a_warning(plan, cutter)
 
     if plan.tokens <= size:
         return plan
@@ -77,8 +81,8 @@ def to_embed(transcript: Transcript, setup: Setup) -> list[tuple[str, list[str]]
     if not transcript.ends_in_a_question or not transcript.query.strip():
         return [(each.query, passage_texts(texts)) for each in setup.searches if each.query]
     totals = accumulate(map(transcript.cost, range(len(transcript))))
-    if setup.size and any(total > POLICY.embed_from * setup.size for total in totals):
-        texts += [each.text for each in Question(transcript, None).earlier]
+    if setup.size and any(total > POLICY.spare * (setup.target or setup.size) for total in totals):
+        texts += [each.text for each in earlier_events(transcript)]
     pad = _pad_of(transcript, setup)
     return [(transcript.query, passage_texts(texts + (pad.texts_to_rank() if pad else [])))]
 
@@ -86,7 +90,7 @@ def to_embed(transcript: Transcript, setup: Setup) -> list[tuple[str, list[str]]
 def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
     if setup.pad is None or setup.size is None:
         return setup.pad and setup.pad(transcript, None)
-    room = Cutter(transcript, setup.size, None).room
+    room = Cutter(transcript, setup.size, None, setup.target).room
     # The pad counts by the uncorrected estimate.
     scale = transcript.count(_MIXED) / estimate_tokens(_MIXED) if setup.estimates else 1
     return setup.pad(transcript, max(int(POLICY.pad * room / max(scale, 1)), 1))
@@ -100,7 +104,7 @@ def _as_before(bare: Plan, pad: PadSection | None, last: Record, cutter: Cutter)
     elif last.size >= (1 - POLICY.miscount) * cutter.size and cutter.is_sound(last.cut):
         if last.cut.cap and bare.setup.estimates and last.clip_rates != bare.clip_rates:
             as_then = replace(bare.transcript, count=last.clip_rates.tokens)
-            cutter = Cutter(as_then, cutter.size, bare.setup.search_tool)
+            cutter = Cutter(as_then, cutter.size, bare.setup.search_tool, bare.setup.target)
         clips = cutter.clips(last.cut)
         plan = _carry_on(replace(bare, cut=last.cut, clips=clips, clip_rates=last.clip_rates), pad)
     return plan or _afresh(bare, pad)
@@ -122,11 +126,12 @@ def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
     earlier = []
     for (at, _, record, is_recap), pad_lines in zip(chain.links, lines, strict=False):
         quotes = record.find_quotes(bare.transcript)
-        if quotes is None or not (quotes or pad_lines.text or record.new_day):
+        if quotes is None or not (quotes or pad_lines.text or record.new_day or record.warns):
             return None
-        earlier.append(
-            Reminder(at, pad_lines, quotes, record.mid_task, is_recap, record.at, record.new_day)
+        shown = Reminder(
+            at, pad_lines, quotes, record.mid_task, is_recap, record.at, record.new_day
         )
+        earlier.append(shown._replace(warns=record.warns, search_tool=record.search_tool))
     now, new = bare.transcript.now, None
     is_another_day = _is_another_day(earlier, bare.transcript)
     if host is not None and (lines[-1].text or is_another_day):
@@ -165,49 +170,110 @@ def _afresh(bare: Plan, pad: PadSection | None) -> Plan:
     )
 
 
-def _would_mislead(plan: Plan, question: Question, cutter: Cutter) -> bool:
+def _with_news(plan: Plan, cutter: Cutter, *, is_fresh: bool) -> Plan:
+    """Add what a new question or a search calls for.
+
+    Args:
+        is_fresh: No earlier request is carried on, so the user's message may take a reminder.
+    """
+    transcript, asked, last = plan.transcript, plan.transcript.question, len(plan.transcript) - 1
+    was_missed = is_fresh and not plan.earlier and is_question(transcript.messages[asked or 0])
+    if asked is not None and (asked == last or was_missed):
+        recap, messages = Recap(plan, cutter.room), transcript.messages
+        hidden = max((at for at in plan.positions if compacts(messages[at])), default=0)
+        held = [quote for each in plan.earlier if each.host >= hidden for quote in each.quotes]
+        words = plan.tokens + render.overhead(transcript, plan.setup)
+        recap.for_a_question(held, cutter.fixed + int(POLICY.target * cutter.room) - words)
+        plan = replace(plan, passed_over=recap.pack.passed_over)
+        if (quotes := recap.pack.taken) and asked == last:
+            return _adding(plan, last, quotes=quotes)
+        if quotes:
+            plan = replace(
+                plan, recap=Reminder(asked, quotes=quotes, is_recap=True, now=transcript.now)
+            )
+    if plan.setup.searches and is_host(transcript.messages, last):
+        (recap := Recap(plan, cutter.room)).for_a_search()
+        plan = _adding(plan, last, quotes=recap.pack.taken) if recap.pack.taken else plan
+    return plan
+
+
+def _with_a_warning(plan: Plan, cutter: Cutter) -> Plan:
+    """Tell the model once, if about two more steps would cause a cut that drops tool output."""
+    last = len(plan.transcript) - 1
+    if not plan.setup.takes_notes or any(each.warns for each in plan.earlier):
+        return plan
+    near = max(POLICY.small_share * cutter.room, 2 * cutter.last_step_cost(plan.cut))
+    is_near = cutter.limit - plan.tokens < near and any(
+        map(plan.transcript.is_result, plan.positions)
+    )
+    if not is_near or _free_host(plan) != last:
+        return plan
+    warned = _adding(plan, last, warns=True)
+    return warned if warned.tokens <= cutter.limit else plan
+
+
+def _adding(plan: Plan, host: int, **fields: Any) -> Plan:
+    new = plan.new or Reminder(host)
+    return replace(plan, new=new._replace(now=plan.transcript.now, **fields))
+
+
+def _would_mislead(plan: Plan) -> bool:
     """Tell whether the user asks again for a lookup that never ran, after quotes of others."""
-    if plan.cut == UNCUT or not question.unfetched:
+    if plan.cut == UNCUT or not (ids := unfetched_ids(plan.transcript)):
         return False
-    pack = pack_for(plan, question, cutter, 0)
-    was_asked = any(each in event.text for event in pack.gone for each in question.unfetched)
-    return was_asked and any(pack.misleads(quote) for each in plan.earlier for quote in each.quotes)
+    shown = set(plan.positions)
+    gone = (event.text for event in plan.transcript.events if event.position not in shown)
+    was_asked = any(each in text for text in gone for each in ids)
+    return was_asked and any(misleads(quote, ids) for each in plan.earlier for quote in each.quotes)
 
 
-def _cut_anew(last: Plan, pad: PadSection | None, question: Question, cutter: Cutter) -> Plan:
-    transcript, setup, now = last.transcript, last.setup, last.transcript.now
-    lines = pad.whole() if pad else PadLines()
-    fixed = _frame_cost(transcript, setup, pad)
-    fixed += recap.overhead(transcript, setup.name, has_a_pad=bool(lines.text))
+def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
+    transcript, setup, room = bare.transcript, bare.setup, cutter.room
+    lines, fixed = pad.whole() if pad else PadLines(), render.overhead(transcript, setup)
+    if lines.text or setup.searches or transcript.past:
+        fixed += _frame_cost(transcript, setup, pad)
     for other in setup.other_pads:
         fixed += _frame_cost(transcript, other, _pad_of(transcript, other))
-    # The thread of the work outranks the latest results, so its room is set aside first.
-    least = cutter.choose(0, setup.provider, keep_opening=setup.keeps_opening)
-    room = cutter.room - cutter.cost(at for at in least.pinned if at != transcript.question)
-    budget = int(POLICY.thread * (room - fixed))
-    trial = pack_for(Plan(transcript, setup, least), question, cutter, budget)
-    reserved = fixed + recap.need_of(trial)
+    # The conversation's words outrank the latest results, so their room is set aside first.
+    words = (
+        e.text for e in transcript.events if not e.tool or e.by_user or e.tool in setup.keep_tools
+    )
+    wanted = sum(map(estimate_tokens, words)) + int(POLICY.small_share * room)
+    reserved = fixed + min(wanted, int((1 - POLICY.large_share) * (room - fixed)))
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
-    plan = Plan(transcript, setup, cut, cutter.clips(cut), last.clip_rates)
+    plan = Plan(transcript, setup, cut, cutter.clips(cut), bare.clip_rates)
     host = last_host(transcript.messages, plan.positions)
     if host is None:
         return plan
 
-    free = cutter.limit - plan.tokens - fixed
-    next_step = min(POLICY.next_step * cutter.last_step_cost(cut), POLICY.max_for_next_step * free)
-    pack = pack_for(plan, question, cutter, free)
-    shown = (plan.clips.get(at, transcript.messages[at]) for at in plan.positions)
-    pack.in_view = "\n".join(map(all_text_of, shown))
-    recap.fill(pack, leave=int(max(POLICY.slack * cutter.room, next_step)))
-
-    start, first, others = recap.place(transcript, plan.positions, host, pack.taken)
-    mid_task = cut.start == len(transcript) and not transcript.ends_in_a_question
-    return replace(
-        plan,
-        recap=Reminder(start, quotes=first, is_recap=True, now=now) if first else None,
-        new=Reminder(host, lines, others, mid_task, now=now) if lines.text or others else None,
-        passed_over=pack.passed_over,
+    # The latest step does not count against a deep cut's target, but the next one needs room too.
+    recap, used = Recap(plan, room), plan.tokens + fixed - cutter.fixed
+    most = min(cutter.limit - cutter.fixed - used, room)
+    target = min(
+        most - min(cutter.last_step_cost(cut), most // 2),
+        int(POLICY.target * room) - min(used, int(POLICY.small_share * room) + fixed),
     )
+    recap.after_a_cut(most, target, min(target, int(POLICY.spare * room) - fixed))
+    return replace(_placed(plan, host, lines, recap.pack.taken), passed_over=recap.pack.passed_over)
+
+
+def _placed(plan: Plan, host: int, pad: PadLines, quotes: Sequence[Quote]) -> Plan:
+    """Put the recap on a user's message before the latest steps, and the pad on the last host."""
+    transcript, cut = plan.transcript, plan.cut
+    asked = [at for at in plan.positions if is_question(transcript.messages[at])]
+    start = next((at for at in asked if at >= cut.start), asked[-1] if asked else host)
+    is_mid_task = cut.start == len(transcript) and not transcript.ends_in_a_question
+    new = Reminder(host, pad, quotes, is_mid_task, now=transcript.now)
+    new = new._replace(search_tool=plan.setup.search_tool or "")
+    if start != host:
+        late = {
+            q.event for q in quotes if q.reason == "searched" or (q.event.origin and host in asked)
+        }
+        early = [quote for quote in quotes if quote.event not in late]
+        recap = new._replace(host=start, pad=PadLines(), quotes=early, is_recap=True)
+        plan = replace(plan, recap=recap if early else None)
+        new = new._replace(quotes=[quote for quote in quotes if quote.event in late])
+    return replace(plan, new=new if pad.text or new.quotes else None)
 
 
 def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) -> int:

@@ -1,7 +1,7 @@
 """A quote: a stretch of an event, with the reason for showing it, and how it is written out."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from langchain_scratchpad._transcript.times import as_text
 from langchain_scratchpad._transcript.transcript import Transcript
 
 Stretch = tuple[int, int]
+GAP, _THEN = "…", " => "
 _LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
 _USERS_LABEL = re.compile(r"[\d\s-]*\]\W*(?:the\W*)?user")
 
 
 class Quote(NamedTuple):
-    """What a section offers, and a plan may pack."""
+    """A stretch of an event that a request may show."""
 
     event: Event
     start: int
@@ -42,16 +43,58 @@ def by_event(quotes: Iterable[Quote]) -> dict[Event, list[Stretch]]:
     return grouped
 
 
+def quote_lines(
+    transcript: Transcript,
+    quoted: Mapping[Event, Sequence[Stretch]],
+    now: datetime | None,
+    start: int = -1,
+) -> Iterator[str]:
+    """Yield the lines of some quoted events: one for a call with its result, and one for a gap.
+
+    Args:
+        start: The position of the message that stands before them.
+    """
+    line, before = "", None
+    for event, stretches in quoted.items():
+        follows = (
+            before is not None and before.kind == "call" and before.result_at == event.position
+        )
+        text = quote_line(transcript, event, stretches, now, after_its_call=follows)
+        if text.startswith(_THEN):
+            line += text
+        else:
+            yield from filter(None, [line])
+            if not event.origin and event.position > (before.position if before else start) + 1:
+                yield GAP
+            line = text
+        before = event
+    yield line
+
+
 def quote_line(
-    transcript: Transcript, event: Event, stretches: Sequence[Stretch], now: datetime | None
+    transcript: Transcript,
+    event: Event,
+    stretches: Sequence[Stretch],
+    now: datetime | None,
+    *,
+    after_its_call: bool = False,
 ) -> str:
     """Return an excerpt under its label. No text in it can pass for another label."""
     number = None if event.origin else transcript.number(event.position)
-    label = f"[{number or '-'}] {event.speaker}"
-    if not event.origin and (day := transcript.other_day(event.position, now)):
+    label, joint = f"[{number or '-'}] {event.speaker}", ""
+    if (
+        after_its_call
+        and event.kind == "result"
+        and event.outcome in ("returned", "failed")
+        and not event.by_user
+    ):
+        label, joint = f"[{number}] {event.ending}" if number else event.ending, _THEN
+    elif not event.origin and (day := transcript.other_day(event.position, now)):
         label += f" ({as_text(day)})"
     shown = _as_quoted(excerpt(event.text, stretches))
-    return f"{escape(label)}: {shown}" if shown else escape(label)
+    if event.kind == "result" and shown in ("", GAP):
+        return f"{joint}{escape(label)} ({'output left out' if shown else 'no output'})"
+    return f"{joint}{escape(label)}: {shown}" if shown else escape(label)
 
 
 def heading_of(transcript: Transcript, event: Event, now: datetime | None) -> tuple[str, str]:
@@ -80,13 +123,15 @@ def joined(stretches: Iterable[Stretch]) -> list[Stretch]:
 def excerpt(text: str, stretches: Sequence[Stretch]) -> str:
     """Return stretches of a text, with a mark wherever something is left out."""
     runs = joined(stretches)
+    if not (runs := [(start, end) for start, end in runs if text[start:end].strip()]):
+        return GAP if text.strip() else ""
     pieces = [text[start:end].strip() for start, end in runs]
     (first, _), (_, last) = runs[0], runs[-1]
     if text[:first].strip():
         pieces.insert(0, "")
     if text[last : last + 100].strip():
         pieces.append("")
-    return " … ".join(pieces).strip()
+    return f" {GAP} ".join(pieces).strip()
 
 
 @by_text

@@ -1,123 +1,319 @@
-"""Fills the recap that follows a cut: the sections in order, and the message that each goes on."""
+"""Chooses the quotes that stand for what a request leaves out.
 
-from collections.abc import Callable, Sequence
+The conversation stays, and tool output goes: both sides' words are a small part of a history, and
+what a tool said can be fetched again. `Recap.after_a_cut` has the order for filling the room.
+"""
 
-from langchain_scratchpad._transcript.blocks import is_question
-from langchain_scratchpad._transcript.transcript import Transcript
-from langchain_scratchpad._window import render
-from langchain_scratchpad._window.pack import Offer, Pack
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, takewhile
+
+from langchain_scratchpad._search.passages import closing_from
+from langchain_scratchpad._search.signals import line_around
+from langchain_scratchpad._search.words import distinct_terms
+from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
+from langchain_scratchpad._window import elsewhere
+from langchain_scratchpad._window.calls import Step, calls_in, edits_in
+from langchain_scratchpad._window.lookalikes import unfetched_ids
+from langchain_scratchpad._window.pack import Pack
+from langchain_scratchpad._window.plan import Plan
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote
-from langchain_scratchpad._window.sections import (
-    answered,
-    calls,
-    days,
-    kept,
-    latest_step,
-    passages,
-    rules,
-    said,
-    values,
-)
-
-# The thread of the work. It may use the room that the next step would have had.
-_AGREED = (kept.offer, said.offer_all, rules.offer, answered.offer)
-_GOING_ON = (
-    passages.offer_least,
-    said.offer_task,
-    said.offer_brief,
-    calls.offer_least,
-    values.offer_least,
-)
-_ASKED = (passages.offer, days.offer, passages.offer_from_elsewhere)
-_MORE = (said.offer_latest, calls.offer, calls.offer_subjects, answered.offer_earlier, values.offer)
-_THE_PAST = (
-    rules.offer_surest,
-    passages.offer_users,
-    said.offer_all_brief,
-)
+from langchain_scratchpad._window.quotes import Group, Quote, by_event, is_within
+from langchain_scratchpad._window.scores import Scores
 
 
-def need_of(trial: Pack) -> int:
-    """Return the tokens that the thread of the work takes, of a trial pack's budget."""
-    _take(trial, passages.offer_searched, *_AGREED, *_GOING_ON)
-    return trial.used
+@dataclass
+class Recap:
+    """The candidates for one request's quotes."""
+
+    plan: Plan
+
+    room: int
+    """The tokens that the policy's shares are of."""
+
+    def __post_init__(self) -> None:
+        self.transcript, self._setup = self.plan.transcript, self.plan.setup
+        self._whole = set(self.plan.positions).difference(self.plan.clips)
+        self._large, self._small = POLICY.large_share * self.room, POLICY.small_share * self.room
+        self.pack = Pack(self.transcript, unfetched_ids(self.transcript))
+
+    def after_a_cut(self, most: int, target: int, spare: int) -> None:
+        """Fill the pack, in order of need.
+
+        Args:
+            most: The tokens for what the work cannot go on without.
+            target: The tokens for those and what is likely to matter.
+            spare: The tokens for all of that and what only may matter.
+        """
+        pack, small = self.pack, self._small
+        pack.take(self._searched(), most, self._large)
+        pack.take(self._too_large(most // 2), most)
+        pack.take(self._kept(most), most)
+
+        said = self._all_said(most - pack.used)
+        pack.take(said, most)
+        pack.take(self._answered(most), most)
+        terse = [event for event in reversed(self._said) if _is_terse(event)] if said else []
+        pack.take((self._its_question(event) for event in terse), most, self._large)
+
+        pack.take(edits_in(self._steps), most, self._large)
+        pack.take(calls_in(self._steps, "action", self._concluded), most, small)
+        pack.take(self._prose(self._this_turn), most, small)
+        pack.take(self._from_elsewhere(), target, self._large)
+        pack.take(self._grouped(self._scores.matches(POLICY.floor)), target, small)
+        if said:
+            pack.take(self._prose(self._conclusions), target if self._steps else spare)
+            pack.take((self._its_question(event, 4) for event in terse), target, small)
+        words = self._scores.of_the_words()
+        needed = list(takewhile(lambda quote: quote.score >= POLICY.needed, words))
+        pack.take(self._grouped(needed), spare if said and self._steps else target)
+
+        pack.take(self._prose(self._conclusions), spare, small)
+        pack.take(self._prose(self._remarks), spare)
+        pack.take(calls_in(self._steps, "read", self._concluded), spare, small)
+        pack.take(self._grouped(words[len(needed) :]), spare)
+
+    def for_a_question(self, held: Sequence[Quote], target: int) -> None:
+        """Fill the pack between cuts, with what bears on the user's message and is not `held`."""
+        shown = {event[:2]: stretches for event, stretches in by_event(held).items()}
+
+        def unseen(groups: Iterable[Group]) -> Iterator[Group]:
+            for group in groups:
+                if not all(is_within(each, shown.get(each.event[:2], ())) for each in group):
+                    yield group
+
+        if self.transcript.question_before(self.transcript.question or 0) is None:
+            self.pack.take(self._from_elsewhere(), target)
+        else:
+            self.pack.take(unseen(self._from_elsewhere(POLICY.floor)), self._small)
+        if len(self._whole) < len(self.transcript):
+            self.pack.take(unseen(self._grouped(self._scores.matches(POLICY.floor))), self._large)
+
+    def for_a_search(self) -> None:
+        """Fill the pack with what the search tool has just found in other conversations."""
+        self.pack.take(self._searched(), self._large)
+
+    @cached_property
+    def _scores(self) -> Scores:
+        return Scores(self.transcript, self._setup.vectors)
+
+    @cached_property
+    def _gone(self) -> list[Event]:
+        """The events that the model does not see whole."""
+        return [event for event in self.transcript.events if event.position not in self._whole]
+
+    @cached_property
+    def _said(self) -> list[Event]:
+        return [event for event in self._gone if event.is_the_users]
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        """The steps that were cut, except those of to-do lists, skills and the user's answers."""
+        shown = set(self.plan.positions)
+        return [
+            Step(call, result)
+            for call, result in self.transcript.steps
+            if result.position not in shown
+            and not (result.by_user or result.lasts or result.tool == TO_DO_TOOL)
+        ]
+
+    def _searched(self) -> Iterator[Group]:
+        """The tool's reply cannot hold these, or the thread would keep a copy past `forget`."""
+        searches, vectors = self._setup.searches, self._setup.vectors
+        return chain(*(elsewhere.for_a_search(self.transcript, each, vectors) for each in searches))
+
+    def _from_elsewhere(self, floor: float = elsewhere.FLOOR) -> Iterator[Group]:
+        return elsewhere.for_the_question(self.transcript, self._setup.vectors, floor)
+
+    def _too_large(self, tokens: int) -> Iterator[Group]:
+        """Yield the ends of the latest calls and results, if the cut could not keep them."""
+        transcript = self.transcript
+        reply = next(filter(transcript.is_reply, reversed(range(len(transcript)))), None)
+        if reply is not None and reply not in self._whole and not transcript.ends_in_a_question:
+            step = [event for event in transcript.events if event.position >= reply]
+            yield [q for each in step for q in self.pack.ends_of(each, tokens / len(step), "step")]
+
+    def _kept(self, most: int) -> Iterator[Group]:
+        """Yield the latest call of each of `keep_tools`, and what lasts but is not in view."""
+        pack = self.pack
+        latest = {
+            call.tool: (call, result)
+            for call, result in self.transcript.steps
+            if call and call.tool in self._setup.keep_tools and result.outcome == "returned"
+        }
+        for call, result in latest.values():
+            if result.position not in self._whole:
+                tokens = min(self._large, most - pack.used)
+                asked = pack.ends_of(call, tokens - POLICY.min_cap, "kept")
+                is_an_echo = 2 * len(call.text) > len(result.text) > POLICY.short_chars
+                left = tokens - pack.cost(call, [each[1:3] for each in asked])
+                yield [*asked, *pack.ends_of(result, 0 if is_an_echo else left, "kept")]
+        seen = {e.text for e in self.transcript.events if e.lasts and e.position in self._whole}
+        for event in reversed(self._gone):
+            if event.lasts and not event.outdated and event.text not in seen:
+                seen.add(event.text)
+                yield self._with_its_call(
+                    pack.ends_of(event, min(self._large, most - pack.used), "kept")
+                )
+
+    def _all_said(self, left: int) -> list[Group]:
+        """Return all of the user's words, with only the longest shortened, if they fit."""
+        tokens = min(left, (1 - POLICY.large_share) * self.room)
+        last = {(e.text, e.name, e.files, self._before(e)): e for e in self._said}.values()
+        costs: list[int] = []
+        least = 0
+        for event in last:
+            costs.append(self.pack.cost(event, [(0, min(len(event.text), 8 * self.room))]))
+            if (least := least + min(costs[-1], POLICY.short_chars // 2)) > tokens:
+                return []
+        caps = range(int(tokens) + 1)
+        cap = bisect_left(
+            caps, True, key=lambda cap: sum(min(cost, cap) for cost in costs) > tokens
+        )
+        groups = (self._with_its_call(self.pack.ends_of(e, cap - 1, "said")) for e in last)
+        return [*groups] or [[]]
+
+    def _before(self, event: Event) -> str:
+        """Return the reply before a terse message, which tells it from others like it."""
+        return (
+            "".join(each.text for each in self._replies_before(event)) if _is_terse(event) else ""
+        )
+
+    def _replies_before(self, answer: Event) -> list[Event]:
+        """Return the last reply before a message of the user's and, if short, the one before it."""
+        events, replies = self.transcript.events, list[Event]()
+        at = bisect_left(events, answer.order, key=lambda event: event.order)
+        for event in (events[before] for before in reversed(range(at))):
+            if event.is_the_users or sum(len(each.text) for each in replies) > POLICY.min_cap:
+                break
+            replies += [event] * (event.kind == "assistant")
+        return replies
+
+    def _answered(self, most: int) -> Iterator[Group]:
+        """Yield the reply that the user's latest message answers."""
+        asked = self.transcript.event(self.transcript.question or 0, 0)
+        for reply in self._replies_before(asked) if asked else ():
+            if reply.position not in self._whole:
+                yield self.pack.ends_of(reply, min(self._large, most - self.pack.used), "answered")
+
+    def _its_question(self, answer: Event, lengths: int = 1) -> Group:
+        """Return the end of the replies that a terse message answers."""
+        replies = [] if answer.by_user else self._replies_before(answer)
+        size = lengths * POLICY.short_chars
+        return [Quote(e, closing_from(e.text, size), len(e.text), "agreed") for e in replies]
+
+    @cached_property
+    def _conclusions(self) -> list[Event]:
+        """The replies that ended a turn, subagents' reports and notices, the shortest first."""
+        reports = {step.result.position for step in self._steps if step.kind == "report"}
+        found = [
+            event
+            for event in self._gone
+            if event.position in reports
+            or (event.kind == "notice" and not event.lasts)
+            or (event.kind == "assistant" and not self._has_calls(event))
+        ]
+        size = len(self.transcript)
+        return sorted(found, key=lambda event: len(event.text) * (size - event.position))
+
+    @cached_property
+    def _concluded(self) -> int:
+        """The position of the last reply that ended a turn."""
+        replies = (e for e in reversed(self.transcript.events) if e.kind == "assistant")
+        return next((reply.position for reply in replies if not self._has_calls(reply)), 0)
+
+    @cached_property
+    def _remarks(self) -> list[Event]:
+        """What the agent wrote beside its calls, the latest first."""
+        found = (e for e in reversed(self._gone) if e.kind == "assistant" and self._has_calls(e))
+        return [event for event in found if not _introduces(event.text)]
+
+    @property
+    def _this_turn(self) -> list[Event]:
+        asked = self.transcript.question or 0
+        prose = (each for each in (*self._conclusions, *self._remarks) if each.position > asked)
+        return sorted(prose, reverse=True)
+
+    def _has_calls(self, reply: Event) -> bool:
+        return bool(getattr(self.transcript.messages[reply.position], "tool_calls", None))
+
+    def _prose(self, events: Sequence[Event]) -> Iterator[Group]:
+        """Yield each text once, whole unless it is very long."""
+        seen = set()
+        for event in events:
+            if (event.text, event.name) not in seen:
+                seen.add((event.text, event.name))
+                yield self._with_its_call(self.pack.ends_of(event, self._large, "prose"))
+
+    def _grouped(self, quotes: Iterable[Quote]) -> Iterator[Group]:
+        """Yield each passage that is out of view, with what it cannot be understood without."""
+        outputs = 0
+        for quote in quotes:
+            event = quote.event
+            if event.position in self._whole or event.outdated or event.tool == TO_DO_TOOL:
+                continue
+            if event.tool and not event.by_user:
+                step = self._step_at[event.result_at or event.position]
+                if step.result.outdated or outputs == POLICY.max_outputs or self._is_stale(step):
+                    continue
+                outputs += 1
+            if event.is_the_users or not event.tool:
+                yield self._with_its_neighbours(quote)
+            elif event.kind == "result":
+                start, _ = line_around(event.text, quote.start, quote.start)
+                _, end = line_around(event.text, quote.end - 1, quote.end - 1)
+                yield self._with_its_call([quote._replace(start=start, end=max(end, quote.end))])
+            else:
+                yield step.line(quote.reason)
+
+    def _is_stale(self, step: Step) -> bool:
+        """Tell whether a step's file has been edited since."""
+        return any(self._edited.get(each[0], 0) > step.result.position for each in step.paths)
+
+    @cached_property
+    def _edited(self) -> dict[str, int]:
+        edits = (step for step in self._step_at.values() if step.kind == "edit")
+        return {path[0]: step.result.position for step in edits for path in step.paths}
+
+    def _with_its_neighbours(self, quote: Quote) -> Group:
+        """Return a passage of either side's words with what came of it.
+
+        That is the last call that a request led to, and the user's next message if it is short, as
+        that may answer the passage or take it back. A terse message needs its question too.
+        """
+        event, group = quote.event, self._with_its_call([quote])
+        at = bisect_right(self._said, event.position, key=lambda each: each.position)
+        following = self._said[at : at + 1]
+        short = [each for each in following if len(each.text) <= POLICY.short_chars // 3]
+        group += (Quote(each, 0, len(each.text), "next") for each in short)
+        for said in [event] * event.is_the_users + short:
+            group += self._its_question(said) if _is_terse(said) else ()
+        end = following[0].position if following else self.transcript.question or 0
+        last = bisect_left(self._steps, end, key=lambda step: step.result.position)
+        for step in self._steps[last - 1 : last] if event.is_the_users else ():
+            group += step.line("call") if step.result.position > event.position else ()
+        return group
+
+    def _with_its_call(self, quotes: list[Quote]) -> list[Quote]:
+        event, _, _, reason, _ = quotes[0]
+        step = self._step_at.get(event.position) if event.kind == "result" else None
+        return [*quotes, *(step.asked(reason) if step else ())]
+
+    @cached_property
+    def _step_at(self) -> dict[int, Step]:
+        return {result.position: Step(call, result) for call, result in self.transcript.steps}
 
 
-def fill(pack: Pack, leave: int) -> None:
-    """Take each section's quotes. All but the most needed `leave` that many tokens free."""
-    _take(pack, passages.offer_searched, latest_step.offer, *_AGREED)
-    if pack.is_for_the_past:
-        pack.budget = min(pack.budget - leave, pack.used + POLICY.max_for_the_past)
-        _take(pack, *_ASKED, *_GOING_ON, answered.offer_earlier, *_THE_PAST)
-        return
-    _take(pack, *_GOING_ON)
-    pack.budget -= leave
-    _take(pack, *(_ASKED + _MORE if pack.transcript.ends_in_a_question else _MORE + _ASKED))
+def _is_terse(said: Event) -> bool:
+    """Scripts without spaces have several terms to a word, so a few characters count too."""
+    is_short = len(said.text) <= POLICY.short_chars
+    return is_short and (
+        len(distinct_terms(said.text)) <= POLICY.terse_terms or " " not in said.text
+    )
 
 
-def add_for_a_question(pack: Pack) -> None:
-    """Take what a new question needs, between cuts."""
-    _take(pack, passages.offer_between_cuts, days.offer, passages.offer_from_elsewhere)
-
-
-def add_for_a_search(pack: Pack) -> None:
-    """Take what the search tool's reply leaves to the window."""
-    _take(pack, passages.offer_searched)
-
-
-def _take(pack: Pack, *offers: Callable[[Pack], Offer]) -> None:
-    for offer in offers:
-        pack.take(*offer(pack))
-
-
-def place(
-    transcript: Transcript, positions: Sequence[int], host: int, quotes: Sequence[Quote]
-) -> tuple[int, list[Quote], list[Quote]]:
-    """Return a user's message, the quotes that go on it, and those that go on `host`.
-
-    Before the calls that are still in view, a recap leaves them as the nearest example. Between
-    them and a question, it led a small model to answer in kind, with a result that it made up.
-    """
-    asked = transcript.question or 0
-    start = next((at for at in positions if is_question(transcript.messages[at])), asked)
-    recent = [at for at in positions if start <= at < asked]
-    if recent == list(range(start, asked)) and any(map(transcript.is_result, recent)):
-        return start, *_split(quotes, lambda _: True)
-    if _is_apart(transcript, host):
-        return asked, *_split(quotes, _goes_with_the_user)
-    return asked, [], list(quotes)
-
-
-def _is_apart(transcript: Transcript, host: int) -> bool:
-    """Tell whether the user's earlier words need a reminder of their own, beside one at `host`."""
-    asked = transcript.question or 0
-    has_more = bool(transcript.past) or transcript.question_before(asked) is not None
-    return asked != host and has_more
-
-
-def _goes_with_the_user(quote: Quote) -> bool:
-    """Tell whether a quote may not follow a tool's result."""
-    is_theirs = quote.event.kind == "user" or quote.reason in ("answered", "agreed")
-    return is_theirs or bool(quote.event.origin)
-
-
-def _split(
-    quotes: Sequence[Quote], goes_first: Callable[[Quote], bool]
-) -> tuple[list[Quote], list[Quote]]:
-    """Return the quotes of the events of which any goes first, and the others."""
-    last = {quote.event for quote in quotes if quote.reason == "searched"}
-    first = {quote.event for quote in quotes if goes_first(quote)} - last
-    return [q for q in quotes if q.event in first], [q for q in quotes if q.event not in first]
-
-
-def overhead(transcript: Transcript, name: str, *, has_a_pad: bool) -> int:
-    """Return the most that the words around the quotes take, beyond one reminder's frame."""
-    words = f"{render.USERS_HEADING} {render.AFTER_A_RULE} Today is Wed 2000-01-01."
-    if transcript.past:
-        words += render.PAST_HEADING
-    if _is_apart(transcript, len(transcript) - 1):
-        words += render.frame(name, "", render.DATA_HEADING, render.AFTER_A_RECAP)
-    elif has_a_pad:
-        words += render.frame(name, "", "", render.AFTER_A_RECAP)
-    return transcript.count(f"{words}\n\n\n")
+def _introduces(remark: str) -> bool:
+    """Tell whether a remark is only a short lead-in to its calls, such as "Now the tests:"."""
+    return len(remark) <= POLICY.short_chars // 2 and remark.rstrip().endswith(":")

@@ -27,8 +27,9 @@ from langchain_scratchpad._window.cut import UNCUT, Cut
 from langchain_scratchpad._window.quotes import Quote
 from langchain_scratchpad._window.rates import UNCORRECTED, Measured, Rates
 
-_VERSION = 2
+_VERSION = 3
 _RUNS = TypeAdapter(list[int])
+_OF_THE_THREAD = ("agent", "at", "sent", "ceilings", "searchable")
 LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
 Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
 """An event's position and part, and the start and the end of a stretch of its text."""
@@ -110,6 +111,12 @@ class Record(Quoted):
     new_day: bool = False
     """Whether the new reminder tells the day, as an earlier one told another."""
 
+    warns: bool = False
+    """Whether the new reminder says that a cut is near."""
+
+    search_tool: str = ""
+    """The tool that the recap names."""
+
     pad: dict[str, Any] = {}
     """The pad's part of the new reminder, which the pad's section reads and checks."""
 
@@ -141,7 +148,7 @@ class Record(Quoted):
 
     @property
     def has_reminder(self) -> bool:
-        return bool(self.pad or self.quotes or self.past or self.new_day)
+        return bool(self.pad or self.quotes or self.past or self.new_day or self.warns)
 
     def to_json(self) -> dict[str, Any]:
         return {"v": _VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
@@ -168,10 +175,10 @@ class Chain(NamedTuple):
 def read_record(reply: BaseMessage, field: str) -> Record | None:
     """Return the record that a reply holds in a field of its metadata."""
     fields = reply.response_metadata.get(field)
-    if not isinstance(fields, dict) or fields.get("v") not in (1, _VERSION):
+    if not isinstance(fields, dict) or fields.get("v") not in (1, 2, _VERSION):
         return None
     try:
-        return Record.model_validate(fields if fields["v"] == _VERSION else _from_version_1(fields))
+        return Record.model_validate(fields if fields["v"] == _VERSION else _from_earlier(fields))
     except ValidationError:
         return None
 
@@ -189,7 +196,14 @@ def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> 
             if earlier != len(chain.links) or is_broken:
                 chain, is_broken = Chain([], at), earlier != 0
             if record.recap and record.recap_at in asked and not chain.links:
-                recap = Record(count=0, agent=record.agent, at=record.at, **dict(record.recap))
+                recap = Record(
+                    count=0,
+                    agent=record.agent,
+                    at=record.at,
+                    search_tool=record.search_tool,
+                    mid_task=record.mid_task,
+                    **dict(record.recap),
+                )
                 chain.links.append(Link(record.recap_at, at, recap, is_recap=True))
             elif record.recap:
                 is_broken = True
@@ -207,8 +221,12 @@ def _sources(quotes: Sequence[Quote], transcript: Transcript) -> str:
     return digest("\n".join(labelled)) if quotes else ""
 
 
-def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
-    """Its reminder is text that cannot be checked, so it leads to a fresh start."""
-    bounds = list(accumulate(_RUNS.validate_python(old.get("searchable", []))))
-    searchable = list(zip(bounds[::2], bounds[1::2], strict=False))
-    return {"count": LOST, "searchable": searchable, "part_bytes": old.get("part_bytes", 0)}
+def _from_earlier(old: dict[str, Any]) -> dict[str, Any]:
+    """Keep what an older record says of the thread. Its quotes cannot be repeated as they were."""
+    if old["v"] == 2 and old.keys().isdisjoint(("cut", "quotes", "past", "recap")):
+        return old
+    kept = {name: old[name] for name in _OF_THE_THREAD if name in old}
+    if old["v"] == 1:
+        bounds = list(accumulate(_RUNS.validate_python(old.get("searchable", []))))
+        kept = {"searchable": list(zip(bounds[::2], bounds[1::2], strict=False))}
+    return {**kept, "count": LOST, "part_bytes": old.get("part_bytes", 0)}

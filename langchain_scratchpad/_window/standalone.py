@@ -1,7 +1,7 @@
 """A window without the middleware: from messages to a plan."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import cast
@@ -32,6 +32,7 @@ class Standalone:
     count: Callable[[str], int]
     redact: Redact | None
     clock: Callable[[], datetime] | None
+    user_tools: Collection[str]
     warn: WarnOnce = field(default_factory=WarnOnce)
 
     def plan(self, draft: Draft, ceiling: int | None = None) -> Plan:
@@ -57,7 +58,9 @@ class Standalone:
             provider=draft.provider,
             keeps_opening=needs_its_opening(draft),
         )
-        return Transcript(draft.messages, self.count, self.redact, now=now), setup
+        return Transcript(
+            draft.messages, self.count, self.redact, now=now, user_tools=self.user_tools
+        ), setup
 
     def _plan(self, transcript: Transcript, setup: Setup) -> Plan:
         plan = make_plan(transcript, setup)

@@ -13,7 +13,7 @@ from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._text.redaction import check_redact
 from langchain_scratchpad._transcript.counters import counter_of
-from langchain_scratchpad._transcript.events import TO_DO_TOOL
+from langchain_scratchpad._transcript.events import ASKING_TOOL, TO_DO_TOOL
 from langchain_scratchpad._transcript.metadata import WINDOW_FIELD
 from langchain_scratchpad._transcript.times import CLOCK_FIX
 from langchain_scratchpad._window.plan import Plan, Setup
@@ -38,6 +38,7 @@ class Window:
         size: int | Literal["auto"],
         *,
         keep_tools: Collection[str] = (TO_DO_TOOL,),
+        user_tools: Collection[str] = (ASKING_TOOL,),
         clock: Callable[[], datetime] | None = None,
         embeddings: Embeddings | None = None,
         token_counter: Callable[[Any], int] | None = None,
@@ -52,6 +53,8 @@ class Window:
                 `"auto"` is all that the model's profile leaves room for.
             keep_tools: The names of tools whose latest call and result outlast a cut. A list of
                 your own replaces the default, `write_todos`.
+            user_tools: The names of tools whose results are the user's own words, and are kept as
+                such. A list of your own replaces the default, `ask_user`.
             clock: Gives the time now, in the zone whose days the model is to be told. The default
                 is the last message's `created_at` or, failing that, the time in UTC.
             embeddings: Ranks by meaning as well as by words.
@@ -66,21 +69,18 @@ class Window:
         counter = counter_of(token_counter)
         if clock is not None and not callable(clock):
             raise ScratchpadError(f"clock takes a function, not {quote(clock)}. {CLOCK_FIX}")
-        is_a_list = isinstance(keep_tools, Collection) and not isinstance(keep_tools, str)
-        if not is_a_list or not all(isinstance(name, str) for name in keep_tools):
-            raise ScratchpadError(
-                f"keep_tools takes a list of tools' names, not {quote(keep_tools)}. "
-                'Write `keep_tools=["write_todos", my_tool.name]`.'
-            )
         self.size = size
-        self.keep_tools = frozenset(keep_tools)
+        self.keep_tools = _tool_names("keep_tools", keep_tools)
+        self.user_tools = _tool_names("user_tools", user_tools)
         self.clock = clock
         self.embeddings = embeddings
         self.token_counter = counter
         self.redact = redact
         vectors = None if embeddings is None else Vectors(embeddings)
         setup = Setup(None, WINDOW_FIELD, vectors, self.keep_tools, estimates=counter is None)
-        self._standalone = Standalone(size, setup, counter or estimate_tokens, redact, clock)
+        self._standalone = Standalone(
+            size, setup, counter or estimate_tokens, redact, clock, self.user_tools
+        )
 
     def plan(self, messages: LanguageModelInput) -> Plan:
         """Work out what a model would be sent, without calling one.
@@ -124,3 +124,13 @@ class Window:
 
     def __repr__(self) -> str:
         return f"Window({self.size!r})"
+
+
+def _tool_names(option: str, given: Collection[str]) -> frozenset[str]:
+    is_a_list = isinstance(given, Collection) and not isinstance(given, str)
+    if not is_a_list or not all(isinstance(name, str) for name in given):
+        raise ScratchpadError(
+            f"{option} takes a list of tools' names, not {quote(given)}. "
+            f"Write `{option}=[my_tool.name]`."
+        )
+    return frozenset(given)

@@ -165,7 +165,7 @@ def test_a_request_that_is_asked_about_is_shown_with_how_it_ended():
     assistant = Assistant()
     assistant.say("old", "Reserve a table for Friday.", call("book", place="Luigi"), "Done.")
     shown = assistant.say("new", "Do I have a table?")
-    assert ("book returned" in shown, "BK-77" in shown) == (True, True)
+    assert ("book: place=Luigi => returned" in shown, "BK-77" in shown) == (True, True)
 
 
 def test_a_turn_from_elsewhere_reaches_an_open_conversation_once():

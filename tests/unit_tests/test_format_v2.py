@@ -1,9 +1,11 @@
 """Records of version 2 must open in every later release. Never regenerate these fixtures."""
 
+import pytest
+
 from langchain_scratchpad import Window
 from langchain_scratchpad.testing import call
 from tests.helpers import agent, pad_of, scripted, text_of
-from tests.reading import belief, reminders
+from tests.reading import belief, grows, reminders
 from tests.unit_tests import test_format_v1 as v1
 
 
@@ -18,25 +20,23 @@ def test_the_reminders_are_repeated_in_their_places():
     assert belief(text_of(model.prompts[0])) == pad_of(state).to_text()
 
 
-def test_a_cut_is_repeated_and_can_be_searched():
+def test_a_cut_is_made_afresh_and_can_be_searched():
     model = scripted(call("search_scratchpad", query="message 1"), "ok")
     result = agent(model, window=1000).invoke(stored_thread("window"))
-    *_, asked, _, latest = model.prompts[0]
-    assert ("My locker is 41." in asked.text, "TCK-1" in asked.text) == (True, True)
-    assert latest.text == "go"
+    assert "My locker is 41." in text_of(model.prompts[0])
     assert result["messages"][-2].text.endswith("My locker is 41.")
 
 
-def test_a_wrapped_models_cut_is_repeated():
-    *_, asked, _, latest = Window(1000).plan(stored_thread("wrap")["messages"]).messages
-    assert ("My locker is 41." in asked.text, latest.text) == (True, "go")
-
-
-def test_a_recap_on_the_users_message_is_repeated_with_what_was_outdated():
-    plan = Window(1500).plan(stored_thread("recap")["messages"])
-    assert (plan.tokens_before, plan.messages[-1].text) == (None, "go")
-    assert "user: Never send mail." in plan.messages[0].text
-    assert "(outdated: it ran again later): 1 failed" in text_of(plan.messages[1:])
+@pytest.mark.parametrize(
+    ("name", "size", "words"),
+    [("wrap", 1000, "locker is 41."), ("recap", 1500, "Never send mail.")],
+)
+def test_a_wrapped_models_thread_carries_on_with_one_fresh_start(name, size, words):
+    model, history = scripted("ok", "ok"), stored_thread(name)["messages"]
+    windowed = Window(size).wrap(model)
+    windowed.invoke([*history, windowed.invoke(history), "Thanks."])
+    assert words in text_of(model.prompts[0])
+    assert grows(*model.prompts)
 
 
 def test_thinking_that_is_still_valid_is_kept():

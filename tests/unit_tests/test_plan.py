@@ -99,7 +99,7 @@ def test_between_cuts_a_passage_far_weaker_than_the_best_is_left_out():
 
 def test_an_answer_beside_the_matching_words_comes_too():
     plan = ask("Which hotel?", *said("Hm.", "Name the hotel."), *said("The Alcazar."))
-    assert "The Alcazar." in quotes(plan, "question")
+    assert "The Alcazar." in quotes(plan, "next")
 
 
 def test_the_latest_calls_are_the_ones_that_are_kept():
@@ -107,23 +107,6 @@ def test_the_latest_calls_are_the_ones_that_are_kept():
     topics = [text for text in quotes(plan, "call") if text.startswith("topic=")]
     assert topics[0] == "topic=" + "g" * 25
     assert min(map(len, topics)) > len("topic=") + 15
-
-
-def test_a_value_that_was_used_comes_before_those_that_were_only_seen():
-    listing = "\n".join(f"A file that is called src/module_{n}.py is here." for n in range(300))
-    edit = step("edit", "Done.", note="x " * 90 + "src/module_used.py" + " x" * 90)
-    work = [*edit, *step("ls", listing)]
-    plan = Window(1500).plan([HumanMessage("Fix it."), *work, *reading(12)])
-    assert "src/module_used.py" in quotes(plan, "values")[0]
-
-
-def test_a_value_that_is_in_view_is_not_quoted():
-    work = [
-        *step("ls", ("word " * 30).join(["", "\nsrc/old.py\n", "\nsrc/new.py\n", ""])),
-        *reading(12),
-    ]
-    plan = Window(1500).plan([HumanMessage("Fix src/new.py."), *work])
-    assert [text for text in quotes(plan, "values") if "src/" in text] == ["src/old.py"]
 
 
 def test_a_cut_keeps_the_latest_steps_and_leaves_room_to_grow():

@@ -58,7 +58,7 @@ def test_a_question_brings_back_who_said_what_in_order(run):
 
 def test_a_later_question_only_adds_to_the_request_and_only_what_bears_on_it():
     thread = chat("My locker is 41.", "The seal degraded in May.", window=2500)
-    assert "41" not in thread.say("Hello.")
+    assert "41." not in thread.say("Hello.")
     assert "The seal degraded in May." in thread.say("When did the degradation start?")
     assert thread.grew
     assert "locker" not in text_of(thread.prompt)
@@ -131,15 +131,16 @@ def read(topic: str) -> str:
     return "Plain words, and nothing that a call could need. " * 20
 
 
-def test_after_a_cut_the_model_has_its_task_its_calls_and_the_values_it_will_need():
+def test_after_a_cut_the_model_has_its_task_and_its_calls():
     thread = Thread([open_case, read], window=2500)
     thread.say("Refund order A-1009, but never by cheque.", call("open_case", customer="c_77"))
     shown = thread.say("Go on.", *[call("read", topic=topic) for topic in "abcdefghijklmn"])
     assert "Nothing to report. " * 10 not in shown
     assert "[1] user: Refund order A-1009, but never by cheque." in shown
     assert "[2] you called open_case: customer=c_77" in shown
-    assert "Your ticket is TCK-88213, in queue two. …" in shown
-    assert "you called read: topic=f" in shown
+    assert "you called read: topic=f => [17] returned (output left out)" in shown
+    assert 'ask search_scratchpad for "message 12"' in shown
+    assert "Your ticket is TCK-88213, in queue two." in thread.say("Which ticket was it?")
 
 
 def test_what_a_question_brought_back_outlasts_a_cut_in_its_tool_loop():

@@ -169,7 +169,7 @@ def test_a_call_that_is_too_large_is_quoted_with_its_result():
     shown = thread.say("Save it.", call("page", number=7, words=3, padding="x " * 9000))
     assert [each.type for each in thread.prompt] == ["system", "human"]
     assert "you called page: number=7" in shown
-    assert "page returned: p7w0 p7w1 p7w2" in shown
+    assert "returned: p7w0 p7w1 p7w2" in shown
     assert "part-way through" in shown
 
 
@@ -189,7 +189,7 @@ def test_leading_system_messages_stay_and_a_notification_is_not_the_users_messag
     notice = add_notification_metadata(HumanMessage("A job has ended."), source="jobs")
     history = [SystemMessage("Rules."), HumanMessage("The task."), AIMessage("x " * 3000), notice]
     thread.graph.invoke({"messages": history}, THREAD)
-    assert [each.text for each in thread.prompt[1:3]] == ["Rules.", "The task."]
+    assert [each.text.splitlines()[-1] for each in thread.prompt[1:3]] == ["Rules.", "The task."]
     assert thread.prompt[-1].text.endswith("A job has ended.")
 
 

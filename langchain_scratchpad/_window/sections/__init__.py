@@ -1,1 +1,0 @@
-"""Each module offers one kind of quote. `recap.py` has their order."""
