@@ -71,7 +71,11 @@ def window(size: int | Literal["auto"]) -> Way:
     """Do what `ScratchpadMiddleware(window=size)` does, while its pad is empty."""
     tokens = AUTO_SIZE if size == "auto" else size
     setup = Setup(
-        tokens, WINDOW_FIELD, keep_tools=(TO_DO_TOOL,), search_tool=SearchScratchPad().name
+        tokens,
+        WINDOW_FIELD,
+        keep_tools=(TO_DO_TOOL,),
+        search_tool=SearchScratchPad().name,
+        takes_notes=True,
     )
 
     def request(history: Transcript) -> Request:
