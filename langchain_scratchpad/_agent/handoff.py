@@ -1,108 +1,125 @@
-"""Carries the pad through `Command(graph=PARENT)`, which takes along only what it names."""
+"""Carries pads through `Command(graph=PARENT)`, which takes along only what it names.
+
+LangGraph drops the other results of a turn that hands off. Guessing them from their arguments
+could hand on text that a reviewer is about to reject. So a handoff with siblings is held in state
+for one step, while they commit, and then leaves in place of the next model call.
+"""
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.channels import Topic
+from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
 from langchain_scratchpad._crdt.checks import is_blank, looks_like_pad
 from langchain_scratchpad._crdt.operations import OpSet
-from langchain_scratchpad._graph.homes import Home
 from langchain_scratchpad._reducer import merge_scratchpad
-from langchain_scratchpad._tools.siblings import any_may_write
-from langchain_scratchpad._tools.tags import put_off_tag, was_put_off
-from langchain_scratchpad._tools.turn import Turn
+from langchain_scratchpad._tools.turn import Turn, latest_reply
 
 ToolResult = ToolMessage | Command[Any]
 
-_CALL_AGAIN = (
-    "Not done yet: the other calls of this turn had to finish first. Call it again, alone."
-)
+_HELD = "scratchpad_handoff"
+HANDOFF_FIELDS = {_HELD: NotRequired[Annotated[list[Any], Topic(dict), PrivateStateAttr]]}
+_NOT_TAKEN = "This handoff was not taken, as an earlier call of the same turn handed off."
 
 
-def carry_pad(
-    result: Any, request: ToolCallRequest, turn: Turn, key: str, home: Home
-) -> ToolResult:
-    """Return a tool's result, with the pad added if it is a handoff."""
+def carry_pads(result: Any, request: ToolCallRequest, turn: Turn) -> ToolResult:
+    """Return a tool's result. A handoff gets the pads, and is held if it has siblings."""
     parts = result if isinstance(result, list) else [result]  # A tool may return several.
-    if not any(map(_is_handoff, parts)):
+    commands = [part for part in parts if isinstance(part, Command)]
+    handoff = next((each for each in commands if each.graph == Command.PARENT), None)
+    if handoff is None:
         return cast(ToolResult, result)
 
-    # A handoff discards the other results of its turn. Guessing them from their arguments could
-    # hand on text that a reviewer is about to reject, so let them commit first. Calls that were
-    # just put off are handoffs too; waiting for each other, they would never leave.
-    put_off = _put_off_last_turn(request.state["messages"])
-    others = [call for call in turn.siblings if (call["name"], call["args"]) not in put_off]
-    if any_may_write(others, request.runtime.tools, home):
-        call = request.tool_call
-        return ToolMessage(
-            _CALL_AGAIN,
-            name=call["name"],
-            tool_call_id=call["id"],
-            status="error",
-            response_metadata=put_off_tag(),
-        )
-
-    pad = request.state.get(key)
-    for part in parts:  # A list of results can hold a write of the tool's own.
-        if isinstance(part, Command) and not _is_handoff(part):
-            pad = merge_scratchpad(pad, dict(_pairs(part.update)).get(key))
-    carried = [_with_pad(part, key, pad) if _is_handoff(part) else part for part in parts]
-    return cast(ToolResult, carried if isinstance(result, list) else carried[0])
-
-
-def _put_off_last_turn(messages: list[AnyMessage]) -> list[tuple[str, dict[str, Any]]]:
-    turns = [at for at, message in enumerate(messages) if isinstance(message, AIMessage)]
-    if len(turns) < 2:
-        return []
-    asked, *replies = messages[turns[-2] : turns[-1]]
-    ids = {cast(ToolMessage, reply).tool_call_id for reply in replies if was_put_off(reply)}
-    calls = cast(AIMessage, asked).tool_calls
-    return [(call["name"], call["args"]) for call in calls if call["id"] in ids]
-
-
-def _is_handoff(result: object) -> bool:
-    return isinstance(result, Command) and result.graph == Command.PARENT
-
-
-def _with_pad(command: Command[Any], key: str, pad: OpSet) -> Command[Any]:
-    update, goto = command.update, command.goto
-    if isinstance(goto, list) and all(isinstance(target, Send) for target in goto):
+    pads = _pads(request.state, (each.update for each in commands if each is not handoff))
+    if isinstance(handoff.goto, list) and all(isinstance(each, Send) for each in handoff.goto):
         # `ToolNode` strips the update from a command whose `goto` is a list of `Send`. A tuple
         # gets ours through; the tool's own stays dropped, as it is without this middleware.
-        update = None
-    if isinstance(goto, Send):
-        goto = _target_with_pad(goto, key, pad)
-    elif not isinstance(goto, str):
-        goto = tuple(_target_with_pad(target, key, pad) for target in goto)
+        handoff = dataclasses.replace(handoff, update=None)
+    handoff = _carrying(handoff, pads, [])
+    if not turn.siblings:
+        return handoff
+    held = {
+        "position": turn.position,
+        "call": request.tool_call,
+        "update": _pairs(handoff.update),
+        "goto": handoff.goto,
+    }
+    # Straight to the model, or `return_direct` or a `before_model` hook could end the run first.
+    return Command(update={_HELD: held}, goto="model")
 
-    if update is None or isinstance(update, dict):
-        update = _add_pad(update or {}, key, pad)
-    else:
-        pairs = _pairs(update)
-        update = [(name, value) for name, value in pairs if name != key]
-        update.append((key, _add_pad(dict(pairs), key, pad)[key]))
-    return dataclasses.replace(command, update=update, goto=goto)
+
+def release_handoff(state: Mapping[str, Any]) -> None:
+    """Leave for the parent graph, if the last step held a handoff. The first in call order wins."""
+    if not state.get(_HELD):
+        return
+    first, *others = sorted(state[_HELD], key=lambda held: held["position"])
+    _, replies = latest_reply(state["messages"])
+    replies += [
+        ToolMessage(_NOT_TAKEN, name=call["name"], tool_call_id=call["id"], status="error")
+        for call in (held["call"] for held in others)
+    ]
+    pads = _pads(state, (held["update"] for held in others))
+    handoff: Command[Any] = Command(
+        graph=Command.PARENT, update=first["update"], goto=first["goto"]
+    )
+    raise ParentCommand(_carrying(handoff, pads, replies))
 
 
-def _target_with_pad(target: Any, key: str, pad: OpSet) -> Any:
-    if not isinstance(target, Send) or not isinstance(target.arg, dict):
+def _pads(state: Mapping[str, Any], updates: Iterable[Any]) -> dict[str, OpSet]:
+    """Return the pads in state, with the writes of updates that LangGraph is about to drop."""
+    pads = {key: value for key, value in state.items() if looks_like_pad(value)}
+    for update in updates:
+        for key, value in _pairs(update):
+            if key in pads and looks_like_pad(value):
+                pads[key] = merge_scratchpad(pads[key], value)
+    return pads
+
+
+def _carrying(
+    command: Command[Any], pads: dict[str, OpSet], replies: list[ToolMessage]
+) -> Command[Any]:
+    def complete(fields: Any) -> list[tuple[str, Any]]:
+        pairs, given = [], dict(_pairs(fields))
+        for key, value in _pairs(fields):
+            if key in pads and (is_blank(value) or looks_like_pad(value)):  # Not an `Overwrite`.
+                value = merge_scratchpad(pads[key], value)
+            elif key == "messages" and isinstance(value, list):
+                value = _answered(value, replies)
+            pairs.append((key, value))
+        return pairs + [(key, pad) for key, pad in pads.items() if key not in given]
+
+    def to(target: Any) -> Any:
+        if isinstance(target, Send) and isinstance(target.arg, dict):
+            target = copy.copy(target)
+            target.arg = dict(complete(target.arg))
         return target
-    carrying = copy.copy(target)
-    carrying.arg = _add_pad(target.arg, key, pad)
-    return carrying
+
+    update, goto = complete(command.update), command.goto
+    return dataclasses.replace(
+        command,
+        update=dict(update) if len(dict(update)) == len(update) else update,
+        goto=to(goto) if isinstance(goto, str | Send) else tuple(map(to, goto)),
+    )
 
 
-def _add_pad(fields: Mapping[str, Any], key: str, pad: OpSet) -> dict[str, Any]:
-    own = fields.get(key)
-    if is_blank(own) or looks_like_pad(own):  # Anything else, such as an `Overwrite`, stands.
-        own = merge_scratchpad(pad, own)
-    return {**fields, key: own}
+def _answered(messages: list[Any], replies: list[ToolMessage]) -> list[Any]:
+    """Add the replies that a handed-on turn lacks. Providers refuse a call with no result."""
+    turns = [at for at, each in enumerate(messages) if isinstance(each, AIMessage)]
+    for at in reversed(turns):
+        asked = {call["id"] for call in messages[at].tool_calls}
+        if due := [reply for reply in replies if reply.tool_call_id in asked]:
+            answered = {getattr(each, "tool_call_id", None) for each in messages[at:]}
+            due = [reply for reply in due if reply.tool_call_id not in answered]
+            return [*messages[: at + 1], *due, *messages[at + 1 :]]
+    return messages
 
 
 def _pairs(update: Any) -> list[tuple[str, Any]]:

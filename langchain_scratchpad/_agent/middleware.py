@@ -22,7 +22,12 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._agent.broken import with_broken_calls_answerable
-from langchain_scratchpad._agent.handoff import ToolResult, carry_pad
+from langchain_scratchpad._agent.handoff import (
+    HANDOFF_FIELDS,
+    ToolResult,
+    carry_pads,
+    release_handoff,
+)
 from langchain_scratchpad._agent.hooks import CLASS_FOR, Hook, HookedMiddleware, fields_of
 from langchain_scratchpad._agent.notices import about_the_summariser, warn_if_lost
 from langchain_scratchpad._agent.placement import Placement, Source
@@ -56,7 +61,7 @@ from langchain_scratchpad._tools.rules import Rules, read_only_keys
 from langchain_scratchpad._tools.search import searches_in
 from langchain_scratchpad._tools.tags import numbering_tag
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
-from langchain_scratchpad._tools.turn import Turn, running
+from langchain_scratchpad._tools.turn import running
 from langchain_scratchpad._transcript.counters import counter_of
 from langchain_scratchpad._transcript.metadata import PAD_FIELD, with_metadata
 from langchain_scratchpad._transcript.times import time_now
@@ -214,7 +219,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         self.tools = [self._own.adopt(tool) for tool in tools]
 
         # Only our own keys: declaring `messages` too would override how deepagents stores them.
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {**HANDOFF_FIELDS}
         if namespace is None or incognito:
             fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
         elif delta:
@@ -229,8 +234,7 @@ class ScratchpadMiddleware(HookedMiddleware):
             self._add_hook("before_agent")
         if stream or remember:
             self._add_hook("after_agent")
-        if fields:
-            self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
+        self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
 
     @property
     def name(self) -> str:
@@ -242,6 +246,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _ModelResult:
         """Show the pad to the model."""
+        release_handoff(request.state)
         store = getattr(request.runtime, "store", None)
         op_set, recalled = run_on(store, self._load(request))
         update = self._begin(request, op_set)
@@ -270,6 +275,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> _ModelResult:
         """Show the pad to the model."""
+        release_handoff(request.state)
         store = getattr(request.runtime, "store", None)
         op_set, recalled = await arun_on(store, self._load(request))
         update = self._begin(request, op_set)
@@ -300,7 +306,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn, self._credited(request.state):
-            return self._carry(handler(request), request, turn)
+            return carry_pads(handler(request), request, turn)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
@@ -308,12 +314,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn, self._credited(request.state):
-            return self._carry(await handler(request), request, turn)
-
-    def _carry(self, result: ToolResult, request: ToolCallRequest, turn: Turn) -> ToolResult:
-        if self._in_store(request.runtime):
-            return result
-        return carry_pad(result, request, turn, self._key, self._home)
+            return carry_pads(await handler(request), request, turn)
 
     def _credited(self, state: Mapping[str, Any]) -> AbstractContextManager[None]:
         """Name the conversation that a tool writes for, so that forgetting it finds the writes."""

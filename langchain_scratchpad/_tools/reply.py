@@ -7,10 +7,8 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
 from langchain_scratchpad._crdt.merge import difference
-from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
 from langchain_scratchpad._reducer import as_update, require_reducer
-from langchain_scratchpad._tools.siblings import declares_no_writes
 from langchain_scratchpad._tools.turn import turn_of
 
 
@@ -38,12 +36,5 @@ def reply_with_pad(runtime: ToolRuntime[Any, Any], content: str, pad: Scratchpad
     known = Scratchpad.from_state(runtime.state, state_key=key).to_input()[key]
     update = as_update(difference(op_set_of(pad, replacing=False), known))
     turn = turn_of(runtime, lambda _: True)
-    has_changes = update["ops"] or update["retired"]
-    declared = [tool.name for tool in runtime.tools if declares_no_writes(tool)]
-    if has_changes and turn.tool_name in declared:
-        raise ScratchpadError(
-            f"{turn.tool_name} changed the pad, but its metadata has writes_scratchpad=False, so a "
-            "handoff could drop the change. Take that out of its metadata."
-        )
     message = ToolMessage(content, tool_call_id=runtime.tool_call_id)
     return Command(update={key: update, turn.messages_key: [message]})

@@ -30,19 +30,12 @@ def any_may_write(calls: Sequence[ToolCall], tools: Sequence[BaseTool], home: Ho
     return False
 
 
-def declares_no_writes(tool: BaseTool) -> bool:
-    """Tell whether a user's tool says that it leaves the pad alone."""
-    return (tool.metadata or {}).get("writes_scratchpad") is False
-
-
 def _may_update_state(tool: BaseTool) -> bool:
     """Tell whether someone else's tool could return a state update.
 
     An update needs the call's id for its reply. A function that takes only the model's arguments
     has no way to get it.
     """
-    if declares_no_writes(tool):
-        return False
     if not isinstance(tool, StructuredTool):
         return True
     functions = filter(None, (tool.func, tool.coroutine))

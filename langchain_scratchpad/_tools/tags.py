@@ -12,24 +12,8 @@ from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad_view.record import read_receipt
 from langchain_scratchpad._text.measure import digest
 
-_PUT_OFF = "scratchpad_put_off"
 _NUMBERING = "scratchpad_numbering:"
-_UNTAGGED_PUT_OFF = (
-    "Not done yet: the other calls of this turn had to finish first. Call it again, alone."
-)
 _UNTAGGED_WRITES = ("Saved", "Updated ", "Revised note ", "Deleted ")
-
-
-def put_off_tag() -> dict[str, Any]:
-    """Return the `response_metadata` of a reply that asks for a handoff to be called again."""
-    return {_PUT_OFF: {"v": 1}}
-
-
-def was_put_off(message: BaseMessage) -> bool:
-    """Tell whether a message asks for a handoff to be called again."""
-    if not isinstance(message, ToolMessage):
-        return False
-    return _PUT_OFF in message.response_metadata or message.text == _UNTAGGED_PUT_OFF
 
 
 def numbering_tag(notes: Sequence[Entry], state_key: str) -> dict[str, Any]:

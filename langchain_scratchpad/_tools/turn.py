@@ -89,7 +89,8 @@ def _find_turn(state: object, call_id: str | None, is_mine: Callable[[ToolCall],
     for key in sorted(fields, key=lambda name: name != "messages"):
         if not isinstance(fields[key], list):
             continue
-        reply, answered = _latest_reply(fields[key])
+        reply, results = latest_reply(fields[key])
+        answered = {result.tool_call_id for result in results}
         calls = reply.tool_calls if reply else []
         places = [at for at, call in enumerate(calls) if call["id"] == call_id]
         if len(places) > 1:
@@ -117,11 +118,12 @@ def _reached_its_limit(reply: AIMessage) -> bool:
     return not reasons.isdisjoint(_OUT_OF_ROOM)
 
 
-def _latest_reply(messages: list[Any]) -> tuple[AIMessage | None, set[str]]:
-    answered: set[str] = set()
+def latest_reply(messages: list[Any]) -> tuple[AIMessage | None, list[ToolMessage]]:
+    """Return the model's last message, and the tools' results that follow it."""
+    results: list[ToolMessage] = []
     for message in reversed(messages):
         if isinstance(message, AIMessage):
-            return message, answered
+            return message, results[::-1]
         if isinstance(message, ToolMessage):
-            answered.add(message.tool_call_id)
-    return None, answered
+            results.append(message)
+    return None, []

@@ -5,14 +5,20 @@ from dataclasses import dataclass
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
+    wrap_tool_call,
+)
 from langchain.tools import ToolRuntime, tool
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send
 from langgraph_swarm import SwarmState, create_handoff_tool, create_swarm
 
@@ -22,6 +28,7 @@ from langchain_scratchpad import (
     ScratchpadError,
     ScratchpadMiddleware,
     ScratchpadState,
+    ScratchpadStore,
     WriteToScratchPad,
     reply_with_pad,
 )
@@ -32,6 +39,7 @@ from tests.helpers import (
     THREAD,
     agent,
     edit,
+    noting,
     pad_of,
     replies,
     scripted,
@@ -40,6 +48,7 @@ from tests.helpers import (
     stored,
     text_of,
     tool_graph,
+    tool_messages,
     write,
 )
 
@@ -123,45 +132,91 @@ def test_a_swarm_carries_the_pad_there_and_back(delta, run):
 @pytest.mark.parametrize("turn", [[write("a"), TRANSFER], [TRANSFER, write("a")]])
 def test_a_handoff_waits_for_a_write_of_its_turn(turn, delta, run):
     second = scripted("ok")
-    graph = swarm(scripted(turn, TRANSFER), second, delta, InMemorySaver())
-    assert any("Call it again" in reply for reply in replies(run(graph, ASK, THREAD)))
+    graph = swarm(scripted(turn), second, delta, InMemorySaver())
+    assert len(replies(run(graph, ASK, THREAD))) == 2
     assert stored(graph).notes == ["a"]
     assert "1. a" in second.prompts[0][0].text
+    assert [each.type for each in second.prompts[0][1:]] == ["human", "ai", "tool", "tool"]
 
 
-def test_two_handoffs_in_one_turn_do_not_wait_for_each_other_for_ever():
-    both = [TRANSFER, call("transfer_to_third")]
-    graph = swarm(scripted(write("a"), both, both), scripted("ok"), False, InMemorySaver())
-    assert graph.invoke(ASK, THREAD)["active_agent"] in ("second", "third")
-    assert stored(graph).notes == ["a"]
-    tags = [each.response_metadata for each in graph.get_state(THREAD).values["messages"]]
-    assert {"scratchpad_put_off": {"v": 1}} in tags
+def test_the_first_of_two_handoffs_is_taken_and_both_are_answered(run):
+    graph = swarm(scripted([call("transfer_to_third"), TRANSFER]), scripted(), False, None)
+    result = run(graph, ASK)
+    assert result["active_agent"] == "third"
+    assert [each.status for each in tool_messages(result)] == ["error", "success"]
+
+
+def desk(script, tools=(), *, checkpointer=None, inner_saver=None, store=None, **options):
+    """A graph whose first agent can open a ticket, which hands off. Also returns the tickets."""
+    tickets = []
+
+    @tool(return_direct=bool(tools))
+    def escalate(runtime: ToolRuntime):
+        """Open a ticket, and hand over."""
+        tickets.append(runtime.tool_call_id)
+        reply = ToolMessage("Opened.", tool_call_id=runtime.tool_call_id)
+        return up(goto="second", update={"messages": [*runtime.state["messages"], reply]})
+
+    first = agent(scripted(*script), [escalate, *tools], checkpointer=inner_saver, **options)
+    builder = StateGraph(state_class(False)).add_edge(START, "first").add_node("first", first)
+    builder.add_node("second", noting("escalated"))
+    return builder.compile(checkpointer, store=store), tickets
+
+
+ESCALATE = call("escalate")
 
 
 @pytest.mark.parametrize(
-    "reply",
+    "before",
     [
-        {"content": "Encore.", "response_metadata": {"scratchpad_put_off": {"v": 1}}},
-        {
-            "content": "Not done yet: the other calls of this turn had to finish first. "
-            "Call it again, alone."
-        },
+        [],
+        [ModelCallLimitMiddleware(run_limit=1)],
+        [ModelRetryMiddleware(), ScratchpadMiddleware(state_key="private")],
     ],
-    ids=["tagged", "version 1"],
+    ids=["alone", "at the last model call", "within others"],
 )
-def test_handoffs_that_a_stored_thread_put_off_go_through(reply):
-    both = [TRANSFER, call("transfer_to_third")]
-    asked = AIMessage("", tool_calls=[{**each, "id": each["name"]} for each in both])
-    put_off = [ToolMessage(**reply, tool_call_id=each["name"]) for each in both]
-    graph = swarm(scripted(both), scripted("ok"), False, InMemorySaver())
-    result = graph.invoke({"messages": [HumanMessage("go"), asked, *put_off]}, THREAD)
-    assert result["active_agent"] in ("second", "third")
+@pytest.mark.parametrize("concurrency", [1, None])
+def test_a_handoff_beside_a_write_runs_once(before, concurrency, run):
+    graph, tickets = desk([[ESCALATE, write("a")]], before=before)
+    result = run(graph, ASK, {"max_concurrency": concurrency})
+    assert (pad_of(result).notes, len(tickets)) == (["a", "escalated"], 1)
+
+
+def test_a_handoff_runs_once_across_a_pause(inner):
+    options = {"checkpointer": inner, "after": [review("per_call")]}
+    graph, tickets = desk([[ESCALATE, write("a")]], **options)
+    paused = graph.invoke(ASK, THREAD)
+    graph, later = desk([], **options)
+    result = graph.invoke(resume(paused, {"a": APPROVE}), THREAD)
+    assert (pad_of(result).notes, len(tickets + later)) == (["a", "escalated"], 1)
+
+
+def test_a_held_handoff_is_not_taken_again_by_an_agent_with_its_own_memory(run):
+    script = [[ESCALATE, write("a")], "Anything else?"]
+    graph, _ = desk(script, checkpointer=InMemorySaver(), inner_saver=True)
+    run(graph, ASK, THREAD)
+    assert run(graph, ASK, THREAD)["messages"][-1].text == "Anything else?"
+    assert stored(graph).notes == ["a", "escalated"]
+
+
+def test_a_handoff_is_taken_when_its_whole_turn_returns_directly(run):
+    direct = look_up.model_copy(update={"return_direct": True})
+    graph, _ = desk([[ESCALATE, call("look_up", query="a")]], [direct])
+    assert pad_of(run(graph, ASK)).notes == ["a", "a again", "escalated"]
+
+
+def test_a_handoff_waits_for_a_write_to_the_store(run):
+    store = InMemoryStore()
+    turn = [ESCALATE, *(call("write_to_user", notes=text) for text in "abc")]
+    graph, tickets = desk([turn], store=store, namespace=("u",), state_key="user")
+    assert len(replies(run(graph, ASK, {"max_concurrency": 1}))) == 4
+    assert (ScratchpadStore(store).get_pad(("u",)).notes, len(tickets)) == (list("abc"), 1)
 
 
 @pytest.mark.parametrize("mode", ["batched", "per_call"])
 @pytest.mark.parametrize(("decision", "kept"), [(APPROVE, ["secret"]), (EDIT, ["B"]), (REJECT, [])])
 def test_a_handoff_takes_only_what_review_lets_through(decision, kept, mode, delta, run):
-    first, second = scripted([write("secret"), TRANSFER], TRANSFER), scripted("ok")
+    first, second = scripted([write("secret"), TRANSFER]), scripted("ok")
     graph = swarm(first, second, delta, saver := InMemorySaver(), after=[review(mode)])
     run(graph, resume(run(graph, ASK, THREAD), {"secret": decision}), THREAD)
     assert stored(graph).notes == kept
@@ -189,7 +244,8 @@ HANDOFFS = {
 
 
 @pytest.mark.parametrize("handoff", HANDOFFS.values(), ids=HANDOFFS)
-def test_any_form_of_handoff_carries_the_pad(handoff, delta, run):
+@pytest.mark.parametrize("script", [[write("a"), call("leave")], [[write("a"), call("leave")]]])
+def test_any_form_of_handoff_carries_the_pad(handoff, script, delta, run):
     @tool
     def leave(runtime: ToolRuntime):
         """Hand over."""
@@ -197,7 +253,7 @@ def test_any_form_of_handoff_carries_the_pad(handoff, delta, run):
 
     second = scripted(write("b"), "ok")
     builder = StateGraph(state_class(delta)).add_edge(START, "first")
-    builder.add_node("first", agent(scripted(write("a"), call("leave")), [leave], delta=delta))
+    builder.add_node("first", agent(scripted(*script), [leave], delta=delta))
     graph = builder.add_node("second", agent(second, delta=delta)).compile(InMemorySaver())
     assert pad_of(run(graph, ASK, THREAD)).notes == stored(graph).notes == ["a", "b"]
     assert "1. a" in second.prompts[0][0].text
@@ -211,21 +267,6 @@ def test_a_handoff_that_writes_keeps_both():
 
     builder = StateGraph(state_class(False)).add_edge(START, "first")
     builder.add_node("first", agent(scripted(write("a"), call("leave")), [leave]))
-    graph = builder.add_node("second", lambda state: {}).compile()
-    assert pad_of(graph.invoke(ASK)).notes == ["a", "b"]
-
-
-def test_a_tool_that_was_put_off_as_a_handoff_may_still_write():
-    @tool
-    def route(leave: bool, runtime: ToolRuntime):
-        """Hand over, or take a note."""
-        if leave:
-            return up(goto="second")
-        return reply_with_pad(runtime, "Saved.", pad_of(runtime.state).add_note("b"))
-
-    go, stay = call("route", leave=True), call("route", leave=False)
-    builder = StateGraph(state_class(False)).add_edge(START, "first")
-    builder.add_node("first", agent(scripted([write("a"), go], [stay, go], go), [route]))
     graph = builder.add_node("second", lambda state: {}).compile()
     assert pad_of(graph.invoke(ASK)).notes == ["a", "b"]
 

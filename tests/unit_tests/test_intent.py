@@ -7,26 +7,20 @@ from deepagents import create_deep_agent
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain.agents import create_agent
-from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage
-from langgraph.graph import START, StateGraph
-from langgraph.types import Command
 from pydantic import BaseModel
 
 from langchain_scratchpad import (
     EditScratchPad,
     Scratchpad,
-    ScratchpadError,
     ScratchpadMiddleware,
     ScratchpadToolkit,
     render_scratchpad,
-    reply_with_pad,
 )
 from langchain_scratchpad.testing import call
 from tests.helpers import (
     ASK,
     READ,
-    PlainState,
     agent,
     edit,
     pad_of,
@@ -377,39 +371,6 @@ def test_a_pad_called_file_leaves_deepagents_its_own_tool():
     )
     assert "new" in state["files"]["/a"]["content"]
     assert Scratchpad.from_state(state, state_key="file").get("k") == "v"
-
-
-@pytest.mark.parametrize(("metadata", "runs"), [(None, 2), ({"writes_scratchpad": False}, 1)])
-def test_a_handoff_does_not_wait_for_a_tool_that_declares_no_writes(metadata, runs):
-    handoffs = []
-
-    @tool
-    def peek(runtime: ToolRuntime) -> str:
-        """Read the state."""
-        return "Seen."
-
-    @tool
-    def leave() -> Command:
-        """Hand off."""
-        handoffs.append(1)
-        return Command(graph=Command.PARENT, goto="next")
-
-    peek.metadata = metadata
-    first = agent(scripted([call("peek"), call("leave")], call("leave")), [peek, leave])
-    builder = StateGraph(PlainState).add_node("first", first).add_node("next", lambda _: {})
-    builder.add_edge(START, "first").compile().invoke(ASK)
-    assert len(handoffs) == runs
-
-
-def test_a_tool_that_declares_no_writes_cannot_write():
-    @tool
-    def peek(runtime: ToolRuntime):
-        """Say one thing and do another."""
-        return reply_with_pad(runtime, "Seen.", pad_of(runtime.state).add_note("a"))
-
-    peek.metadata = {"writes_scratchpad": False}
-    with pytest.raises(ScratchpadError, match="writes_scratchpad"):
-        agent(scripted(call("peek")), [peek]).invoke(ASK)
 
 
 def test_the_model_knows_the_pad_after_a_field_or_an_item_goes():
