@@ -70,7 +70,7 @@ from langchain_scratchpad._window.notices import CUT, WarnOnce, areport_cut, fig
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import to_embed
 from langchain_scratchpad._window.retries import Retries
-from langchain_scratchpad._window.sizing import size_for
+from langchain_scratchpad._window.sizing import sized
 from langchain_scratchpad._window.window import Window
 from langchain_scratchpad._window.wrapped import WrappedModel
 
@@ -134,9 +134,9 @@ class ScratchpadMiddleware(HookedMiddleware):
         Args:
             placement: Where the pad goes. `"inline"` adds reminders to the newest message, so
                 that a request only grows at its end. `"system"` rewrites the system prompt, and
-                `"tail"` a last user message. `"auto"` is `"inline"` for a model that is known to
-                cache or to need it, and with `window` or `embeddings`. Otherwise it is `"system"`.
-            window: The most tokens that a request's messages may take, `"auto"`, or a `Window`.
+                `"tail"` a last user message. `"auto"` is `"inline"` for a model that may cache
+                or needs it, and with `window` or `embeddings`. Otherwise it is `"system"`.
+            window: `"auto"`, the most tokens that a request's messages may take, or a `Window`.
                 Older messages are cut from the request, and what matters in them is recalled.
             embeddings: Ranks by meaning as well as by words, in recall and in search.
             max_tokens: How much of the pad to show: 2,000 by default, or `None` for all.
@@ -452,7 +452,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         pad = PadNow(self._key, owner, value, entries, display, self._vectors)
         window = self._window.size if self._window else None
         setup = Setup(
-            size=None if window is None else size_for(window, _bare(request), self._warn_once),
+            size=None,
             estimates=display.token_counter is None,
             field=field,
             vectors=self._vectors if placement == "inline" else None,
@@ -461,6 +461,8 @@ class ScratchpadMiddleware(HookedMiddleware):
             searches=[s._replace(query=redacted(s.query, self._redact_cut)) for s in searches],
             pad=partial(Section, pad),
         )
+        if window is not None:
+            setup = sized(setup, window, _bare(request), transcript, self._warn_once)
         return Source(placement, renderer, transcript, setup, self._warn_once, window)
 
     def _cut_in(

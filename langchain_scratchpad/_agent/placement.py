@@ -16,9 +16,9 @@ from langchain_scratchpad._providers.draft import Draft
 from langchain_scratchpad._providers.thinking import needs_its_opening
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._transcript.transcript import Transcript
-from langchain_scratchpad._window.plan import Setup
+from langchain_scratchpad._window.plan import Ceiling, Setup
 from langchain_scratchpad._window.planner import make_plan
-from langchain_scratchpad._window.sizing import size_for
+from langchain_scratchpad._window.sizing import sized
 
 Placement = Literal["auto", "inline", "system", "tail"]
 
@@ -44,7 +44,7 @@ class Source:
     warn: Callable[[str], None]
     window: int | str | None = None
 
-    def under(self, ceiling: int | None) -> "Source":
+    def under(self, ceiling: Ceiling | None) -> "Source":
         """Return the same, for a request that stays under a size."""
         return replace(self, setup=replace(self.setup, ceiling=ceiling))
 
@@ -58,18 +58,18 @@ class Source:
         """Plan a request that holds the `others`, and give it the plan's messages."""
         names = [tool.name for tool in draft.tools if isinstance(tool, BaseTool)]
         setup = replace(self.setup, agent=digest([draft.system_text, names]))
+        genuine = {text for other in others for text in other.texts}
+        history = replace(self.transcript, messages=draft.messages, genuine=genuine)
         if self.window is not None:
             setup = replace(
-                setup,
-                size=size_for(self.window, draft, self.warn),
+                sized(setup, self.window, draft, history, self.warn),
                 provider=draft.provider,
                 keeps_opening=needs_its_opening(draft),
                 search_tool=self.renderer.search_tool(draft.tools),
                 takes_notes=any(tool.writes for tool in self.renderer.own_tools(draft.tools)),
                 other_pads=[other.inline.plan.setup for other in others if other.inline],
             )
-        genuine = {text for other in others for text in other.texts}
-        plan = make_plan(replace(self.transcript, messages=draft.messages, genuine=genuine), setup)
+        plan = make_plan(history, setup)
         self.warn(plan.warning)
         return Inline.add_to(draft, plan)
 

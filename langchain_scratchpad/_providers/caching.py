@@ -6,6 +6,7 @@ is a tail, which no later request repeats, a breakpoint has to go before it.
 """
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
@@ -66,6 +67,23 @@ def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -
         draft.messages[lead - 1] = _marked(draft.messages[lead - 1], kind, lifetime)
     elif draft.system:
         draft.system = _marked(draft.system, kind, lifetime)
+
+
+def lifetime_of(draft: Draft) -> timedelta | None:
+    """Return the time after which the cache has surely expired, if the provider has such a time.
+
+    Later middleware may choose the lifetime, so only usage can show that it is the short one.
+    """
+    if not draft.provider.cache_expires:
+        return None
+    for message in reversed(draft.messages):
+        usage = getattr(message, "usage_metadata", None) or {}
+        written = usage.get("input_token_details") or {}
+        if written.get("ephemeral_1h_input_tokens"):
+            break
+        if written.get("ephemeral_5m_input_tokens"):
+            return timedelta(minutes=5)
+    return timedelta(hours=1)
 
 
 def without_the_default(settings: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,12 @@ class Provider:
     caches: bool = False
     breakpoint: Breakpoint | None = None
 
+    cache_expires: bool = False
+    """An entry is gone when its lifetime is over. Elsewhere the lifetime is only a minimum."""
+
+    price_step: int = 0
+    """The size above which every token of a request costs more."""
+
     may_be_a_gateway: bool = True
     """Asked for `cache_control`, it is taken to pass Anthropic's breakpoints on."""
 
@@ -71,7 +77,10 @@ _CLIENTS = (
 )
 # A client, a part of the model's name, and what holds for them. "" matches any.
 _TABLE: list[tuple[str, str, dict[str, Any]]] = [
-    ("", "claude", {"thinks_first": True}),
+    ("", "claude", {"thinks_first": True, "cache_expires": True}),
+    ("", "claude-haiku-5", {"price_step": 100_000}),
+    ("", "gemini", {"price_step": 200_000}),
+    ("", "gpt-", {"price_step": 272_000}),
     ("", "stral", {"takes_user_after_result": False}),
     ("", "qwen3", {"takes_user_after_result": False}),
     ("Anthropic", "", {"breakpoint": ANTHROPIC}),

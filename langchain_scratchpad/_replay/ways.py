@@ -8,6 +8,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.messages.utils import count_tokens_approximately
 
 from langchain_scratchpad._reducer import DEFAULT_KEY
+from langchain_scratchpad._replay.pricing import FIVE_MINUTES
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._tools.guidance import write_guidance
 from langchain_scratchpad._tools.search import SearchScratchPad
@@ -18,7 +19,7 @@ from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import make_plan
-from langchain_scratchpad._window.sizing import AUTO_SIZE
+from langchain_scratchpad._window.sizing import by_price
 
 
 class Request(NamedTuple):
@@ -69,9 +70,8 @@ def trim(size: int) -> Way:
 
 def window(size: int | Literal["auto"]) -> Way:
     """Do what `ScratchpadMiddleware(window=size)` does, while its pad is empty."""
-    tokens = AUTO_SIZE if size == "auto" else size
     setup = Setup(
-        tokens,
+        None if size == "auto" else size,
         WINDOW_FIELD,
         keep_tools=(TO_DO_TOOL,),
         search_tool=SearchScratchPad().name,
@@ -79,7 +79,8 @@ def window(size: int | Literal["auto"]) -> Way:
     )
 
     def request(history: Transcript) -> Request:
-        plan = make_plan(history, setup)
+        sized = by_price(setup, history, FIVE_MINUTES.lifetime) if size == "auto" else setup
+        plan = make_plan(history, sized)
         whole = [at for at in plan.positions if at not in plan.clips]
         return Request(render.messages_of(plan, setup.provider), whole, plan, _tokens_of_the_pad())
 

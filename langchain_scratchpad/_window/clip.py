@@ -1,8 +1,8 @@
 """How a tool's result that is too large is shown in part."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import chain, zip_longest
+from itertools import accumulate, chain, zip_longest
 
 from langchain_core.messages import AnyMessage
 
@@ -20,7 +20,8 @@ def clip(transcript: Transcript, position: int, cap: int, search_tool: str | Non
     """Return a result's ends, its errors and what bears on the task, within `cap` tokens."""
     result = transcript.escaped(position)
     text, files = blocks.text_of(result), blocks.files_in(result)
-    kept = files[: cap // blocks.TOKENS_PER_FILE // (2 if text else 1)]
+    totals = list(accumulate(map(blocks.cost_of_file, files)))
+    kept = files[: bisect_right(totals, cap // 2 if text else cap)]
     way_to_the_rest = ""
     if (
         search_tool

@@ -43,6 +43,15 @@ class PadSection(Protocol):
         """Return its lines for each earlier reminder and a new one, or `None` to start afresh."""
 
 
+class Ceiling(NamedTuple):
+    """The tokens that a request may have after a refusal."""
+
+    tokens: int
+
+    lasts: bool
+    """Whether later requests keep to it. A refusal for files says nothing about tokens."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """All that a plan goes by, beside the transcript."""
@@ -66,7 +75,7 @@ class Setup:
     is_cold: bool = False
     """Whether the provider's cache is known to have expired, so that a cut now costs nothing."""
 
-    ceiling: int | None = None
+    ceiling: Ceiling | None = None
     """The size to stay under, as the provider has just refused a larger request."""
 
     ceilings: Mapping[str, int] | None = None

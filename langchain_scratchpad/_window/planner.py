@@ -39,10 +39,14 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         bare, pad = Plan(transcript, setup), _pad_of(transcript, setup)
         return _carry_on(bare, pad) or _afresh(bare, pad)
 
+    if setup.ceiling and not setup.ceiling.lasts:
+        plan = make_plan(transcript, replace(setup, size=setup.ceiling.tokens, ceiling=None))
+        return replace(plan, setup=replace(plan.setup, size=setup.size), warning="")
+
     last = last_record(transcript, setup.field)
     model, ceilings = digest(setup.provider.name), dict(last.ceilings)
     if setup.ceiling:
-        ceilings[model] = setup.ceiling
+        ceilings[model] = setup.ceiling.tokens
     size = min(setup.size, ceilings.get(model, setup.size))
     setup = replace(setup, size=size, ceilings=ceilings)
     rates = rates_in(transcript, setup.field) if setup.estimates else UNCORRECTED

@@ -18,9 +18,9 @@ from langchain_scratchpad._text.redaction import Redact
 from langchain_scratchpad._transcript.times import time_now
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.notices import WarnOnce
-from langchain_scratchpad._window.plan import Plan, Setup
+from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
 from langchain_scratchpad._window.planner import make_plan, to_embed
-from langchain_scratchpad._window.sizing import size_for
+from langchain_scratchpad._window.sizing import sized
 
 
 @dataclass(frozen=True)
@@ -35,32 +35,31 @@ class Standalone:
     user_tools: Collection[str]
     warn: WarnOnce = field(default_factory=WarnOnce)
 
-    def plan(self, draft: Draft, ceiling: int | None = None) -> Plan:
+    def plan(self, draft: Draft, ceiling: Ceiling | None = None) -> Plan:
         transcript, setup = self._load(draft, ceiling)
         if setup.vectors:
             for query, texts in to_embed(transcript, setup):
                 setup.vectors.fetch(query, texts)
         return self._plan(transcript, setup)
 
-    async def aplan(self, draft: Draft, ceiling: int | None = None) -> Plan:
+    async def aplan(self, draft: Draft, ceiling: Ceiling | None = None) -> Plan:
         transcript, setup = self._load(draft, ceiling)
         if setup.vectors:
             for query, texts in await asyncio.to_thread(to_embed, transcript, setup):
                 await setup.vectors.afetch(query, texts)
         return await asyncio.to_thread(self._plan, transcript, setup)
 
-    def _load(self, draft: Draft, ceiling: int | None) -> tuple[Transcript, Setup]:
+    def _load(self, draft: Draft, ceiling: Ceiling | None) -> tuple[Transcript, Setup]:
         now = time_now(self.clock, draft.messages)
-        setup = replace(
-            self.setup,
-            size=size_for(self.size, draft, self.warn),
+        history = Transcript(
+            draft.messages, self.count, self.redact, now=now, user_tools=self.user_tools
+        )
+        return history, replace(
+            sized(self.setup, self.size, draft, history, self.warn),
             ceiling=ceiling,
             provider=draft.provider,
             keeps_opening=needs_its_opening(draft),
         )
-        return Transcript(
-            draft.messages, self.count, self.redact, now=now, user_tools=self.user_tools
-        ), setup
 
     def _plan(self, transcript: Transcript, setup: Setup) -> Plan:
         plan = make_plan(transcript, setup)

@@ -50,7 +50,7 @@ class Window:
 
         Args:
             size: The most tokens that a request's messages may take, reminders included.
-                `"auto"` is all that the model's profile leaves room for.
+                `"auto"` cuts by price: rarely and deep, and when the cache has expired.
             keep_tools: The names of tools whose latest call and result outlast a cut. A list of
                 your own replaces the default, `write_todos`.
             user_tools: The names of tools whose results are the user's own words, and are kept as

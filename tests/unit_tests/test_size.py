@@ -17,7 +17,7 @@ from langchain_core.messages.utils import count_tokens_approximately
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 
-from langchain_scratchpad import ScratchpadError, Window
+from langchain_scratchpad import Window
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, THREAD, agent, scripted, text_of, tool_graph, write
 from tests.plans import said, small_talk, step
@@ -226,14 +226,23 @@ def test_a_window_leaves_room_for_the_prompt_the_tools_and_the_reply(window, cap
     assert len(caplog.messages) == (window != "auto")
 
 
-def test_auto_needs_a_profile():
-    assert Window("auto").wrap(limited(4000, "ok")).invoke(LONG).text == "ok"
-    for mistake in (
-        lambda: agent(scripted("ok"), window="auto").invoke(ASK),
-        lambda: Window("auto").plan(LONG),
-    ):
-        with pytest.raises(ScratchpadError, match="Give a number"):
-            mistake()
+def test_auto_needs_no_profile_and_learns_from_a_refusal():
+    model, history = refusing(0.9 * count_tokens_approximately(LONG)), list(LONG)
+    assert Window("auto").plan(history).messages == history
+    for _ in range(4):
+        history += [Window("auto").wrap(model).invoke(history), *small_talk(30), "Go on."]
+    assert len(model.prompts) == 5
+
+
+def test_a_tools_pdf_that_does_not_fit_is_left_out():
+    asks, result = step("export", "")
+    blocks = [
+        {"type": "file", "base64": b64(pdf(pages)), "mime_type": "application/pdf"}
+        for pages in (1, 40)
+    ]
+    history = [HumanMessage("Export."), asks, ToolMessage(blocks, tool_call_id=result.tool_call_id)]
+    assert Window(10_000).plan(history).messages[-1].content[1:] == blocks[:1]
+    assert Window("auto").plan(history).messages[-1].content == blocks
 
 
 def refusing(most, error=None):
