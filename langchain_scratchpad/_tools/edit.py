@@ -35,8 +35,8 @@ _OTHER_NAMES_FOR_VALUE = ("text", "content", "item", "items", "new_value", "new_
 
 class _EditArgs(BaseModel):
     action: Action
-    key: str = Field(description="A key name, or a note's number.")
-    value: str = Field(description="Text or JSON. Empty for deletes.")
+    key: str = Field(description="A key, or a note's number.")
+    value: str = Field(description="Text, JSON or empty.")
     runtime: RuntimeField
 
     @model_validator(mode="before")
@@ -74,7 +74,7 @@ class EditScratchPad(WritingTool):
     """
 
     name: str = "edit_scratchpad"
-    description: str = "Fix or delete a note, or update a list, counter or key on your scratchpad."
+    description: str = "Change a note, list, counter or key on your scratchpad."
     args_schema: ArgsSchema | None = _EditArgs
     handle_validation_error: Any = functools.partial(
         explain,

@@ -65,7 +65,9 @@ def _default(
             sentences.append(f"If they take something back, remove it with {editor.name}.")
     else:
         sentences = [f"Older messages may be dropped, but your {name} is kept."]
-        if writer:
+        if writer and window:  # Each note costs a call, and the recap keeps what was said.
+            sentences.append(f"Note what you will need later with {writer.name}.")
+        elif writer:
             sentences.append(
                 f"Write down each new fact or decision, as a sentence, with {writer.name}."
             )

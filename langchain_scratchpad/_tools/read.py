@@ -34,7 +34,7 @@ class ReadFromScratchPad(PadTool):
     """
 
     name: str = "read_from_scratchpad"
-    description: str = "Read everything on your scratchpad."
+    description: str = "Read all of your scratchpad."
     args_schema: ArgsSchema | None = _ReadArgs
 
     def _answer(self, call: Call, args: _ReadArgs) -> str:

@@ -60,8 +60,8 @@ class _Candidate(NamedTuple):
 
 class _SearchArgs(BaseModel):
     query: str = Field(default="", description="Words, a key, or a note's number.")
-    after: str = Field(default="", description="ISO date: messages from then on.")
-    before: str = Field(default="", description="ISO date: messages before then.")
+    after: str = Field(default="", description="ISO date.")
+    before: str = Field(default="", description="ISO date.")
     runtime: RuntimeField
 
     @model_validator(mode="before")
@@ -98,7 +98,7 @@ class SearchScratchPad(PadTool):
     """
 
     name: str = "search_scratchpad"
-    description: str = "Find entries on your scratchpad."
+    description: str = "Search your scratchpad."
     args_schema: ArgsSchema | None = _SearchArgs
     handle_validation_error: Any = functools.partial(explain, "Send the words in `query`.")
 

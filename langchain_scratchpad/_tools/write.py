@@ -24,7 +24,7 @@ from langchain_scratchpad._tools.siblings import is_beside_writes
 
 
 class _WriteArgs(BaseModel):
-    notes: str = Field(description="The text to remember, in full sentences.")
+    notes: str = Field(description="Full sentences.")
     runtime: RuntimeField
 
     @model_validator(mode="before")
@@ -53,10 +53,7 @@ class WriteToScratchPad(WritingTool):
     """
 
     name: str = "write_to_scratchpad"
-    description: str = (
-        "Write down a sentence on your scratchpad, to remember later. Say what it is about, with "
-        "exact names and figures."
-    )
+    description: str = "Note something on your scratchpad, with exact names and figures."
     args_schema: ArgsSchema | None = _WriteArgs
     handle_validation_error: Any = functools.partial(
         explain, "Not saved: send the text in `notes`."
