@@ -1,6 +1,5 @@
 """What a window costs on a long thread: time, memory and storage. The text is generated."""
 
-import functools
 import itertools
 import random
 import statistics
@@ -10,16 +9,14 @@ import tracemalloc
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from langchain.agents import AgentState, create_agent
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import add_messages
 
 from benchmarks.tables import print_table
-from langchain_scratchpad import ScratchpadMiddleware, Window
+from langchain_scratchpad import DeltaMessagesState, ScratchpadMiddleware, Window
 from langchain_scratchpad.testing import ScriptedChatModel
 from tests.savers import open_saver
 
@@ -46,14 +43,6 @@ class Talk:
             (HumanMessage(self.text(30)), AIMessage(self.text(230))) for _ in range(tokens // 520)
         ]
         return [message for turn in turns for message in turn]
-
-
-def _add_all(messages: Any, updates: Any) -> Any:
-    return functools.reduce(add_messages, updates, messages)
-
-
-class _DeltaMessages(AgentState):
-    messages: Annotated[list[AnyMessage], DeltaChannel(_add_all, snapshot_frequency=500)]
 
 
 def _agent(window: int | None, saver: Any, reply: Any = lambda _: "ok", **options: Any) -> Any:
@@ -127,7 +116,7 @@ def report() -> None:
     ]
     print_table("A long thread", header, rows)
 
-    delta = {"state_schema": _DeltaMessages}
+    delta = {"state_schema": DeltaMessagesState}
     stored = {
         "No middleware": lambda turns: stored_mb(turns, None),
         "`window=`": lambda turns: stored_mb(turns, WINDOW),

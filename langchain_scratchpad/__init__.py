@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from langchain_scratchpad._files.lines import ScratchpadChange
     from langchain_scratchpad._graph.channels import ScratchpadState
     from langchain_scratchpad._graph.delta import DeltaScratchpadState, delta_scratchpad
+    from langchain_scratchpad._graph.messages import DeltaMessagesState
     from langchain_scratchpad._graph.store import ScratchpadStore
     from langchain_scratchpad._pad.history import ScratchpadHistory
     from langchain_scratchpad._pad.scratchpad import Scratchpad
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from langchain_scratchpad._window.window import Window
 
 __all__ = [
+    "DeltaMessagesState",
     "DeltaScratchpadState",
     "EditScratchPad",
     "ReadFromScratchPad",
@@ -50,6 +52,7 @@ __all__ = [
 
 # Names load on first use, so that a program that needs only `Scratchpad` loads no LangChain.
 _MODULES = {
+    "DeltaMessagesState": "_graph.messages",
     "DeltaScratchpadState": "_graph.delta",
     "EditScratchPad": "_tools.edit",
     "ReadFromScratchPad": "_tools.read",

@@ -2,9 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from typing import Annotated, Any, TypedDict
-
-from langchain_core.messages import RemoveMessage
+from typing import Any
 
 from langchain_scratchpad._cli.sources import Database, open_database
 from langchain_scratchpad._cli.traces import Conversation
@@ -70,25 +68,12 @@ def read_threads(
 
 def _reader(saver: Any) -> Any:
     """Return a graph that opens messages, whether they were stored whole or as changes."""
-    from langgraph.channels import DeltaChannel
-    from langgraph.graph import START, StateGraph, add_messages
-    from langgraph.graph.message import REMOVE_ALL_MESSAGES
+    from langgraph.graph import START, StateGraph
 
-    def add_all(messages: Any, updates: Any) -> Any:
-        for update in updates:
-            new = update if isinstance(update, list) else [update]
-            known = {REMOVE_ALL_MESSAGES, *(getattr(each, "id", None) for each in messages)}
-            sound = [
-                each for each in new if not isinstance(each, RemoveMessage) or each.id in known
-            ]
-            messages = add_messages(messages, sound)
-        return messages
-
-    class State(TypedDict):
-        messages: Annotated[list[Any], DeltaChannel(add_all)]
+    from langchain_scratchpad._graph.messages import DeltaMessagesState
 
     return (
-        StateGraph(State)
+        StateGraph(DeltaMessagesState)
         .add_node("read", lambda state: None)
         .add_edge(START, "read")
         .compile(saver)

@@ -175,13 +175,12 @@ class Adapter(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, Any]:
-        return run(self.inner, reading.delta_history(self._scoped(config), channels, self._key))
+        return run(self.inner, reading.delta_history(self._scoped(config), channels))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, Any]:
-        steps = reading.delta_history(self._scoped(config), channels, self._key)
-        return await arun(self.inner, steps)
+        return await arun(self.inner, reading.delta_history(self._scoped(config), channels))
 
     def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
         return self.inner.get_transcript(config=self._scoped(config), ref=ref)
@@ -272,8 +271,8 @@ class Adapter(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> Steps[RunnableConfig]:
         config = self._scoped(config)
-        if self._shallow and self._key in metadata.get("counters_since_delta_snapshot", ()):
-            raise reading.history_lost(self._key)
+        if self._shallow and (counters := reading.delta_counters(metadata)):
+            raise reading.history_lost(min(counters))
         if self._scope.keys:
             owner = prefix_of(config["configurable"]["thread_id"])
             metadata = cast(
@@ -331,11 +330,12 @@ class Adapter(BaseCheckpointSaver[Any]):
         self._scope.require_stored(thread_ids)
         for thread_id in thread_ids if strategy == "keep_latest" else ():
             latest = yield ask("get_tuple", {"configurable": {"thread_id": thread_id}})
-            if latest and reading.needs_history(latest, self._key):
-                raise ScratchpadError(
-                    f"Nothing was pruned: thread {thread_id!r} stores its pad as changes (delta "
-                    "state), which its earlier checkpoints hold. Delete it, or leave it out."
-                )
+            for key in (self._key, *reading.delta_counters(latest.metadata)) if latest else ():
+                if reading.needs_history(latest, key):
+                    raise ScratchpadError(
+                        f"Nothing was pruned: thread {thread_id!r} stores {key!r} as delta state, "
+                        "which its earlier checkpoints hold. Delete it, or leave it out."
+                    )
         yield ask("prune", thread_ids, strategy=strategy)
 
     def _require_one_owner(self, source: str, target: str) -> None:

@@ -49,6 +49,11 @@ def needs_history(saved: CheckpointTuple, key: str) -> bool:
     return key in checkpoint["channel_versions"] and key not in checkpoint["channel_values"]
 
 
+def delta_counters(metadata: Mapping[str, Any]) -> Mapping[str, Sequence[int]]:
+    """Return, for each key that is stored as changes, its updates and steps since a whole copy."""
+    return metadata.get("counters_since_delta_snapshot") or {}
+
+
 def writes_to(saved: CheckpointTuple, key: str) -> list[PendingWrite]:
     """Return the writes to `key` that were made from a checkpoint."""
     return [(task, name, value) for task, name, value in saved.pending_writes or () if name == key]
@@ -77,9 +82,9 @@ def can_rebuild(child: CheckpointTuple, parent: CheckpointTuple, key: str) -> bo
 def history_lost(key: str) -> ScratchpadError:
     """Return the error for delta state whose earlier checkpoints are gone."""
     return ScratchpadError(
-        f"The {key!r} pad is stored as changes (delta state), and this saver does not have all "
-        "of the earlier checkpoints that hold them: it is shallow, or they were pruned or expired. "
-        "Use the default state (no `delta=True`) with a saver that drops history."
+        f"{key!r} is stored as changes (delta state), and this saver does not have all of the "
+        "earlier checkpoints that hold them: it is shallow, or they were pruned or expired. With "
+        "a saver that drops history, use the default state (no `delta=True` or `Delta...State`)."
     )
 
 
@@ -89,7 +94,7 @@ def read_pad(config: RunnableConfig, key: str) -> Steps[Scratchpad]:
     if saved is None:
         return Scratchpad.from_state({}, state_key=key)
     if needs_history(saved, key):
-        history = (yield from delta_history(saved.config, [key], key))[key]
+        history = (yield from delta_history(saved.config, [key]))[key]
         channel = replay(history.get("seed"), history["writes"])
     else:
         channel = replay(saved.checkpoint["channel_values"].get(key))
@@ -100,27 +105,21 @@ def read_pad(config: RunnableConfig, key: str) -> Steps[Scratchpad]:
     return Scratchpad.from_state({key: channel.get()}, state_key=key)
 
 
-def delta_history(
-    config: RunnableConfig, channels: Sequence[str], key: str
-) -> Steps[Mapping[str, Any]]:
-    """Return what the saver has for rebuilding `channels`, unless a pad would come out short."""
+def delta_history(config: RunnableConfig, channels: Sequence[str]) -> Steps[Mapping[str, Any]]:
+    """Return what the saver has for rebuilding `channels`, unless one would come out short."""
     request = ask("get_delta_channel_history", config=config, channels=channels)
     histories: Mapping[str, Any] = yield request
-    for name, history in histories.items():
-        if name == key or any(looks_like_pad(value) for _, _, value in history["writes"][-1:]):
-            yield from _require_whole(config, name, history)
+    saved: CheckpointTuple | None = yield ask("get_tuple", config)
+    if saved is not None:
+        for key, history in histories.items():
+            yield from _require_whole(saved, key, history)
     return histories
 
 
-def _require_whole(config: RunnableConfig, key: str, history: Any) -> Steps[None]:
-    saved: CheckpointTuple | None = yield ask("get_tuple", config)
-    if saved is None:
-        return
-
+def _require_whole(saved: CheckpointTuple, key: str, history: Any) -> Steps[None]:
     # Walking the checkpoints again would double the cost of a load, so accept the usual cases by
     # LangGraph's own counts: enough writes, on top of a whole copy or of the thread's first step.
-    counters = saved.metadata.get("counters_since_delta_snapshot") or {}
-    updates, steps = counters.get(key, (0, 0))
+    updates, steps = delta_counters(saved.metadata).get(key, (0, 0))
     if steps and len(history["writes"]) >= updates:
         if "seed" in history:
             return

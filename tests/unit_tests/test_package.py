@@ -17,6 +17,7 @@ def python(*args):
 def test_the_exported_names():
     """A released name can never be withdrawn."""
     assert langchain_scratchpad.__all__ == [
+        "DeltaMessagesState",
         "DeltaScratchpadState",
         "EditScratchPad",
         "ReadFromScratchPad",
