@@ -306,7 +306,8 @@ class ScratchpadMiddleware(HookedMiddleware):
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn, self._credited(request.state):
-            return carry_pads(handler(request), request, turn)
+            result = carry_pads(handler(request), request, turn)
+        return run_on(request.runtime.store, self._after_a_tool(result, request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
@@ -314,7 +315,15 @@ class ScratchpadMiddleware(HookedMiddleware):
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn, self._credited(request.state):
-            return carry_pads(await handler(request), request, turn)
+            result = carry_pads(await handler(request), request, turn)
+        return await arun_on(request.runtime.store, self._after_a_tool(result, request))
+
+    def _after_a_tool(self, result: ToolResult, request: ToolCallRequest) -> Steps[ToolResult]:
+        """Store the turn at a handoff, after which no `after_agent` hook runs."""
+        if self._remembering and getattr(result, "graph", None) == Command.PARENT:
+            state, history = request.state, self._history(request.state["messages"])
+            yield from self._remembering.end(history, state, request.runtime, answered=False)
+        return result
 
     def _credited(self, state: Mapping[str, Any]) -> AbstractContextManager[None]:
         """Name the conversation that a tool writes for, so that forgetting it finds the writes."""
@@ -343,7 +352,7 @@ class ScratchpadMiddleware(HookedMiddleware):
     def _load(self, request: ModelRequest[Any]) -> Steps[tuple[OpSet, Recalled | None]]:
         state, runtime = request.state, request.runtime
         op_set = yield from self._read(state, runtime)
-        if self._remembering is None or not self._in_store(runtime):
+        if self._remembering is None:
             return op_set, None
         history = self._history(state.get("messages", []))
         return op_set, (yield from self._remembering.recall(history, state, runtime))
@@ -364,7 +373,7 @@ class ScratchpadMiddleware(HookedMiddleware):
             if self._remembering and recalled:
                 state = {**request.state, **recalled.update}
                 history = self._history(request.state.get("messages", []))
-                yield from self._remembering.end(history, state, request.runtime, failed=True)
+                yield from self._remembering.end(history, state, request.runtime, answered=False)
             raise
         return source.under(retries.ceiling)
 
@@ -421,13 +430,13 @@ class ScratchpadMiddleware(HookedMiddleware):
     ) -> Source:
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         in_store = self._in_store(request.runtime)
-        if self._remembering and recalled and recalled.run:
-            self._remembering.sending(recalled.run, self._history(stored), request.messages)
+        if self._remembering and recalled and recalled.run and recalled.run.owner:
+            self._remembering.shown.sending(recalled.run, self._history(stored), request.messages)
         entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
         transcript = replace(
             self._history(request.messages, request.tools),
             stored=stored,
-            past=recalled.past.events() if recalled else (),
+            past=recalled.past.events() if recalled and recalled.past else (),
         )
         renderer = Renderer(
             self._key,
@@ -487,17 +496,17 @@ class ScratchpadMiddleware(HookedMiddleware):
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The first pad's middleware does it for all.
             response = version.call.with_records(response)
+        result = response.result
         if source.renderer.lasts:
             tag = numbering_tag(source.renderer.entries.notes, self._key)
             result = [
                 with_metadata(each, tag) if getattr(each, "tool_calls", None) else each
-                for each in response.result
+                for each in result
             ]
-            if self._remembering and recalled:
-                if recalled.run:
-                    result = self._remembering.marked(result, recalled.run)
-                update = {**update, **recalled.update}
-            response = replace(response, result=result)
+        if self._remembering and recalled:
+            result = self._remembering.marked(result, recalled.run) if recalled.run else result
+            update = {**update, **recalled.update}
+        response = replace(response, result=result)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 

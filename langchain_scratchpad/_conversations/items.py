@@ -1,8 +1,8 @@
 """How conversations are stored.
 
 A turn is one item. A conversation's *head* lists its turns and holds none of their text, so one
-search of the heads tells a process all that has changed. Its *due list* has the runs that have
-begun and are not stored yet. A *tombstone* says that it was forgotten. Only `forget` writes one,
+search of the heads tells a process all that has changed. A *due item* stands for a run that has
+begun and is not stored yet. A *tombstone* says that it was forgotten. Only `forget` writes one,
 so no save that is under way can undo it.
 """
 
@@ -27,7 +27,7 @@ from langchain_scratchpad._transcript.events import Kind, Outcome
 from langchain_scratchpad._transcript.times import as_time
 
 ROOT = "scratchpad_conversations"
-TOMBSTONE, DUE = "-forgotten", "-due"
+TOMBSTONE, DUE = "-forgotten", "-due-"
 _VERSION = 2
 _T = TypeVar("_T")
 
@@ -75,7 +75,7 @@ class Entry(NamedTuple):
 
 
 class Run(BaseModel):
-    """The record of one run, in state, on its replies and in the due list. It holds no text."""
+    """The record of one run, in state, on its replies and in its due item. It holds no text."""
 
     v: Literal[1, 2]
 
@@ -99,7 +99,7 @@ class Run(BaseModel):
     """Whether earlier middleware changed its messages on their way to the model."""
 
     unlisted: str | None = None
-    """If it could not be put on the due list: the conversation's `generation`, or `""` for any."""
+    """If its due item could not be put: the conversation's `generation`, or `""` for any."""
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
@@ -210,10 +210,13 @@ class Shelf(NamedTuple):
         _, owner = stored_namespace(labels)
         return cls((ROOT, owner, "heads"), (ROOT, owner, "turns"), *lifetime_of(store))
 
-    def read(self, key: str) -> Steps[Stored]:
-        """Return one conversation, or raise if it is damaged."""
-        items = yield from get_items(self.heads, (key, key + TOMBSTONE, key + DUE))
-        return read_stored(key, items)
+    def read(self, key: str, turns: Sequence[str] = ()) -> Steps[Stored]:
+        """Return one conversation with the due items of some turns, or raise if it is damaged."""
+        due = [key + DUE + turn for turn in dict.fromkeys(turns)]
+        items = yield from get_items(self.heads, (key, key + TOMBSTONE, *due))
+        stored = read_stored(key, items)
+        stored.due = [_read(at, items[at], Run.model_validate_json) for at in due if at in items]
+        return stored
 
     def put_head(self, key: str, head: Head) -> PutOp:
         """Return the put of a head, which must outlast its turns, or the delete of an empty one."""
@@ -224,8 +227,9 @@ class Shelf(NamedTuple):
     def put_tombstone(self, key: str, tombstone: Tombstone) -> PutOp:
         return _put(self.heads, key + TOMBSTONE, tombstone.model_dump(), self.ttl)
 
-    def put_due(self, key: str, runs: Sequence[Run]) -> PutOp:
-        return _put(self.heads, key + DUE, [run.to_json() for run in runs] or None, self.ttl)
+    def put_due(self, key: str, run: Run) -> PutOp:
+        record = run.model_copy(update={"unlisted": None}).to_json()
+        return _put(self.heads, key + DUE + run.keys[0], record, self.ttl)
 
     def put_turn(self, conversation: str, entry: Entry, lines: Sequence[Line]) -> PutOp:
         rows = [each if any(each[2:5]) else each[:2] for each in lines]
@@ -242,8 +246,6 @@ def read_stored(key: str, items: Mapping[str, Any]) -> Stored:
     stored = Stored(key)
     if key + TOMBSTONE in items:
         stored.tombstone = _read(key + TOMBSTONE, items[key + TOMBSTONE], _tombstone_in)
-    if key + DUE in items:
-        stored.due = _read(key + DUE, items[key + DUE], _RUNS.validate_json)
     if key in items:
         head = _read(key, items[key], _head_in if items[key].get("v") != 1 else _version_1_head_in)
         stored.head = head if not stored.tombstone or head.era == stored.tombstone.era else None
@@ -256,7 +258,6 @@ def read_turn(key: str, value: Any) -> list[Line]:
 
 
 _LINES = TypeAdapter(list[Line])
-_RUNS = TypeAdapter(list[Run])
 _head_in = by_text(Head.model_validate_json)
 _tombstone_in = by_text(Tombstone.model_validate_json)
 

@@ -3,11 +3,28 @@
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 
-from langchain_scratchpad._conversations.items import Run, Stored
+from langchain_scratchpad._conversations.items import Entry, Run, Stored
 from langchain_scratchpad._conversations.turns import Turn, best_match
 from langchain_scratchpad._transcript.blocks import is_question
 
 _UNSTORED = 5  # How many of a history's latest turns may be missing from its conversation.
+
+
+def without_input(
+    turn: Turn, record_field: str, last: Run | None, owner: str, *, is_a_node: bool
+) -> Run | None:
+    """Return the record for a run that only carries on a history's last turn, or else `None`.
+
+    A turn that was answered, and has no record, is nobody's. But a node may take it up straight
+    after another node's reply.
+    """
+    if known := turn.run(record_field):
+        return known
+    if last and last.owner != owner and turn.key in last.keys:
+        return last
+    answers = (each.type == "ai" and not each.tool_calls for each in turn.messages)
+    is_old = any(answers) and (not is_a_node or turn.messages[-1].type == "human")
+    return Run(v=2, owner="", keys=[turn.key]) if is_old else None
 
 
 def input_of(turns: Sequence[Turn], taken: Collection[str]) -> list[Turn]:
@@ -23,6 +40,24 @@ def input_of(turns: Sequence[Turn], taken: Collection[str]) -> list[Turn]:
 
     before = list(takewhile(came_with_it, reversed(turns[:-1])))
     return [*reversed(before), turns[-1]]
+
+
+def turns_from(turns: list[Turn], run: Run) -> list[Turn]:
+    """Return the turns since a run began or, if a summary has taken its start, the last."""
+    return turns[next((at for at, turn in enumerate(turns) if turn.key in run.keys), -1) :]
+
+
+def in_view(own: Stored, turns: Sequence[Turn], run: Run | None) -> set[Entry]:
+    """Return a conversation's entries that its history still has, or that this run replaces."""
+    keys = {turn.key for turn in turns}
+    others = [entry for entry in own.entries if entry.key not in keys]
+    asked = {turn.asked for turn in turns[:-1]} if others else ()
+    return set(own.entries).difference(
+        entry
+        for entry in others
+        if entry.asked not in asked
+        and not (run and entry.branch == run.branch and entry.number >= run.number)
+    )
 
 
 def conversation_for(earlier: Sequence[Turn], asked: str, stored: Sequence[Stored]) -> str:

@@ -1,7 +1,7 @@
 """Writes and removes a namespace's conversations, with no lock and no transaction.
 
 A save puts its turns, checks that the conversation still expects them, and then puts the head. A
-removal takes the head and the due list first, and then the turns. So a head lists no turn that
+removal takes the head and the due items first, and then the turns. So a head lists no turn that
 was not stored, and text that is saved during a removal is deleted by one side or the other.
 """
 
@@ -9,11 +9,13 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple
 
 from langgraph.store.base import PutOp
 
 from langchain_scratchpad._conversations.items import (
+    DUE,
     Entry,
     Head,
     Line,
@@ -31,6 +33,8 @@ from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._store.backends import delete_all, get_items, list_items, write_items
 from langchain_scratchpad._store.namespaces import conversation_key
 
+_MAX_ROUNDS = 20
+
 
 class Finished(NamedTuple):
     """A run that is over, and the lines of each of its turns."""
@@ -45,7 +49,7 @@ class Finished(NamedTuple):
 def save_runs(
     shelf: Shelf, name: str, before: Stored, runs: Sequence[Finished], checkpoint: str
 ) -> Steps[Stored]:
-    """Store those of some runs that the conversation expects, and take all off its due list.
+    """Store those of some runs that the conversation expects, and delete the due items of all.
 
     Returns:
         The conversation as it now is.
@@ -61,28 +65,36 @@ def save_runs(
     }
     yield from write_items([shelf.put_turn(key, *turn) for turn in turns.items()])
 
-    now = yield from shelf.read(key)
-    old = entries = now.entries
-    for run, _, replaces in runs:
-        if replaces:
+    done = [run.keys[0] for run, _, _ in runs]
+    now = yield from shelf.read(key, done)
+    still_due = {turn for run, _, _ in written if now.expects(run) for turn in run.keys}
+    new = [entry for entry in turns if entry.key in still_due]
+    yield from write_items(_deletes(shelf, key, list(turns), [*new, *now.entries]))
+    for _ in range(_MAX_ROUNDS):  # Another run of this conversation may overwrite the head.
+        entries = old = now.entries
+        for run in (each.run for each in runs if each.replaces):
             entries = [e for e in entries if e.branch != run.branch or e.number < run.number]
-    still_due = {turn for each in written if now.expects(each.run) for turn in each.run.keys}
-    for entry in (each for each in turns if each.key in still_due):
-        entries = _with_entry(entries, entry)
-
-    done = {turn for each in runs for turn in each.run.keys}
-    head = now.head or Head(id=name, turns=[], checkpoint=checkpoint, since=time.time())
-    head = Head(**{**head.model_dump(exclude={"turns"}), "era": now.era, "turns": entries})
-    due = [run for run in now.due if done.isdisjoint(run.keys)]
-    gone = _deletes(shelf, key, [*old, *turns], entries)
-    yield from write_items([shelf.put_head(key, head), shelf.put_due(key, due), *gone])
-    return Stored(key, head if entries else None, now.tombstone, due)
+        entries = reduce(_with_entry, new, entries)
+        head = now.head or Head(id=name, turns=[], checkpoint=checkpoint, since=time.time())
+        head = Head(**{**head.model_dump(exclude={"turns"}), "era": now.era, "turns": entries})
+        gone = [
+            *_deletes(shelf, key, old, entries),
+            *(PutOp(shelf.heads, key + DUE + each, None) for each in done),
+        ]
+        yield from write_items([shelf.put_head(key, head), *gone])
+        now = yield from shelf.read(key)
+        is_newer = any(
+            e.branch == each.branch for e in now.entries if e not in entries for each in new
+        )
+        if not now.head or is_newer or set(new) <= set(now.entries):
+            break
+    return now
 
 
 def save_whole(shelf: Shelf, name: str, turns: Sequence[Turn]) -> Steps[None]:
     """Make these turns the conversation, in place of what it had."""
     key, expires, branch = conversation_key(name), _expiry(shelf), uuid.uuid4().hex[:12]
-    old = yield from shelf.read(key)
+    old = yield from shelf.read(key, [turn.key for turn in turns])
     new = {
         turn.entry(branch, number)._replace(expires=expires): turn.lines
         for number, turn in enumerate({turn.key: turn for turn in turns}.values())
@@ -92,7 +104,8 @@ def save_whole(shelf: Shelf, name: str, turns: Sequence[Turn]) -> Steps[None]:
     head = Head(id=name, turns=list(new), era=old.era, since=since)
     yield from write_items([shelf.put_turn(key, *turn) for turn in new.items()])
     gone = _deletes(shelf, key, old.entries, new)
-    yield from write_items([shelf.put_head(key, head), shelf.put_due(key, []), *gone])
+    gone += (PutOp(shelf.heads, key + DUE + run.keys[0], None) for run in old.due)
+    yield from write_items([shelf.put_head(key, head), *gone])
 
 
 def forget_conversation(shelf: Shelf, name: str) -> Steps[int]:
@@ -106,7 +119,8 @@ def forget_conversation(shelf: Shelf, name: str) -> Steps[int]:
         old = yield from shelf.read(key)
     tombstone = Tombstone(era=uuid.uuid4().hex, keys=old.keys)
     yield from write_items([shelf.put_tombstone(key, tombstone)])
-    yield from write_items([PutOp(shelf.heads, key, None), shelf.put_due(key, [])])
+    yield from _delete_dues(shelf, key)
+    yield from write_items([PutOp(shelf.heads, key, None)])
     yield from write_items(_deletes(shelf, key, old.entries, ()))
     # A save that failed half way may have left turns that the head did not list.
     turns = yield from list_items(shelf.turns, partly=True)
@@ -118,11 +132,11 @@ def forget_conversation(shelf: Shelf, name: str) -> Steps[int]:
 def forget_turns(shelf: Shelf, holds_it: Callable[[str], bool]) -> Steps[int]:
     """Delete each turn that holds some text, and return how many there were.
 
-    The due lists go too. A run that is under way may hold the text, as one that asks to forget it
+    The due items go too. A run that is under way may hold the text, as one that asks to forget it
     does, and nothing of it has been stored that could be searched.
     """
     conversations = yield from list_conversations(shelf)
-    yield from write_items([shelf.put_due(each.key, []) for each in conversations if each.due])
+    yield from _delete_dues(shelf, "")
     values = yield from list_items(shelf.turns, partly=True)
     listed = (turn_key(each.key, entry.key) for each in conversations for entry in each.entries)
     values |= yield from get_items(shelf.turns, (key for key in listed if key not in values))
@@ -149,6 +163,12 @@ def erase_conversations(shelf: Shelf) -> Steps[None]:
     """Delete every item. The heads go first, as without them nothing is recalled."""
     for namespace in shelf.heads, shelf.turns, shelf.heads:
         yield from delete_all(namespace)
+
+
+def _delete_dues(shelf: Shelf, key: str) -> Steps[None]:
+    """Delete the due items of one conversation or, with no key, of all."""
+    found = (each for each in (yield from list_items(shelf.heads)) if key + DUE in each)
+    yield from write_items([PutOp(shelf.heads, each, None) for each in found])
 
 
 def _with_entry(entries: list[Entry], new: Entry) -> list[Entry]:

@@ -1,5 +1,7 @@
 """`ScratchpadStore`."""
 
+import json
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +18,7 @@ from langchain_scratchpad._conversations.saving import (
     save_whole,
 )
 from langchain_scratchpad._conversations.turns import messages_of, turns_of
-from langchain_scratchpad._crdt.merge import difference
+from langchain_scratchpad._crdt.merge import difference, union
 from langchain_scratchpad._crdt.operations import make_op_set, read_ops
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of, origin_of, with_origin
@@ -35,6 +37,8 @@ from langchain_scratchpad._text.escape import normalised
 from langchain_scratchpad._text.redaction import Redact, check_redact
 from langchain_scratchpad._transcript.formats import as_messages
 from langchain_scratchpad._transcript.transcript import Transcript
+
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\["/]')
 
 
 class ScratchpadStore:
@@ -287,11 +291,12 @@ def _forget_writes(labels: Labels, author: str) -> Steps[int]:
 def _forget_entries(labels: Labels, holds_it: Callable[[object], bool]) -> Steps[int]:
     """Go by the operations, as they also hold removed items and outranked versions."""
     stored = yield from read_stored(labels)
-    pad = Scratchpad.from_state({DEFAULT_KEY: stored.op_set})
-    ops = list(read_ops(stored.op_set["ops"]))
-    notes = [op for op in ops if op.is_note and holds_it(op.payload)]
-    keyed = (op for op in ops if op.kind not in ("note", "remove"))
-    keys = {op.target for op in keyed if holds_it([op.target, op.payload])}
+    single = ("note", "append", "prepend")  # These go alone, and the rest keep their authors.
+    ops = [op for op in read_ops(stored.op_set["ops"]) if op.kind != "remove"]
+    found = [op for op in ops if holds_it([None if op.is_note else op.target, op.payload])]
+    gone = make_op_set([], [op.id for op in found if op.kind in single])
+    pad = Scratchpad.from_state({DEFAULT_KEY: union(stored.op_set, [gone])})
+    keys = {op.target for op in found if op.kind not in single}
     keys.update(key for key, value in pad.snapshot().items() if holds_it(value))
     for key in keys:
         value = pad.get(key)
@@ -301,13 +306,13 @@ def _forget_entries(labels: Labels, holds_it: Callable[[object], bool]) -> Steps
             pad.set(
                 key, [v for v in value if not holds_it(v)] if isinstance(value, list) else value
             )
-    update = pad.to_update()[DEFAULT_KEY]
-    retired = sorted([*update["retired"], *(op.id for op in notes)])
-    yield from commit_stored(labels, make_op_set(update["ops"], retired), stored)
-    return len(keys) + len({op.place for op in notes})
+    yield from commit_stored(labels, union(gone, [pad.to_update()[DEFAULT_KEY]]), stored)
+    return len(keys | {op.place if op.is_note else op.target for op in found})
 
 
 def _folded(text: str) -> str:
+    """A tool's result in JSON may have escapes for letters."""
+    text = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
     return " ".join(normalised("NFKC", text).casefold().split())
 
 

@@ -16,7 +16,7 @@ from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad._crdt.folding import forget_folds
 from langchain_scratchpad._crdt.merge import union
-from langchain_scratchpad._crdt.operations import OpSet, has_seen, id_of, make_op_set
+from langchain_scratchpad._crdt.operations import OpSet, has_seen, id_of, make_op_set, read_ops
 from langchain_scratchpad._steps import Steps, arun, ask, run
 from langchain_scratchpad._store.backends import adapted, delete_all
 from langchain_scratchpad._store.items import StoredPad, merge_items, to_item
@@ -61,7 +61,11 @@ def commit_stored(
     if update["ops"] or update["retired"]:
         outranked = _outranked(union(seen.op_set, [update]))
         update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
-        authors = {author: list(map(id_of, update["ops"]))} if author else {}
+        # A revised note still holds the words of those who wrote its earlier versions.
+        revised = [op.id for op in read_ops(update["ops"]) if op.is_note and op.target]
+        earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
+        authors = dict.fromkeys(earlier if revised else (), revised)
+        authors |= {author: list(map(id_of, update["ops"]))} if author else {}
         yield put_item(labels, call or uuid.uuid4().hex, to_item(labels, update, call, authors))
     if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
         yield from _compact(labels)

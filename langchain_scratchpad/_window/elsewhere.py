@@ -103,6 +103,12 @@ def _framed_groups(
         for hit in dict.fromkeys([best, *islice(theirs, 2)]):
             event = past[hit.source]
             group.append(Quote(event, hit.start, hit.end, reason, score))
+            # The line that introduces a paste ends in a colon, and may stand anywhere before it.
+            colons = (find(":\n", 0, hit.start) + 1 for find in (event.text.find, event.text.rfind))
+            for end in filter(None, colons) if event.kind == "user" else ():
+                group.append(
+                    Quote(event, closing_from(event.text[:end], _FRAME_CHARS), end, reason)
+                )
             step = past[hit.source - (event.kind == "result") :][:2] if event.tool else ()
             group += (_opening(each, reason) for each in step if each.tool)
         yield group

@@ -55,14 +55,14 @@ class Recap:
         said = self._all_said(most - pack.used)
         pack.take(said, most)
         pack.take(self._answered(most), most)
-        terse = [event for event in reversed(self._said) if _is_terse(event)] if said else []
+        pack.take(edits_in(self._steps), most, self._large)
+        pack.take(self._grouped(self._scores.matches(POLICY.floor)), target, small)
+        terse = [group[0].event for group in reversed(said) if group and _is_terse(group[0].event)]
         pack.take((self._its_question(event) for event in terse), most, self._large)
 
-        pack.take(edits_in(self._steps), most, self._large)
         pack.take(calls_in(self._steps, "action", self._concluded), most, small)
         pack.take(self._prose(self._this_turn), most, small)
         pack.take(self._from_elsewhere(), target, self._large)
-        pack.take(self._grouped(self._scores.matches(POLICY.floor)), target, small)
         if said:
             pack.take(self._prose(self._conclusions), target if self._steps else spare)
             pack.take((self._its_question(event, 4) for event in terse), target, small)

@@ -1,11 +1,13 @@
 """A user's control of what is remembered: seeing it, forgetting it, incognito runs and the TTL."""
 
+import json
 import time
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.tools import tool
+from langchain_core.messages import HumanMessage, add_notification_metadata
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
@@ -13,6 +15,7 @@ from langgraph.types import Command
 from langchain_scratchpad import Scratchpad, ScratchpadError, ScratchpadMiddleware
 from langchain_scratchpad.testing import call
 from tests.helpers import READ, edit, pad_of, replies, scripted, write
+from tests.integration_tests.test_unfinished_turns import as_a_node
 from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, config
 from tests.stores import open_async_store, open_store, rows
 
@@ -88,6 +91,26 @@ def test_forgetting_a_text_removes_it_everywhere_and_nothing_else(store):
     assert len(assistant.pads.get_conversation(U1, "long")) == 15
 
 
+def test_a_text_is_found_behind_json_escapes():
+    assistant = Assistant()
+    assistant.say("t", "Book.", call("book", place=json.dumps("José Müller")))
+    assert assistant.pads.forget(U1, text="MÜLLER") == 1
+
+
+def test_what_is_left_of_a_list_and_a_revised_note_still_go_with_their_conversation():
+    assistant = Assistant()
+    items = [edit("append", "pets", each) for each in ("heron", "owl")]
+    assistant.say("first", "Note it.", [*items, write("PIN 41")])
+    assistant.say("second", "Tidy it.", edit("revise_note", "1", "PIN 41."))
+    assistant.pads.forget(U1, text="heron")
+    assert assistant.pads.get_pad(U1).to_dict() == {
+        "values": {"pets": ["owl"]},
+        "notes": ["PIN 41."],
+    }
+    assistant.pads.forget(U1, "first")
+    assert len(assistant.pads.get_pad(U1)) == 0
+
+
 def test_the_turn_that_asks_to_forget_a_text_does_not_store_it():
     @tool
     def forget(text: str) -> int:
@@ -159,6 +182,18 @@ def test_incognito_is_decided_for_each_run_and_its_turns_are_never_stored_later(
     shown = assistant.say("t", "Thanks.")
     assert ("1. Vegan." in shown, "1. SECRET" in shown) == (True, False)
     assert ("SECRET" in assistant.held, "Thanks." in assistant.held) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "then", [[], [add_notification_metadata(HumanMessage("Due."), source="job")]]
+)
+def test_no_later_run_of_a_node_takes_up_an_incognito_turn(then):
+    hidden = [True]
+    assistant = as_a_node(incognito=lambda runtime: bool(hidden))
+    assistant.say("t", "SECRET")
+    hidden.clear()
+    assistant.say("t", then)
+    assert assistant.held == "[]"
 
 
 @pytest.mark.parametrize("options", [{"incognito": True}, {"incognito": "no", "namespace": U1}])

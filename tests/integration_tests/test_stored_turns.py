@@ -1,5 +1,6 @@
 """What `remember=True` stores of a history, however that history came to be."""
 
+import asyncio
 from contextlib import suppress
 
 import pytest
@@ -29,6 +30,7 @@ from langchain_scratchpad import ScratchpadMiddleware, ScratchpadSaver, Scratchp
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import scripted, write
 from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, Faulty, asked, config, having
+from tests.stores import open_async_store
 
 T = config("t")
 
@@ -210,6 +212,34 @@ def test_a_history_that_is_sent_again_brings_no_removed_text_back(removal, kept,
         assistant.pads.erase(U1) if removal == "erase" else assistant.pads.forget(U1, text="4111")
     assistant.say(thread, [*history, "Thanks."])
     assert ("4111." in assistant.held, "Thanks." in assistant.held) == (False, True)
+
+
+def test_an_answered_turn_is_not_a_runs_input():
+    assistant = Assistant(saver=None)
+    assistant.say("t", ["SECRET", AIMessage("Noted.")])
+    assert assistant.held == "[]"
+
+
+async def test_runs_of_one_conversation_at_once_lose_no_turn(tmp_path):
+    async with open_async_store(str(tmp_path / "db")) as store:
+        assistant = Assistant(store, saver=None)
+        await asyncio.gather(*(assistant.asay("t", each) for each in "ABCDE"))
+        stored = await assistant.pads.aget_conversation(U1, "t")
+    assert sorted(each.text for each in stored[::2]) == list("ABCDE")
+
+
+def test_a_turn_that_is_handed_off_is_stored(run):
+    @tool
+    def transfer() -> Command:
+        """Hand off."""
+        return Command(goto="other", graph=Command.PARENT)
+
+    assistant = Assistant(saver=None, tools=[transfer])
+    assistant.replies = [call("transfer")]
+    graph = StateGraph(MessagesState).add_node("agent", assistant.graph).add_edge(START, "agent")
+    graph = graph.add_node("other", lambda _: {}).compile(InMemorySaver(), store=assistant.store)
+    run(graph, {"messages": "A"}, T)
+    assert assistant.turns == [["A"]]
 
 
 def test_conversations_with_no_thread_and_one_opening_stay_apart():
