@@ -1,5 +1,6 @@
 """Reads one entry of a file: a whole chat, a logged request, a graph's state or a LangSmith run."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in, time_in
 from langchain_scratchpad._transcript.times import as_time, stated_time
 
@@ -25,6 +27,9 @@ class Entry(NamedTuple):
     messages: list[AnyMessage]
     prompt: Sequence[AnyMessage] = ()
     """A system prompt that was given beside the messages."""
+
+    tool_tokens: int = 0
+    """Those of the tools' definitions, if it has them."""
 
     chat: str = ""
     user: str = ""
@@ -71,15 +76,13 @@ def has_messages(value: object) -> bool:
 
 
 def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
-    """Yield a file's entries. Of LangSmith's runs, the model's have all that the others do."""
+    """Yield a file's entries."""
     are_runs = _is_a_run(rows[0][1])
     for place, value in rows:
         if not has_messages(value) or _is_a_run(value) != are_runs:
             kind = "run" if are_runs else "conversation"
             raise ScratchpadError(f"{place}: {quote(value)} is not a {kind}, as the first one is.")
-    if are_runs:
-        calls = [row for row in rows if row[1].get("run_type") == "llm"]
-        rows = calls or [row for row in rows if not row[1].get("parent_run_id")]
+    rows = _runs_to_read(rows, remark) if are_runs else rows
     replies = (_reply_in(_answer_in(value))[1] for _, value in rows)
     items = {str(field_in(item, "id")): item for reply in replies for item in reply or ()}
     for place, value in rows:
@@ -110,6 +113,18 @@ def in_order(rows: Sequence[Row], remark: Remark) -> list[AnyMessage]:
     return as_messages([row for _, row in rows], [place for place, _ in rows], remark)
 
 
+def _runs_to_read(runs: Sequence[Row], remark: Remark) -> list[Row]:
+    """Return the model's runs, which have all that the others do, or else the graphs' own."""
+    roots = [(place, run) for place, run in runs if not run.get("parent_run_id")]
+    if all(run.get("run_type") != "llm" for _, run in runs):
+        return roots
+    calls = [(place, run) for place, run in runs if (run.get("run_type") or "llm") == "llm"]
+    traces = {str(run.get("trace_id")) for _, run in calls}
+    for place in (place for place, run in roots if str(run.get("trace_id")) not in traces):
+        remark(place, "its trace has no model run in this file, and is left out")
+    return calls
+
+
 def _entry(place: str, value: Any, items: dict[str, Any], remark: Remark) -> Entry:
     """Read an entry. `items` has the parts of the file's replies, to which a request may refer."""
     request, about, answer = value, value, _answer_in(value)
@@ -133,6 +148,7 @@ def _entry(place: str, value: Any, items: dict[str, Any], remark: Remark) -> Ent
     messages = [*asked, *replied]
     system = field_in(request, "system", "instructions")
     prompt = [{"role": "system", "content": system}] if isinstance(system, str | list) else []
+    tools = field_in(request, "tools", "functions")
     stored = field_in(request, "conversation")
     stored = field_in(stored, "id") or stored
     time = time_in(value) or time_in(answer) or (replied and stated_time(replied[-1])) or None
@@ -142,6 +158,7 @@ def _entry(place: str, value: Any, items: dict[str, Any], remark: Remark) -> Ent
         place,
         messages,
         as_messages(prompt, [f"{place}, its system prompt"]),
+        tool_tokens=estimate_tokens(json.dumps(tools, ensure_ascii=False)) if tools else 0,
         chat=chat_in(about),
         user=user_in(about, request),
         id="" if is_a_run else str(field_in(value, "id") or ""),

@@ -205,6 +205,14 @@ def test_what_is_read_around_is_named(entry, warning, save, remember):
     assert all("user: " in lines[0] for lines in found.values())
 
 
+def test_a_run_that_is_not_read_is_named(save, remember):
+    runs = [{**CHAINS["wrap_openai"](n), "trace_id": "a"} for n in (0, 1)]
+    del runs[1]["run_type"]
+    path = save([*runs, {"run_type": "chain", "trace_id": "b", "inputs": {"input": "Lost?"}}])
+    found = remember(path, warning="line 3: its trace has no model run")
+    assert found == {"chat": ["user: q0", "you: a0", "user: q1", "you: a1"]}
+
+
 OBSERVATION = {"traceId": "t", "type": "GENERATION", "input": [user("Hi.")], "output": reply("Yo.")}
 TRACE = {"projectId": "p", "timestamp": "2026-05-26", "input": {"messages": []}}
 
