@@ -86,12 +86,12 @@ def _remember(args: argparse.Namespace, namespace: tuple[str, ...]) -> list[str]
             matched.update([pattern] * bool(count))
         return text
 
-    for name, messages, _ in chats:
+    for name, messages, *_ in chats:
         ScratchpadStore(InMemoryStore()).remember(namespace, name, messages, redact=redact)
     for pattern in (each for each in args.redact if each not in matched):
         warn(f"--redact {shlex.quote(pattern.pattern)} matched nothing.", RuntimeWarning, 1)
     with open_store(args.source) as store:
-        for name, messages, _ in chats:
+        for name, messages, *_ in chats:
             ScratchpadStore(store).remember(namespace, name, messages, redact=redact)
     return [chat.name for chat in chats]
 

@@ -145,20 +145,26 @@ def _add_replay_and_explain(commands: Any) -> None:
             "folder or quoted pattern",
         )
         _add_a_thread(command, "the id or name of one of its conversations")
+        command.add_argument(
+            "--system-tokens",
+            type=lambda text: 0 if text == "0" else _count(text),
+            metavar="TOKENS",
+            help="add these to each call, for a system prompt and tools that the traces lack",
+        )
     replay.add_argument(
         "--window",
-        type=_count,
+        type=_size,
         nargs="+",
         action="extend",
         default=[],
         metavar="TOKENS",
-        help="the sizes to try; default: a few that suit the conversations",
+        help="the sizes to try, or auto; default: auto and a few that suit the conversations",
     )
     replay.add_argument("--json", action="store_true", help="print JSON")
     replay.add_argument("--html", metavar="FILE", help="also write a page that shows each call")
     replay.add_argument("--exact", action="store_true", help="take no short cut in a long history")
     explain.add_argument(
-        "--window", type=_count, default=8000, metavar="TOKENS", help="default: 8000"
+        "--window", type=_size, default=8000, metavar="TOKENS", help="or auto; default: 8000"
     )
     explain.add_argument("--call", type=_count, metavar="N", help="from 1; default: the last")
     explain.add_argument("--find", metavar="TEXT", help="say why this text was or was not shown")
@@ -182,6 +188,10 @@ def _count(text: str) -> int:
             f"expected a whole number of at least 1, not {text!r}. The source goes first."
         )
     return int(digits)
+
+
+def _size(text: str) -> int | str:
+    return text if text == "auto" else _count(text)
 
 
 def _pattern(text: str) -> re.Pattern[str]:

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from pathlib import Path
@@ -26,7 +26,7 @@ from langchain_scratchpad._window.finding import where_is
 
 Say = Callable[[str], None]
 _NOT_EXACT = (
-    f"To save time, quotes were chosen from at most {REACH:,} tokens of each history.\n"
+    f"To save time, quotes were chosen from at most {REACH:,} tokens of each history. "
     "A real window reaches further back. --exact does too."
 )
 
@@ -45,26 +45,34 @@ def run_replay(args: argparse.Namespace, say: Say, complain: Say) -> None:
     largest = max(
         sum(cost_of(m, estimate_tokens) for m in split(each.messages)[1]) for each in conversations
     )
-    sizes = sorted(set(args.window)) or report.sizes_for(largest)
+    sizes = report.in_order(args.window or report.sizes_for(largest))
     compared: dict[str, ways.Way] = {report.WHOLE: ways.whole_history}
     for size in sizes:
-        compared |= {f"trim to {size}": ways.trim(size), f"window={size}": ways.window(size)}
+        compared |= {} if size == "auto" else {f"trim to {size}": ways.trim(size)}
+        compared[f"window={size}"] = ways.window(size)
 
     calls = sum(len(calls_in(each.messages)) for each in conversations)
     figures: dict[str, Figures] = defaultdict(Figures)
     page = Page()
     with _progress(None, calls * len(sizes)) as bar:
-        for name, messages, _ in conversations:
-            needs = Needs(messages)
-            page.start(name, list(split(messages)[0]))
+        for name, messages, _, tools in conversations:
+            needs, added = Needs(messages, name), tools + (args.system_tokens or 0)
+            if output:
+                page.start(name, messages, added)
             for title, way in compared.items():
-                for call in replay(messages, way, exact=args.exact):
+                for call in replay(messages, way, exact=args.exact, system_tokens=added):
                     figures[title].add(call, needs)
                     bar.update(call.request.plan is not None)
                     if output:
                         page.add(title, call)
 
     found = report.summary({"conversations": len(conversations), "calls": calls}, figures, sizes)
+    found["system_tokens"] = args.system_tokens
+    if args.system_tokens is None and (lacking := _what_they_lack(conversations)):
+        found["warning"] = (
+            f"The price leaves out {lacking}, so real prices are nearer to 1. "
+            "Add those tokens with --system-tokens."
+        )
     if largest > REACH and not args.exact:
         found["note"] = _NOT_EXACT
     say(json.dumps(found, indent=2) if args.json else report.as_text(found))
@@ -83,18 +91,31 @@ def run_explain(args: argparse.Namespace, say: Say, complain: Say) -> None:
             f"{args.source} has {len(conversations)} conversations, such as {names}. "
             "Give one of those names after it."
         )
-    ((name, messages, _),) = conversations
+    ((name, messages, _, tools),) = conversations
     calls = len(calls_in(messages))
     if (number := args.call or calls) > calls:
         raise ScratchpadError(f"There is no call {number}. This conversation has {calls}.")
+    added = tools + (args.system_tokens or 0)
+    replayed = replay(messages, ways.window(args.window), system_tokens=added)
     # A plan carries on from those before it.
-    for _, call in zip(
-        _progress(range(number), number), replay(messages, ways.window(args.window)), strict=False
-    ):
-        plan = call.request.plan
+    ((_, call),) = deque(zip(_progress(range(number), number), replayed, strict=False), 1)
+    plan = call.request.plan
     assert plan is not None
-    say(f"Call {number} of {calls} in {name!r}. Messages count from 1, after any system prompt.\n")
+    say(f"Call {number} of {calls} in {name!r}. Messages count from 1, after any system prompt.")
+    say(f"With the system prompt and tools, it is sent {call.sent:,} tokens.\n")
     say(plan.explain() if args.find is None else where_is(args.find, plan, *split(messages)))
+
+
+def _what_they_lack(conversations: list[Conversation]) -> str:
+    """Name the fixed part of a request that some conversations were recorded without."""
+    counts = {
+        "system prompt": sum(not split(each.messages)[0] for each in conversations),
+        "tools": sum(
+            not each.tool_tokens and any(message.type == "tool" for message in each.messages)
+            for each in conversations
+        ),
+    }
+    return " and ".join(f"the {what} of {n:,} conversation(s)" for what, n in counts.items() if n)
 
 
 def _read(args: argparse.Namespace, complain: Say) -> list[Conversation]:

@@ -40,6 +40,7 @@ class Conversation(NamedTuple):
     name: str
     messages: list[AnyMessage]
     user: str = ""
+    tool_tokens: int = 0
 
 
 def files_in(source: str) -> list[Path]:
@@ -85,7 +86,7 @@ def read_conversations(path: Path) -> list[Conversation]:
         name = each.chat or each.id or (f"{stem}#{number}" if len(found) > 1 else stem)
         seen[name, each.user] += 1
         name += f"#{seen[name, each.user]}" * (seen[name, each.user] > 1)  # Such as a subagent's.
-        conversations.append(Conversation(name, each.messages, each.user))
+        conversations.append(Conversation(name, each.messages, each.user, each.tool_tokens))
     return conversations
 
 

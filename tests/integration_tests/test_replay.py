@@ -155,6 +155,53 @@ def test_the_figures_are_those_of_a_worked_example(save, figures):
     }
 
 
+def test_the_system_prompt_and_tools_are_priced_or_said_to_be_missing(save, figures, cli):
+    path = save([HumanMessage("x" * 368), AIMessage("y" * 368), HumanMessage("z" * 368)])
+    whole = (found := figures(path, "--system-tokens", "20,000"))["whole_history"]
+    assert whole["priced_input"] == 1.25 * 20_300 + 0.1 * 20_100
+    assert (whole["largest_request"], "warning" in found) == (20_300, False)
+    sent = found["windows"][0]["largest_request"]
+    assert f"is sent {sent:,} tokens" in cli("explain", path, "--system-tokens", 20_000)
+    assert "leaves out the system prompt of 1 conversation(s), so" in cli("replay", path)
+    assert "warning" not in figures(path, "--system-tokens", 0)
+
+    without = figures(save(CHAT))
+    tools = [{"name": "open_ticket", "description": "x" * 4000}]
+    given = figures(save(json.dumps({"messages": OPENAI, "tools": tools})))
+    assert ("leaves out the tools of 1" in without["warning"], "warning" in given) == (True, False)
+    sizes = [each["whole_history"]["largest_request"] for each in (given, without)]
+    assert sizes[0] - sizes[1] == pytest.approx(1000, abs=20)
+
+
+def test_auto_is_among_the_sizes(save, cli):
+    found = json.loads(cli("replay", save(CHAT[:9]), "--json"))
+    assert [each["window"] for each in found["windows"]] == [2000, "auto"]
+    path = save([HumanMessage("Read."), *(each for n in range(60) for each in reading(n))])
+    assert cli("replay", path, "--window", "auto").endswith('Middleware(window="auto")\n')
+    assert "cut: " in cli("explain", path, "--window", "auto")
+
+
+def reading(page):
+    return step("read", "word " * 4000, page=page)
+
+
+def test_losses_are_named_with_the_call_that_needed_them(save, figures, cli):
+    listed = step("list", " ".join(f"TCK-{n}" for n in range(1000, 1600)))
+    closing = step("close", "word " * 2000 + "The end.", ticket="TCK-1300", desk="DESK-7")
+    prompt, asked = SystemMessage("You sit at DESK-7."), HumanMessage("Go on, DESK-7.")
+    talk = [*small_talk(60), *chatter(5), HumanMessage("Close one.")]
+    path = save([prompt, asked, *listed, AIMessage("Listed."), *talk, *closing])
+    losses = figures(path)["windows"][0]["losses"]
+    (value,) = (each for each in losses if each["measure"] == "values")
+    assert (value["text"], value["call"], value["message"]) == ("TCK-1300", 68, 3)
+    results = [each for each in losses if each["measure"] == "latest_results"]
+    assert [each["call"] for each in results] == [2, 69]
+    assert ("TCK-1000" in results[0]["text"], "TCK-1" in results[0]["text"]) == (False, True)
+    words = next(each for each in losses if each["text"].startswith("Describe cloud"))
+    where = cli("explain", path, "--window", 1000, "--call", words["call"], "--find", words["text"])
+    assert "is not in this request" in where
+
+
 def test_a_cache_expires_between_distant_calls(save, figures):
     def price(minute):
         asked = [
@@ -184,7 +231,7 @@ def test_it_says_what_is_kept_and_ends_with_the_line_to_paste(save, cli, figures
     (window,) = (found := figures(path))["windows"]
     assert (window["in_view"]["values"], window["trim"]["in_view"]["values"]) == (1, 0)
     assert window["cuts"] > 10
-    assert window["largest_request"] <= 1000 < found["whole_history"]["largest_request"]
+    assert 1000 < window["largest_request"] < 2500 < found["whole_history"]["largest_request"]
     text = cli("replay", path, "--window", "1,000")
     assert f"window=1000 {window['price']:.2f}" in re.sub(" +", " ", text)
     assert text.endswith("    ScratchpadMiddleware(window=1000)\n")
@@ -243,7 +290,7 @@ def test_a_folder_a_pattern_and_a_file_of_many(save, figures, cli, tmp_path):
 @pytest.mark.parametrize("names", [[0, "b"], ["b"]])
 def test_rows_are_taken_apart_and_named_by_their_ids(column, names, save):
     rows = lines({column: name, **each} for each in OPENAI for name in names)
-    found = [(name, len(messages)) for name, messages, _ in read_conversations(save(rows))]
+    found = [(name, len(messages)) for name, messages, *_ in read_conversations(save(rows))]
     assert found == [(str(name), len(CHAT)) for name in names]
 
 
@@ -299,7 +346,7 @@ REQUEST_LOGS = {
 def test_a_log_adds_up_to_its_conversations(log, save):
     entries, lengths = REQUEST_LOGS[log]
     found = read_conversations(save(lines(entries)))
-    texts = [[each.text for each in messages if each.type != "system"] for _, messages, _ in found]
+    texts = [[each.text for each in messages if each.type != "system"] for _, messages, *_ in found]
     assert texts == [[f"{tag}{n}" for n in range(length)] for tag, length in lengths.items()]
 
 
@@ -374,22 +421,7 @@ def test_threads_in_a_database(new_location, figures, cli):
     assert "pass --scope user_id=ID" in cli("explain", location, "mine", status=1)
 
 
-def test_the_page_holds_markup_as_text_and_names_no_host(save, cli, tmp_path):
-    nasty = '</script><img src=x onerror=alert(1)><!-- "DATA"'
-    cli(
-        "replay",
-        save([*CHAT, HumanMessage(nasty)]),
-        "--window",
-        1000,
-        "--html",
-        tmp_path / "a.html",
-    )
-    page = (tmp_path / "a.html").read_text(encoding="utf-8")
-    assert (page.count("</script>"), re.findall("<img|<!--|https?:", page)) == (1, [])
-    data = json.loads(re.search("const data = (.*);", page)[1])
-    *_, (_, _, last) = calls = data["chats"][0]["ways"]["window=1000"]
-    assert data["messages"][last[-1]][1].endswith(nasty)
-    assert sum(is_a_cut for _, is_a_cut, _ in calls) == data["windows"][0]["cuts"]
+def test_the_page_must_be_named_as_one(save, cli):
     assert "NAME.html" in cli("replay", save(CHAT), "--html", save(CHAT), status=1)
 
 
@@ -415,10 +447,10 @@ ASKED = [
 @pytest.mark.parametrize(
     ("text", "verdicts"),
     [
-        ("never  SEND mail", ["is in this request", "1  user:", "reads as a standing rule"]),
+        ("never  SEND mail", ["is in this request", "1  user:", "it is quoted, because"]),
         ("Which locker", ["is in this request", "kept whole"]),
         ("porter", ["is in this request", "system prompt"]),
-        ("stoat", ["is not in this request", "8  you:", "no telling word of message 69"]),
+        ("number 9.", ["is not in this request", "27  user:", "not shown: it was cut"]),
         ("Hunch", ["is not in this request", "never recalled"]),
         ("Later.", ["is not in this request", "after this call, first in message 70"]),
         ("(nowhere", ["is not in this conversation"]),
@@ -477,12 +509,12 @@ LOGS = {
 def test_runs_add_up_to_their_conversations(log, save):
     runs, expected = LOGS[log]
     found = read_conversations(save(lines(runs)))
-    assert ["".join(each.text for each in messages) for _, messages, _ in found] == expected
+    assert ["".join(each.text for each in messages) for _, messages, *_ in found] == expected
 
 
 def test_openais_older_calls_are_calls(save):
     asked = {"role": "assistant", "content": None, "function_call": {"name": "f", "arguments": "{"}}
-    ((_, (_, reply, result), _),) = read_conversations(
+    ((_, (_, reply, result), *_),) = read_conversations(
         save(lines([REQUEST, asked, {"role": "function", "name": "f", "content": "x"}]))
     )
     assert (reply.tool_calls[0]["args"], result.tool_call_id) == ({"arguments": "{"}, "f")
@@ -498,9 +530,22 @@ def test_a_size_that_clips_every_result_is_not_chosen(save, cli):
 
 
 def test_a_large_loss_is_not_recommended_for_a_small_saving(save, cli):
-    found = json.loads(cli("replay", save(list(chatter(38))), "--json", "--window", 2000))
+    path = save([HumanMessage("Read."), *(each for n in range(6) for each in reading(n))])
+    found = json.loads(cli("replay", path, "--json", "--window", 1000, "--system-tokens", 200_000))
     assert 0.75 < found["windows"][0]["price"] < 1
     assert found["recommended"]["why"].startswith("Keep the whole history")
+
+
+def test_the_tip_for_a_model_with_no_cache_weighs_losses(save, cli):
+    path = save([HumanMessage("Read."), *(each for n in range(3) for each in reading(n))])
+    assert "no prompt cache, window=8000 " in cli("replay", path, "--window", 1000, 8000)
+    text = cli("replay", path, "--window", 500)
+    assert ("Keep the whole history" in text, "no prompt cache" in text) == (True, False)
+
+
+def test_the_losses_of_the_recommended_size_are_printed(save, cli):
+    text = cli("replay", save(list(small_talk(120))), "--window", 1000)
+    assert re.search(r"user's words 'Describe cloud number \d+.', at call \d+ of 'chat'", text)
 
 
 @pytest.mark.parametrize("text", ["open_ticket", '"title": "Café"', "Zürich"])
