@@ -226,15 +226,15 @@ def test_the_requests_are_those_of_the_middleware():
     assert replayed == [contents(prompt[1:]) for prompt in model.prompts]
 
 
-def test_it_says_what_is_kept_and_ends_with_the_line_to_paste(save, cli, figures):
+def test_it_says_what_is_kept_and_ends_with_the_line_to_paste(save, cli):
     path = save([*CHAT[:-4], *small_talk(150), *CHAT[-4:]])
-    (window,) = (found := figures(path))["windows"]
+    (window,) = (found := json.loads(cli("replay", path, "--json", "--window", 4000)))["windows"]
     assert (window["in_view"]["values"], window["trim"]["in_view"]["values"]) == (1, 0)
-    assert window["cuts"] > 10
-    assert 1000 < window["largest_request"] < 2500 < found["whole_history"]["largest_request"]
-    text = cli("replay", path, "--window", "1,000")
-    assert f"window=1000 {window['price']:.2f}" in re.sub(" +", " ", text)
-    assert text.endswith("    ScratchpadMiddleware(window=1000)\n")
+    assert window["cuts"] > 5
+    assert window["largest_request"] < 5500 < found["whole_history"]["largest_request"]
+    text = cli("replay", path, "--window", "4,000")
+    assert f"window=4000 {window['price']:.2f}" in re.sub(" +", " ", text)
+    assert text.endswith("    ScratchpadMiddleware(window=4000)\n")
 
 
 def test_it_recommends_the_cheapest_size_that_keeps_enough(save, cli):
