@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 
-from langchain_scratchpad._search.passages import closing_from, opening_to
+from langchain_scratchpad._search.passages import closing_from, opening_to, sentences_of
 from langchain_scratchpad._search.ranking import Hit, rank_messages, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import distinct_terms
@@ -18,12 +18,14 @@ from langchain_scratchpad._transcript.times import Search
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.quotes import Group, Quote
 
-FLOOR = 0.22  # The share of the best turn's score that another needs.
+FLOOR = 0.15  # The share of the best turn's score that another needs.
 _OTHERS_WEIGHT = 0.5  # Of a match in a reply or a result, against one in the user's message.
+_STRONG = 0.7  # Outside the best turn, the match that a reply needs to be quoted beside the user's.
 _SHORT_TERMS = 3  # A message with no more terms than this is read with the reply before it.
 _FRAME_CHARS = 200  # Of a message's start or end.
 _WHOLE_CHARS = 600  # A user's message up to this size is quoted whole.
 _ALIKE, _MAX_ALIKE = 0.6, 3  # Of turns that share so much of their terms, so many are quoted.
+_MAX_PASSAGES = 3  # Of one turn, beside two of the user's.
 _MAX_HITS = 1000
 _MAX_LISTED = 10
 
@@ -90,7 +92,7 @@ def _framed_groups(
     """Yield each turn's frame with its best passages, but only a few of a series of like turns."""
     wanted = distinct_terms(query)
     taken: dict[frozenset[str], list[frozenset[str]]] = defaultdict(list)
-    for score, start, hits in turns:
+    for rank, (score, start, hits) in enumerate(turns):
         turn, best = _turn_at(past, start), hits[0]
         matched = wanted & distinct_terms(past[best.source].text[best.start : best.end])
         words = frozenset(filter(str.isalpha, distinct_terms(turn[0].text)))
@@ -99,8 +101,9 @@ def _framed_groups(
             continue
         taken[matched].append(words)
         group = _frame(turn, reason)
-        theirs = (hit for hit in hits if past[hit.source].kind == "user")
-        for hit in dict.fromkeys([best, *islice(theirs, 2)]):
+        theirs = [hit for hit in hits if past[hit.source].kind == "user"][:2]
+        strong = [hit for hit in hits[:_MAX_PASSAGES] if hit.score >= _STRONG or not rank]
+        for hit in dict.fromkeys([*theirs, *strong] or [best]):
             event = past[hit.source]
             group.append(Quote(event, hit.start, hit.end, reason, score))
             # The line that introduces a paste ends in a colon, and may stand anywhere before it.
@@ -132,5 +135,9 @@ def _frame(turn: list[Event], reason: str) -> list[Quote]:
 
 
 def _opening(event: Event, reason: str) -> Quote:
-    """Return an event's first sentences."""
-    return Quote(event, 0, opening_to(event.text, _FRAME_CHARS), reason)
+    """Return an event's first sentences. Of a reply, one will do unless it is only "Sure!"."""
+    end = opening_to(event.text, _FRAME_CHARS)
+    if event.kind == "assistant":
+        ends = (each for _, each in sentences_of(event.text[:end]) if each > _FRAME_CHARS // 5)
+        end = next(ends, end)
+    return Quote(event, 0, end, reason)

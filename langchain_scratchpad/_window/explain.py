@@ -24,6 +24,7 @@ _REASONS = {
     "prose": "the agent's words and its subagents' reports stay while there is room",
     "kept": "it is meant to outlast a cut",
     "step": "it is of the latest step, which was too large to keep",
+    "record": "it is one of the latest results in JSON, whose ids a later call may need",
     "edit": "it is the latest edit of its path",
     "call": "it is one of the latest calls of its kind, or how that ended",
 }

@@ -38,7 +38,7 @@ class Policy:
     other_match: float = 0.45  # For anyone else's passage.
     rule_cue: float = 0.1  # For each point that a sentence has as a rule, from 2 to 7.
     recency: float = 0.1  # For the latest message. It falls with age.
-    needed: float = 0.15  # A passage with a lower score gets only spare room.
+    needed: float = 0.26  # A passage with a lower score gets only spare room.
 
 
 POLICY = Policy()

@@ -62,18 +62,19 @@ class Recap:
 
         pack.take(calls_in(self._steps, "action", self._concluded), most, small)
         pack.take(self._prose(self._this_turn), most, small)
+        pack.take(self._records(), target, self._large)
         pack.take(self._from_elsewhere(), target, self._large)
         if said:
             pack.take(self._prose(self._conclusions), target if self._steps else spare)
             pack.take((self._its_question(event, 4) for event in terse), target, small)
         words = self._scores.of_the_words()
         needed = list(takewhile(lambda quote: quote.score >= POLICY.needed, words))
-        pack.take(self._grouped(needed), spare if said and self._steps else target)
+        pack.take(self._grouped(needed), spare if said or self._scores.carries_on else target)
 
         pack.take(self._prose(self._conclusions), spare, small)
         pack.take(self._prose(self._remarks), spare)
         pack.take(calls_in(self._steps, "read", self._concluded), spare, small)
-        pack.take(self._grouped(words[len(needed) :]), spare)
+        pack.take(self._grouped(words[len(needed) :]), spare, small)
 
     def for_a_question(self, held: Sequence[Quote], target: int) -> None:
         """Fill the pack between cuts, with what bears on the user's message and is not `held`."""
@@ -89,7 +90,11 @@ class Recap:
         else:
             self.pack.take(unseen(self._from_elsewhere(POLICY.floor)), self._small)
         if len(self._whole) < len(self.transcript):
-            self.pack.take(unseen(self._grouped(self._scores.matches(POLICY.floor))), self._large)
+            matches, tokens = self._scores.matches(POLICY.floor), self._large
+            if self._scores.carries_on:  # Only what matches better than all that is in view.
+                better = takewhile(lambda quote: quote.event.position not in self._whole, matches)
+                matches, tokens = list(better), self._small
+            self.pack.take(unseen(self._grouped(matches)), tokens)
 
     def for_a_search(self) -> None:
         """Fill the pack with what the search tool has just found in other conversations."""
@@ -235,6 +240,14 @@ class Recap:
         asked = self.transcript.question or 0
         prose = (each for each in (*self._conclusions, *self._remarks) if each.position > asked)
         return sorted(prose, reverse=True)
+
+    def _records(self) -> Iterator[Group]:
+        """Yield the latest results that are JSON, whole. They hold the ids for later calls."""
+        for step in reversed(self._steps):
+            result = step.result
+            if result.text.startswith(("{", "[")) and not result.outdated and not step.paths:
+                whole = Quote(result, 0, len(result.text), "record")
+                yield [*step.asked("record"), whole]
 
     def _has_calls(self, reply: Event) -> bool:
         return bool(getattr(self.transcript.messages[reply.position], "tool_calls", None))

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, islice
 
 from langchain_scratchpad._search.passages import passages_of
@@ -18,8 +19,8 @@ _MAX_CANDIDATES = 1000  # Of each kind: more than any window takes.
 
 
 def earlier_events(transcript: Transcript) -> list[Event]:
-    """Return the events before the user's latest message, without the oldest long results."""
-    events = [event for event in transcript.events if event.position < (transcript.question or 0)]
+    """Return the events but the user's latest message, without the oldest long results."""
+    events = [event for event in transcript.events if event.position != transcript.question]
     results = [event for event in reversed(events) if event.kind == "result"]
     totals = list(accumulate(len(event.text) for event in results))
     old = results[bisect_right(totals, POLICY.max_ranked_chars) :]
@@ -30,17 +31,23 @@ def earlier_events(transcript: Transcript) -> list[Event]:
 class Scores:
     """Scores the passages of a history against the user's latest message.
 
-    Passages that are still in the request count toward the ranking. So a message that carries on
-    the last exchange finds its best match there, and needs little from further back.
+    Passages that are still in the request count toward the ranking.
     """
 
     def __init__(self, transcript: Transcript, vectors: Vectors | None) -> None:
-        self._size, self._events = len(transcript), earlier_events(transcript)
-        self._last_exchange = transcript.question_before(transcript.question or 0) or 0
+        self._transcript, self._size = transcript, len(transcript)
+        self._events = earlier_events(transcript)
         self._said = [at for at, event in enumerate(self._events) if event.is_the_users]
         texts = [event.text for event in self._events]
         self._words = [texts[at] for at in self._said]
         self._ranking: Ranking = rank_messages(transcript.query, texts, self._words, vectors)
+
+    @cached_property
+    def carries_on(self) -> bool:
+        """Whether the message needs little of the past: it is long, or fits the last exchange."""
+        last = self._transcript.question_before(self._transcript.question or 0) or 0
+        is_long = len(self._transcript.query) > POLICY.short_chars
+        return is_long or any(each.event.position >= last for each in self.matches(POLICY.floor))
 
     def matches(self, floor: float = 0) -> list[Quote]:
         """Return the passages that match, best first. With a `floor`, only the strong ones."""
@@ -48,14 +55,8 @@ class Scores:
         return sorted(self._matches(hits), key=lambda quote: -quote.score)
 
     def of_the_words(self) -> list[Quote]:
-        """Return the matches in both sides' words, the user's rules and their latest words.
-
-        If the last exchange matches well, the message carries it on, and matches count for little.
-        """
-        found = self.matches()
-        if any(each.event.position >= self._last_exchange for each in self.matches(POLICY.floor)):
-            found = [each._replace(score=each.score * POLICY.needed) for each in found]
-        quotes = [each for each in found if not each.event.tool or each.event.by_user]
+        """Return the matches in both sides' words, the user's rules and their latest words."""
+        quotes = [each for each in self.matches() if not each.event.tool or each.event.by_user]
         for at, rule in rules_in(self._words):
             event = self._events[self._said[at]]
             quotes.append(self._quote(event, *rule[:2], "rule", POLICY.rule_cue * rule.weight))
