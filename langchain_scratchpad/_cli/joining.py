@@ -89,9 +89,8 @@ class _Histories:
         history, kept = (end.history, end.size) if end else ([], 0)
         if not end or (entry.follows and end.is_answered):  # A branch, which the provider keeps.
             self.found.append(history := history[:kept])
-        if any(
-            old.mark != new.mark for old, new in zip(history[kept:], steps[start:], strict=False)
-        ):
+        replaced, added = ([each.mark for each in some] for some in (history[kept:], steps[start:]))
+        if replaced != added[: len(replaced)]:
             edit = "it edits its conversation, so the messages that it replaces are left out"
             self.remarks.append((entry.place, edit))
         history[kept:] = steps[start:]

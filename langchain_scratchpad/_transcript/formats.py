@@ -80,8 +80,8 @@ def field_in(row: object, *names: str) -> Any:
     """Return the first of some fields that has a value: `chatid` finds `chat_id` and `chatId`."""
     if not isinstance(row, Mapping):
         return None
-    fields = {str(k).lower().replace("_", ""): v for k, v in row.items() if v not in (None, "")}
-    return next((fields[name] for name in names if name in fields), None)
+    fields = {str(key).lower().replace("_", ""): value for key, value in row.items()}
+    return next((each for each in map(fields.get, names) if each not in (None, "")), None)
 
 
 def time_in(row: object) -> object:
@@ -91,7 +91,7 @@ def time_in(row: object) -> object:
 
 def dated(message: BaseMessage, written: object, place: str, remark: Remark) -> Any:
     """Return a copy of a message that has this time as its `created_at`."""
-    fields = {name: each for name, each in message.additional_kwargs.items() if each != written}
+    fields = {name: each for name, each in message.additional_kwargs.items() if each is not written}
     if time := as_time(written):
         fields["created_at"] = time.isoformat()
     else:

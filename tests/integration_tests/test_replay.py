@@ -186,9 +186,9 @@ def reading(page):
 
 
 def test_losses_are_named_with_the_call_that_needed_them(save, figures, cli):
-    listed = step("list", " ".join(f"TCK-{n}" for n in range(1000, 1600)))
-    closing = step("close", "word " * 2000 + "The end.", ticket="TCK-1300", desk="DESK-7")
-    prompt, asked = SystemMessage("You sit at DESK-7."), HumanMessage("Go on, DESK-7.")
+    listed = step("list", " ".join(f"TCK-{n} DESK-{n}" for n in range(1000, 1600)))
+    closing = step("close", "word " * 2000 + "The end.", ticket="TCK-1300", desk="DESK-1301")
+    prompt, asked = SystemMessage("You sit at DESK-1301."), HumanMessage("Go on.")
     talk = [*small_talk(60), *chatter(5), HumanMessage("Close one.")]
     path = save([prompt, asked, *listed, AIMessage("Listed."), *talk, *closing])
     losses = figures(path)["windows"][0]["losses"]

@@ -186,6 +186,9 @@ def test_an_edit_replaces_the_rest_and_says_so(save, remember):
     log = [{"chat_id": "t", "messages": each, "response": text} for text, each in asked.items()]
     found = remember(save(log), warning="line 3: it edits its conversation")
     assert found == {"t": ["user: 1", "you: a", "user: 3", "you: c"]}
+    back = [*log[:2], {"chat_id": "t", "messages": start}]
+    timed = [{**each, "time": NOON + n} for n, each in enumerate(back)]
+    assert len(remember(save(timed), warning="line 3: it edits its conversation")["t"]) == 2
 
 
 @pytest.mark.parametrize(
