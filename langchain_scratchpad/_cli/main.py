@@ -191,7 +191,7 @@ def _count(text: str) -> int:
 
 
 def _size(text: str) -> int | str:
-    return text if text == "auto" else _count(text)
+    return "auto" if text.lower() == "auto" else _count(text)
 
 
 def _pattern(text: str) -> re.Pattern[str]:

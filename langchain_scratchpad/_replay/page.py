@@ -67,8 +67,7 @@ class Page:
 
 def _text_of(message: AnyMessage) -> str:
     parts = [f"({sent})" if (sent := describe_files(message)) else "", message.text]
-    parts += [
-        f"{each['name']}({json.dumps(each['args'], ensure_ascii=False, default=str)})"
-        for each in getattr(message, "tool_calls", [])
-    ]
+    for call in getattr(message, "tool_calls", []):
+        arguments = ", ".join(f"{name}={value}" for name, value in call["args"].items())
+        parts.append(f"{call['name']}({arguments})")
     return "\n".join(filter(None, parts))

@@ -73,7 +73,7 @@ def test_a_loss_links_to_the_call_that_needed_it(page):
     expect(page.locator("mark")).to_have_text("TCK-1300")
     expect(page.locator("mark")).to_be_in_viewport()
     expect(page.locator(":focus h3")).to_have_text("[5] tool, cut")
-    expect(page.locator("article").last).to_contain_text('close({"ticket": "TCK-1300"})')
+    expect(page.locator("article").last).to_contain_text("close(ticket=TCK-1300)")
 
 
 def test_messages_are_numbered_as_quotes_are_and_the_recap_is_whole(page):
