@@ -34,6 +34,7 @@ from langchain_scratchpad._agent.placement import Placement, Source
 from langchain_scratchpad._agent.remembering import Recalled, Remembering, thread_of_the_caller
 from langchain_scratchpad._agent.render import Renderer, with_read_only
 from langchain_scratchpad._agent.request import KeptRequest, with_pad
+from langchain_scratchpad._agent.shown import shown_fields, shown_in, withhold
 from langchain_scratchpad._agent.state import pad_field
 from langchain_scratchpad._agent.stream import PadStream
 from langchain_scratchpad._crdt.checks import check_op_set
@@ -219,7 +220,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         self.tools = [self._own.adopt(tool) for tool in tools]
 
         # Only our own keys: declaring `messages` too would override how deepagents stores them.
-        fields: dict[str, Any] = {**HANDOFF_FIELDS}
+        fields: dict[str, Any] = HANDOFF_FIELDS | shown_fields(delta=delta)
         if namespace is None or incognito:
             fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
         elif delta:
@@ -458,7 +459,8 @@ class ScratchpadMiddleware(HookedMiddleware):
         own = self._own.among(request.tools)
         display = with_read_only(self._display, own)
         searches = searches_in(request.messages, own) if transcript.past else []
-        pad = PadNow(self._key, owner, value, entries, display, self._vectors)
+        shown = shown_in(request.state, field)
+        pad = PadNow(self._key, owner, value, entries, display, self._vectors, shown)
         window = self._window.size if self._window else None
         setup = Setup(
             size=None,
@@ -495,7 +497,8 @@ class ScratchpadMiddleware(HookedMiddleware):
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The first pad's middleware does it for all.
-            response = version.call.with_records(response)
+            response, shown = withhold(version.call.with_records(response))
+            update = {**update, **shown}
         result = response.result
         if source.renderer.lasts:
             tag = numbering_tag(source.renderer.entries.notes, self._key)

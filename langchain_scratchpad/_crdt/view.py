@@ -57,6 +57,11 @@ class View:
         key = self._keys.get(name)
         return key if key is not None and key.exists else None
 
+    def version_of(self, name: str) -> str:
+        """Return a text that changes when a key is written to."""
+        key = self._keys[name]
+        return f"{key.last_op.id}{len(key.ids)}"
+
     def conflicts(self) -> list[Op]:
         return [op for key in self._keys.values() for op in key.conflicts]
 

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     """The value, or the note's text. It is shared with the pad, so never change it."""
 
     version: str = ""
-    """For a note, the id of the version shown. A later one sorts after an earlier one."""
+    """Changes with the entry, and tells nothing of it. A note's later ones sort last."""
 
     @property
     def is_note(self) -> bool:
@@ -73,7 +73,7 @@ class Entries(NamedTuple):
 def entries_of(view: View) -> Entries:
     """List a view's entries."""
     values = view.values()
-    keys = [Entry(key, key, values[key]) for key in sorted(values)]
+    keys = [Entry(key, key, values[key], view.version_of(key)) for key in sorted(values)]
     notes = [
         Entry._make((first_id or op_id, number, text, op_id))
         for number, (op_id, _, first_id, text) in enumerate(view.stored_notes(), 1)

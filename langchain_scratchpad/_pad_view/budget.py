@@ -180,7 +180,7 @@ class _Fitter:
 
     def _shorten(self, entry: Entry, cap: int) -> Shown:
         """Return as much of an entry as costs at most `cap`."""
-        if self._is_counted_by_size and entry.version and len(entry.value) <= cap:
+        if self._is_counted_by_size and entry.is_note and len(entry.value) <= cap:
             shown = _whole_note(entry)
             if shown.cost <= cap:
                 return shown

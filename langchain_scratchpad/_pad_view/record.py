@@ -1,4 +1,4 @@
-"""What messages keep of a pad: a reminder's lines on a reply, and a receipt on a tool's result."""
+"""What is kept of a pad's use: a reminder's lines, and a receipt on a tool's result."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, fie
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._text.measure import digest
 from langchain_scratchpad._transcript.metadata import PAD_FIELD
+
+REFERENCE = "ref"
+"""The field of a reply's record that names its lines in private state."""
 
 
 class Line(NamedTuple):
@@ -45,6 +48,10 @@ class PadRecord(BaseModel):
     """Whether it replaces all that the earlier reminders said."""
 
     lines: list[Line] = []
+
+    versions: list[str] = []
+    """For each line, its entry's `place_of`, or `""` if it shows only part of the entry."""
+
     keys_left_out: NonNegativeInt = 0
     notes_left_out: NonNegativeInt = 0
 
@@ -78,6 +85,17 @@ class Receipt(BaseModel):
 def label_of(entry: Entry) -> str | int:
     """Return what stands for an entry in a record."""
     return entry.label if entry.is_note else digest(entry.id)
+
+
+def place_of(entry: Entry) -> str:
+    """Return what finds an entry again, as long as it has not changed or moved."""
+    return f"{entry.label}.{entry.version}" if entry.is_note else entry.version
+
+
+def without_content(fields: dict[str, Any], reference: str) -> dict[str, Any]:
+    """Return what a reply may keep of a record. A digest would give away a short value."""
+    public = {name: value for name, value in fields.items() if name not in ("lines", "redacted")}
+    return {**public, REFERENCE: reference}
 
 
 def read_pad_record(fields: dict[str, Any]) -> PadRecord | None:

@@ -1,16 +1,24 @@
 """The pad's section of a reminder: all of the pad, or what has changed on it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from langchain_scratchpad._crdt.operations import OpSet, has_seen, newest_id
 from langchain_scratchpad._pad.entries import Entries, Entry
 from langchain_scratchpad._pad_view.budget import Display, Selection, Shown, fit
 from langchain_scratchpad._pad_view.frame import frame_entries, reminder_name
 from langchain_scratchpad._pad_view.parts import parts_shown
-from langchain_scratchpad._pad_view.record import Line, PadRecord, label_of
+from langchain_scratchpad._pad_view.record import (
+    REFERENCE,
+    Line,
+    PadRecord,
+    label_of,
+    place_of,
+    read_pad_record,
+)
 from langchain_scratchpad._pad_view.relevance import relevant_entries, texts_to_rank
 from langchain_scratchpad._pad_view.seen import SeenPad, read_seen
 from langchain_scratchpad._pad_view.shortened import last_items
@@ -39,6 +47,9 @@ class PadNow:
     display: Display
     vectors: Vectors | None
 
+    shown: Mapping[str, dict[str, Any]]
+    """The records that private state keeps, by reference."""
+
 
 class Section:
     """Writes a pad's lines for one request, within `tokens` if a window gives it a budget."""
@@ -66,7 +77,7 @@ class Section:
 
     def carry_on(self, chain: Chain, host: int | None, agent: str) -> list[PadLines] | None:
         """Return its lines for each earlier reminder and a new one, or `None` to start afresh."""
-        seen = read_seen(chain, self._transcript, self._pad.state_key)
+        seen = read_seen(chain, self._transcript, self._pad.state_key, self._read)
         if seen is None or self._must_withdraw(seen):
             return None
         # Another agent's reminders hold earlier values too, whose redaction cannot be checked.
@@ -79,6 +90,24 @@ class Section:
         if self._have_piled_up(earlier):
             return None
         return [*earlier, PadLines() if host is None else self._news(seen, host)]
+
+    def _read(self, fields: dict[str, Any]) -> PadRecord | None:
+        """Return a reply's record with its lines, which only an earlier release left in it."""
+        if REFERENCE not in fields:
+            return read_pad_record(fields)
+        if kept := self._pad.shown.get(str(fields[REFERENCE])):
+            return read_pad_record(kept)
+        # Private state is not handed to another agent, or to a subgraph's next run.
+        record = read_pad_record(fields)
+        if record is None or not all(version in self._by_place for version in record.versions):
+            return None
+        entries = (self._by_place[version] for version in record.versions)
+        shown = [Shown(entry, entry.redacted(self._display.redact).text) for entry in entries]
+        return self._with_lines(record, shown, SeenPad())
+
+    @cached_property
+    def _by_place(self) -> dict[str, Entry]:
+        return {place_of(entry): entry for entry in self._entries.all}
 
     def _must_withdraw(self, seen: SeenPad) -> bool:
         return bool(seen.records) and (
@@ -199,19 +228,32 @@ class Section:
         return shown._replace(text=text) if len(text) < len(shown.text) else shown
 
     def _lines(self, selection: Selection, seen: SeenPad, *, whole: bool) -> PadLines:
-        again = redacted(selection.text, self._display.redact)
         record = PadRecord(
             owner=self._pad.owner,
             newest=newest_id(self._pad.value),
             entries=len(self._entries.all),
             whole=whole,
-            lines=[_line_of(shown, seen) for shown in selection.shown],
+            versions=[self._version_of(shown) for shown in selection.shown],
             keys_left_out=selection.keys_left_out,
             notes_left_out=selection.notes_left_out,
-            redacted="" if again == selection.text else digest(again),
         )
+        record = self._with_lines(record, selection.shown, seen)
         return PadLines(
             self._text_of(record), record.model_dump(mode="json", exclude_defaults=True)
+        )
+
+    def _version_of(self, shown: Shown) -> str:
+        is_whole = (
+            not shown.shortened and shown.text == shown.entry.redacted(self._display.redact).text
+        )
+        return place_of(shown.entry) if is_whole else ""
+
+    def _with_lines(self, record: PadRecord, shown: list[Shown], seen: SeenPad) -> PadRecord:
+        text = Selection(shown).text
+        again = redacted(text, self._display.redact)
+        lines = [_line_of(each, seen) for each in shown]
+        return record.model_copy(
+            update={"lines": lines, "redacted": "" if again == text else digest(again)}
         )
 
     def _text_of(self, record: PadRecord) -> str:

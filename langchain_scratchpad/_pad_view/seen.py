@@ -1,6 +1,8 @@
 """What a model has seen of a pad, going by the records and receipts in its history."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from langchain_scratchpad._pad.entries import Entries, Entry
 from langchain_scratchpad._pad.text import key_label
@@ -10,7 +12,6 @@ from langchain_scratchpad._pad_view.record import (
     PadRecord,
     Receipt,
     label_of,
-    read_pad_record,
     read_receipt,
 )
 from langchain_scratchpad._pad_view.shortened import continued, is_a_view
@@ -123,14 +124,19 @@ class SeenPad:
         return any(now != each.text and digest(now) != each.redacted for each, now in again)
 
 
-def read_seen(chain: Chain, transcript: Transcript, state_key: str) -> SeenPad | None:
-    """Return what a chain of reminders has shown, or `None` if one of them is damaged."""
+def read_seen(
+    chain: Chain,
+    transcript: Transcript,
+    state_key: str,
+    read: Callable[[dict[str, Any]], PadRecord | None],
+) -> SeenPad | None:
+    """Return what a chain of reminders has shown, or `None` if one cannot be `read`."""
     seen, links = SeenPad(), {link.reply: link for link in chain.links if link.record.pad}
     cleared = 0
     for position in range(min(links, default=chain.since), len(transcript)):
         message = transcript.messages[position]
         if link := links.get(position):
-            if (record := read_pad_record(link.record.pad)) is None:
+            if (record := read(link.record.pad)) is None:
                 return None
             seen.take_record(position, record)
             seen.renumbered &= not record.whole or transcript.messages[link.host].type == "tool"

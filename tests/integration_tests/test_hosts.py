@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from deepagents import HarnessProfile, create_deep_agent, register_harness_profile
@@ -22,7 +21,7 @@ from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langchain_scratchpad import ScratchpadMiddleware, Window
+from langchain_scratchpad import DeltaMessagesState, ScratchpadMiddleware, Window
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, THREAD, agent, pad_of, text_of, write
 from tests.integration_tests.test_providers import FETCH, cached_share, grew
@@ -269,19 +268,6 @@ def test_either_order_works_beside_langchains_own(mock, other, place):
         assert exchange.size < 4 * 2500 + 3000
 
 
-def long_state():
-    """The recipe, as the manual has it."""
-    page = (Path(__file__).parents[2] / "docs/persistence.md").read_text()
-    (code,) = (
-        each
-        for each in re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-        if "class LongState" in each
-    )
-    names = {"__name__": __name__}
-    exec(code.partition("\n\n\nmodel =")[0], names)
-    return names["LongState"]
-
-
 @pytest.mark.parametrize(
     "given",
     [
@@ -292,7 +278,7 @@ def long_state():
     ],
 )
 @pytest.mark.parametrize("other", ["removing", "pii", "summarising"])
-def test_the_recipe_for_long_threads_reopens_as_the_default_state_does(tmp_path, other, given):
+def test_delta_messages_reopen_as_the_default_state_does(tmp_path, other, given):
     def texts(**options):
         summariser = ScriptedChatModel(script=lambda _: "A summary.")
         middleware = {
@@ -317,4 +303,4 @@ def test_the_recipe_for_long_threads_reopens_as_the_default_state_does(tmp_path,
                 shown = [each.text for each in graph.get_state(THREAD).values["messages"]]
         return shown, [text_of(each) for each in model.prompts]
 
-    assert texts(state_schema=long_state()) == texts()
+    assert texts(state_schema=DeltaMessagesState) == texts()

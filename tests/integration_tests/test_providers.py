@@ -156,13 +156,16 @@ def test_the_prefix_holds_through_an_interrupt(mock):
     assert belief(mock.exchanges[-1].text) == "1. a\n2. b"
 
 
-def test_the_prefix_holds_with_the_agent_as_a_subgraph(mock, delta):
-    inner = build(mock.url, "anthropic", delta=delta)
+@pytest.mark.parametrize("keeps_state", [True, None])
+def test_the_prefix_holds_with_the_agent_as_a_subgraph(mock, delta, keeps_state):
+    """Without state of its own, a value that has changed costs one fresh start for each run."""
+    inner = build(mock.url, "anthropic", keeps_state, delta=delta)
     graph = stages(state_class(delta), noting("by a node"), inner, checkpointer=InMemorySaver())
     for turn in range(2):
         mock.script = ten_steps(turn)
         graph.invoke(ASK, THREAD)
-    assert (grew(mock.exchanges), mock.exchanges[-1].thinking) == ([True] * 19, 19)
+    assert grew(mock.exchanges) == [*[True] * 9, bool(keeps_state), *[True] * 9]
+    assert mock.exchanges[-1].thinking == (19 if keeps_state else 9)
     assert belief(mock.exchanges[-1].text) == stored(graph).to_text()
 
 
