@@ -544,8 +544,11 @@ def test_the_tip_for_a_model_with_no_cache_weighs_losses(save, cli):
 
 
 def test_the_losses_of_the_recommended_size_are_printed(save, cli):
-    text = cli("replay", save(list(small_talk(120))), "--window", 1000)
-    assert re.search(r"user's words 'Describe cloud number \d+.', at call \d+ of 'chat'", text)
+    listed = step("list", " ".join(f"TCK-{n}" for n in range(1000, 2500)))
+    work = [each for _ in range(30) for each in step("read", "word " * 4000, path="src/a.py")]
+    chat = [HumanMessage("Work."), *listed, *work, *step("close", "Closed.", ticket="TCK-1700")]
+    text = cli("replay", save(chat), "--window", 16_000)
+    assert "window=16000:\n  value 'TCK-1700', at call 32 of 'chat'\n" in text
 
 
 @pytest.mark.parametrize("text", ["open_ticket", '"title": "Café"', "Zürich"])
