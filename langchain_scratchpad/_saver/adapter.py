@@ -280,8 +280,7 @@ class Adapter(BaseCheckpointSaver[Any]):
             )
         if is_written_back(config, checkpoint["id"]):
             raise erased_error()
-        starts_a_run = metadata.get("source") == "input"
-        self._overlaps.storing(config, checkpoint["id"], starts_a_run=starts_a_run)
+        self._overlaps.storing(config, checkpoint["id"])
         stored: RunnableConfig = yield ask("put", config, checkpoint, metadata, new_versions)
         yield from self._undo_if_erased(config, checkpoint["id"])
         mark_stored(config)
@@ -297,6 +296,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         config = self._scoped(config)
         if is_written_back(config):
             raise erased_error()
+        self._overlaps.storing(config)
         if task_id == reading.NO_TASK:
             yield from reading.check_input(config, writes, self._key)
         yield ask("put_writes", config, writes, task_id, *path)

@@ -1,13 +1,26 @@
-"""Notices two runs on one thread at once, when both are in this process."""
+"""Ends a run that another has overtaken on its thread, when both use the same saver."""
 
-import logging
 import threading
 from collections import OrderedDict
+from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
-_logger = logging.getLogger("langchain_scratchpad")
+from langchain_scratchpad._errors import ScratchpadError
+
 _MAX_THREADS = 4096
+
+
+class _Tip(NamedTuple):
+    """The checkpoint that was stored last on a thread."""
+
+    checkpoint_id: str
+
+    run: object
+    """Its config's metadata. A graph makes one for each run, and passes it with each write."""
+
+    bases: set[str]
+    """Its id, and those of all checkpoints that were loaded since."""
 
 
 class OverlapWatch:
@@ -15,33 +28,34 @@ class OverlapWatch:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        # For each thread, the last checkpoint stored and all those loaded since.
-        self._bases: OrderedDict[str, set[str]] = OrderedDict()
-        self._warned: set[str] = set()  # Until the thread's next run starts.
+        self._tips: OrderedDict[str, _Tip] = OrderedDict()
 
     def loaded(self, config: RunnableConfig, checkpoint_id: str) -> None:
         with self._lock:
-            if bases := self._bases.get(str(config["configurable"]["thread_id"])):
-                bases.add(checkpoint_id)
+            if tip := self._tips.get(str(config["configurable"]["thread_id"])):
+                tip.bases.add(checkpoint_id)
 
-    def storing(self, config: RunnableConfig, checkpoint_id: str, *, starts_a_run: bool) -> None:
-        where = config["configurable"]
-        if where.get("checkpoint_ns"):  # Subgraphs follow their parent.
+    def storing(self, config: RunnableConfig, new_id: str | None = None) -> None:
+        """Refuse the checkpoint `new_id`, or else a task's writes, from a run that is behind.
+
+        The checkpoint would drop the other run's changes. Delta state would mix in the writes.
+        """
+        where, run = config["configurable"], config.get("metadata")
+        if where.get("checkpoint_ns") or run is None:  # A subgraph's, or a copy that no run makes.
             return
-        thread, parent = str(where["thread_id"]), where.get("checkpoint_id")
+        thread, base = str(where["thread_id"]), where.get("checkpoint_id")
         with self._lock:
-            bases = self._bases.pop(thread, None)
-            self._bases[thread] = {checkpoint_id}
-            if len(self._bases) > _MAX_THREADS:
-                self._warned.discard(self._bases.popitem(last=False)[0])
-            if starts_a_run:
-                self._warned.discard(thread)
-            if not bases or not parent or parent in bases or thread in self._warned:
-                return
-            self._warned.add(thread)
-        _logger.warning(
-            "Two runs overlap on thread %r, or update_state was called during one. The last to "
-            "finish keeps its messages and notes, and the other's are dropped. Change a thread "
-            "from one place at a time.",
-            thread,
-        )
+            tip = self._tips.get(thread)
+            # Writes may arrive before their checkpoint, whose id is then the later one.
+            is_due = tip and base and (new_id or base < tip.checkpoint_id)
+            if is_due and tip and tip.run is not run and base not in tip.bases:
+                raise ScratchpadError(
+                    f"Another run, or update_state, has changed thread {thread!r} during this run. "
+                    "Storing this one would drop that change, so it ends here. Run it again, and "
+                    "change a thread from one place at a time."
+                )
+            if new_id:
+                self._tips[thread] = _Tip(new_id, run, {new_id})
+                self._tips.move_to_end(thread)
+                if len(self._tips) > _MAX_THREADS:
+                    self._tips.popitem(last=False)

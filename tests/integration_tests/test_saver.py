@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
@@ -294,22 +294,41 @@ def test_pruning_keeps_a_default_pad_and_refuses_a_delta_one(postgres, delta):
         assert saver.get_pad(config).notes == ["a", "b"]
 
 
-def test_overlapping_runs_are_reported_and_time_travel_is_not(caplog):
-    saver, both = ScratchpadSaver(InMemorySaver()), threading.Barrier(2, timeout=30)
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_time_travel_and_copies_are_not_taken_for_overlaps(durability, run):
+    saver = ScratchpadSaver(InMemorySaver())
     graph = stages(DeltaState, noting("a"), noting("b"), checkpointer=saver)
     graph.invoke(ASK, THREAD)
-    graph.invoke(None, list(graph.get_state_history(THREAD))[1].config)
-    graph.invoke(ASK, THREAD)
-    assert caplog.messages == []
+    run(graph, None, list(graph.get_state_history(THREAD))[1].config, durability=durability)
+    run(graph, ASK, THREAD, durability=durability)
+    graph.update_state(THREAD, None, "__copy__")
+    graph.bulk_update_state(THREAD, [[({}, "n0_0", None)], [({}, "n1_0", None)]])
+    assert pad_of(run(graph, ASK, THREAD, durability=durability)).notes == list("ababab")
 
-    def meet(state):
-        both.wait()
 
-    graph = stages(DeltaState, meet, *map(noting, "cdefghijkl"), checkpointer=saver)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: graph.invoke(ASK, THREAD, durability="sync"), range(2)))
-    (warning,) = caplog.messages
-    assert "Two runs overlap on thread 't'" in warning
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("by", ["a run", "update_state"])
+def test_a_run_that_was_overtaken_raises_and_drops_nothing_of_the_other(by, durability, delta, run):
+    saver, state = ScratchpadSaver(InMemorySaver()), state_class(delta)
+    other = stages(state, noting("other"), checkpointer=saver)
+    other.invoke(ASK, THREAD)
+    changes = {
+        "a run": lambda: other.invoke(ASK, THREAD),
+        "update_state": lambda: other.update_state(THREAD, noting("other")({}), "n0_0"),
+    }
+
+    def overtake(_):
+        while durability != "exit" and saver.inner.get_tuple(THREAD).metadata["step"] < 3:
+            time.sleep(0.01)  # Until this run's checkpoints so far are stored.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(changes[by]).result()
+        return noting("late")({})
+
+    graph = stages(state, overtake, noting("later"), checkpointer=saver)
+    with pytest.raises(ScratchpadError, match="changed thread 't' during this run"):
+        run(graph, ASK, THREAD, durability=durability)
+    assert stored(other).notes == ["other", "other"]
+    assert pad_of(other.invoke(ASK, THREAD)).notes == ["other"] * 3
 
 
 def test_bad_arguments_name_the_fix():
