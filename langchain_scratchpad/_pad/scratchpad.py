@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from langchain_scratchpad._files.log import Log
 
 _NOTHING_TO_DELETE = (
-    "delete() or clear() removes nothing: the state that this pad came from has no %r key. A node "
-    "gets only the keys of its annotation, so annotate it with a state class that has the pad. A "
-    "`Send` must carry it in its payload."
+    "delete() or clear() would remove nothing: the state that this pad came from has no {!r} key. "
+    "A node gets only the keys of its annotation, so annotate it with a state class that has the "
+    "pad. A `Send` must carry it in its payload."
 )
 
 
@@ -348,7 +348,8 @@ class Scratchpad:
             state_key: The key to write to, by default the one that the pad came from.
 
         Raises:
-            ScratchpadError: After `delete` or `clear` on a pad that did not come from state.
+            ScratchpadError: After `delete` or `clear` on a pad that did not come from a state
+                with its key.
 
         Example:
             >>> def count(state):
@@ -363,6 +364,8 @@ class Scratchpad:
                     "come from state, so the update would remove nothing. "
                     "Start from `Scratchpad.from_state(state)`, or from a store's `get_pad`."
                 )
+            if self._has_deleted and self._saw_no_key:
+                raise ScratchpadError(_NOTHING_TO_DELETE.format(self._state_key))
             # In a node, what this pad has not seen may be the write of a parallel branch.
             return self._export(state_key, whole=False, replacing=not _is_in_a_node())
 
@@ -534,12 +537,6 @@ class Scratchpad:
 
     def _export(self, state_key: str | None, *, whole: bool, replacing: bool) -> dict[str, Any]:
         with self._lock:
-            if self._has_deleted and self._saw_no_key:
-                import logging
-
-                logging.getLogger("langchain_scratchpad").warning(
-                    _NOTHING_TO_DELETE, self._state_key
-                )
             update = as_update(self._writer.export(whole=whole, replacing=replacing))
         return {state_key or self._state_key or DEFAULT_KEY: update}
 

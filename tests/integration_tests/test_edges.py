@@ -34,16 +34,14 @@ from tests.helpers import (
 )
 
 
-def test_clearing_from_a_node_that_cannot_see_the_pad_is_reported(delta, caplog):
+def test_clearing_from_a_node_that_cannot_see_the_pad_is_refused(delta):
     def blind(state: MessagesState):
         return pad_of(state).clear().to_update()
 
     graph = stages(state_class(delta), noting("a"), blind, checkpointer=InMemorySaver())
     graph.update_state(THREAD, stored(graph).clear().to_update(), as_node="n1_0")
-    assert caplog.messages == []
-    graph.invoke(ASK, THREAD)
-    (warning,) = caplog.messages
-    assert "annotate it with a state class that has the pad" in warning
+    with pytest.raises(ScratchpadError, match="annotate it with a state class that has the pad"):
+        graph.invoke(ASK, THREAD)
 
 
 @pytest.mark.parametrize("annotation", [ScratchpadState, DeltaScratchpadState])
