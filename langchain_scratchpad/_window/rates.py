@@ -23,6 +23,7 @@ _PIECE = re.compile(
 _WIDE = re.compile("[\u2e80-\U0010ffff]")
 _TRUST_IN_PIECES = 30.0**2  # As much as one change of so many tokens.
 _PLAUSIBLE = 0.4, 4  # Beyond these, usage has counted something else, such as a server's search.
+_MAX_CHANGE = 1000  # A larger one counts as this, or a cut would outweigh the steps since.
 _LEAST = 0.9
 _Weight = Annotated[float, Field(ge=0, le=_PLAUSIBLE[1])]
 _Amount = Annotated[int, Field(ge=0, le=10**9)]
@@ -67,7 +68,8 @@ def fit(usages: Sequence[tuple[Measured, int]]) -> Rates:
         tokens = new_tokens - old_tokens - (new.fixed - old.fixed)
         low, high = sorted((abs(quarters), abs(pieces)))
         if _PLAUSIBLE[0] * low <= abs(tokens) <= _PLAUSIBLE[1] * high:
-            changes.append((quarters, pieces, tokens))
+            scale = min(_MAX_CHANGE / max(high, 1), 1)
+            changes.append((scale * quarters, scale * pieces, scale * tokens))
     qq = _TRUST_IN_PIECES + sum(q * q for q, _, _ in changes)
     pp = _TRUST_IN_PIECES + sum(p * p for _, p, _ in changes)
     qp = sum(q * p for q, p, _ in changes)
