@@ -80,6 +80,7 @@ class Pydantic(Rival):
 
     def shorten(self, messages: list[AnyMessage]) -> list[AnyMessage]:
         """Compact the same history as pydantic-ai's messages."""
+        from pydantic_ai import Agent
         from pydantic_ai.messages import ModelResponse, TextPart
         from pydantic_ai.models.function import FunctionModel
         from pydantic_ai_harness import compaction
@@ -94,8 +95,8 @@ class Pydantic(Rival):
             tiers = [compaction.ClearToolResults(), summary]
             strategy = compaction.TieredCompaction(tiers=tiers, target_tokens=self.target)
         history = [*self._theirs, *map(_to_pydantic, messages[self._converted :])]
-        model = FunctionModel(summarise)
-        self._theirs = asyncio.run(compaction.compact_now(strategy, history, model=model))
+        agent = Agent(FunctionModel(summarise), capabilities=[strategy])
+        self._theirs = asyncio.run(agent.compact_history(history)).all_messages()
         kept = list(_from_pydantic(self._theirs))
         self._converted = len(kept)
         return kept
