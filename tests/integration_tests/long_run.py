@@ -23,9 +23,7 @@ def caching_for(client):
 
 
 def build(url, client, saver=None, *, before=(), after=(), model=None, tools=(), **options):
-    # No profile says that Llama on Bedrock caches, so "auto" would not go inline.
-    placement = options.pop("placement", "inline" if client == "bedrock-llama" else "auto")
-    ours = ScratchpadMiddleware(placement=placement, **options)
+    ours = ScratchpadMiddleware(**options)
     return create_agent(
         make_client(client, url, **(model or {})),
         [fetch, record, *tools],

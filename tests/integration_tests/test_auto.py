@@ -130,7 +130,9 @@ def test_a_large_document_stays_for_the_next_questions_even_after_a_pause(mock, 
 def test_it_stays_under_a_step_in_the_price_where_it_can(mock, model, system, is_cut):
     graph = agent(mock.client("anthropic", model=model), window="auto", guidance=words(system))
     graph.invoke({"messages": work(35_000)})
-    assert (tokens_in(mock.exchanges[0]) < 100_000) == is_cut
+    assert tokens_in(mock.exchanges[0]) in (
+        range(100_000) if is_cut else range(system + 35_000, 10**6)
+    )
 
 
 def test_under_wrap_the_system_message_comes_on_top(mock):
@@ -169,11 +171,12 @@ def test_too_many_pictures_are_survived_and_do_not_shrink_later_requests(mock, w
     mock.script = lambda exchange: Refusal(wording) if pictures_in(exchange) > 5 else "ok"
     shots = [each for _ in range(8 // at_once) for each in step("look", [PICTURE] * at_once)]
     graph = agent(mock.client("anthropic"), window="auto", checkpointer=InMemorySaver())
-    graph.invoke({"messages": [*work(30_000), *shots]}, THREAD)
+    talk = [each for n in range(40) for each in said(f"Point {n}: {words(400)}", "Noted.")]
+    graph.invoke({"messages": [*talk, *work(10_000), *shots]}, THREAD)
     assert pictures_in(mock.exchanges[0]) == 8
-    assert "My locker is 41." in mock.exchanges[-1].text
+    assert "Read on." in mock.exchanges[-1].text
     accepted = len(mock.exchanges) - 1
-    graph.invoke({"messages": work(30_000)}, THREAD)
+    graph.invoke({"messages": work(20_000)}, THREAD)
     assert grew(mock.exchanges[accepted:]) == [True]
 
 
