@@ -156,7 +156,7 @@ def pictures_in(exchange):
     return json.dumps(exchange.body).count("QUJD")
 
 
-@pytest.mark.parametrize("at_once", [1, 8])
+@pytest.mark.parametrize(("count", "at_once"), [(8, 1), (8, 8), (2, 2)])
 @pytest.mark.parametrize(
     "wording",
     [
@@ -167,13 +167,15 @@ def pictures_in(exchange):
         "Request payload size exceeds the limit: 20971520 bytes.",
     ],
 )
-def test_too_many_pictures_are_survived_and_do_not_shrink_later_requests(mock, wording, at_once):
-    mock.script = lambda exchange: Refusal(wording) if pictures_in(exchange) > 5 else "ok"
-    shots = [each for _ in range(8 // at_once) for each in step("look", [PICTURE] * at_once)]
+def test_too_many_pictures_are_survived_and_do_not_shrink_later_requests(
+    mock, wording, count, at_once
+):
+    mock.script = lambda exchange: Refusal(wording) if pictures_in(exchange) > count // 2 else "ok"
+    shots = [each for _ in range(count // at_once) for each in step("look", [PICTURE] * at_once)]
     graph = agent(mock.client("anthropic"), window="auto", checkpointer=InMemorySaver())
     talk = [each for n in range(40) for each in said(f"Point {n}: {words(400)}", "Noted.")]
     graph.invoke({"messages": [*talk, *work(10_000), *shots]}, THREAD)
-    assert pictures_in(mock.exchanges[0]) == 8
+    assert pictures_in(mock.exchanges[0]) == count
     assert "Read on." in mock.exchanges[-1].text
     accepted = len(mock.exchanges) - 1
     graph.invoke({"messages": work(20_000)}, THREAD)

@@ -431,7 +431,8 @@ def test_every_rule_holds_across_cuts_and_the_request_grows_between_them(mock, c
         result = graph.invoke({"messages": "What was on page-0-1?"}, THREAD)
         assert belief(mock.exchanges[-1].text) == pad_of(result).to_text()
     assert 0.6 < sum(grew(mock.exchanges)) / len(mock.exchanges) < 0.95
-    assert max(len(each.text) for each in mock.exchanges) < 4 * 2500 + 1200  # With the tools.
+    for each in mock.exchanges:
+        assert sum(len(p.text) for p in each.parts if p.role not in ("tools", "system")) < 4 * 2500
     if client in BINDING:
         assert max(each.thinking for each in mock.exchanges[-12:]) >= 2
 
