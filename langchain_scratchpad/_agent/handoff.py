@@ -2,7 +2,7 @@
 
 LangGraph drops the other results of a turn that hands off. Guessing them from their arguments
 could hand on text that a reviewer is about to reject. So a handoff with siblings is held in state
-for one step, while they commit, and then leaves in place of the next model call.
+while they commit and pass the `before_model` hooks, and leaves in place of the next model call.
 """
 
 import copy
@@ -13,7 +13,7 @@ from typing import Annotated, Any, NotRequired, cast
 from langchain.agents.middleware import ToolCallRequest
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, ToolMessage
-from langgraph.channels import Topic
+from langgraph.config import get_config
 from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 from pydantic import BaseModel
@@ -26,8 +26,14 @@ from langchain_scratchpad._tools.turn import Turn, latest_reply
 ToolResult = ToolMessage | Command[Any]
 
 _HELD = "scratchpad_handoff"
-HANDOFF_FIELDS = {_HELD: NotRequired[Annotated[list[Any], Topic(dict), PrivateStateAttr]]}
 _NOT_TAKEN = "This handoff was not taken, as an earlier call of the same turn handed off."
+
+
+def _hold(held: list[Any], new: list[Any]) -> list[Any]:
+    return [each for each in held if each["run"] == new[0]["run"]] + new
+
+
+HANDOFF_FIELDS = {_HELD: NotRequired[Annotated[Any, PrivateStateAttr, _hold]]}
 
 
 def carry_pads(result: Any, request: ToolCallRequest, turn: Turn) -> ToolResult:
@@ -44,33 +50,51 @@ def carry_pads(result: Any, request: ToolCallRequest, turn: Turn) -> ToolResult:
         # gets ours through; the tool's own stays dropped, as it is without this middleware.
         handoff = dataclasses.replace(handoff, update=None)
     handoff = _carrying(handoff, pads, [])
-    if not turn.siblings:
+    if not turn.siblings or not (run := _run()):
         return handoff
+
+    call, update = request.tool_call, _pairs(handoff.update)
     held = {
-        "position": turn.position,
-        "call": request.tool_call,
-        "update": _pairs(handoff.update),
+        "run": run,
+        "at": turn.position,
+        "id": call["id"],
+        "update": update,
         "goto": handoff.goto,
     }
-    # Straight to the model, or `return_direct` or a `before_model` hook could end the run first.
-    return Command(update={_HELD: held}, goto="model")
+    given = dict(update).get("messages")
+    replies = [*parts, *(given if isinstance(given, list) else [given])]
+    reply = next(
+        (each for each in replies if getattr(each, "tool_call_id", None) == call["id"]),
+        ToolMessage("Handing off.", name=call["name"], tool_call_id=call["id"]),
+    )
+    direct = {tool.name for tool in request.runtime.tools if tool.return_direct}
+    would_end = all(each["name"] in direct for each in (call, *turn.siblings))
+    return Command(update={_HELD: [held], "messages": [reply]}, goto="model" if would_end else ())
 
 
 def release_handoff(state: Mapping[str, Any]) -> None:
-    """Leave for the parent graph, if the last step held a handoff. The first in call order wins."""
-    if not state.get(_HELD):
+    """Leave for the parent graph, if this run holds a handoff. The first in call order wins."""
+    due = [held for held in state.get(_HELD) or () if held["run"] == _run()]
+    if not due:
         return
-    first, *others = sorted(state[_HELD], key=lambda held: held["position"])
-    _, replies = latest_reply(state["messages"])
-    replies += [
-        ToolMessage(_NOT_TAKEN, name=call["name"], tool_call_id=call["id"], status="error")
-        for call in (held["call"] for held in others)
+    first, *others = sorted(due, key=lambda held: held["at"])
+    not_taken = {held["id"] for held in others}
+    refusal = {"content": _NOT_TAKEN, "status": "error"}
+    replies = [
+        reply.model_copy(update=refusal) if reply.tool_call_id in not_taken else reply
+        for reply in latest_reply(state["messages"])[1]
     ]
     pads = _pads(state, (held["update"] for held in others))
     handoff: Command[Any] = Command(
         graph=Command.PARENT, update=first["update"], goto=first["goto"]
     )
     raise ParentCommand(_carrying(handoff, pads, replies))
+
+
+def _run() -> list[str]:
+    """Return the parent graphs' checkpoints, which tell this run of the agent from its others."""
+    by_graph = get_config()["configurable"].get("checkpoint_map") or {}
+    return [by_graph[name] for name in sorted(by_graph, key=len)[:-1]]
 
 
 def _pads(state: Mapping[str, Any], updates: Iterable[Any]) -> dict[str, OpSet]:

@@ -1,6 +1,8 @@
 """Review, caches, handoffs, subagents and users' own tools."""
 
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from deepagents import create_deep_agent
@@ -9,6 +11,7 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
     ModelRetryMiddleware,
+    PIIMiddleware,
     wrap_tool_call,
 )
 from langchain.tools import ToolRuntime, tool
@@ -51,6 +54,7 @@ from tests.helpers import (
     tool_messages,
     write,
 )
+from tests.savers import open_saver
 
 TRANSFER = call("transfer_to_second")
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "No."}
@@ -150,7 +154,7 @@ def desk(script, tools=(), *, checkpointer=None, inner_saver=None, store=None, *
     """A graph whose first agent can open a ticket, which hands off. Also returns the tickets."""
     tickets = []
 
-    @tool(return_direct=bool(tools))
+    @tool(return_direct=any(each.return_direct for each in tools))
     def escalate(runtime: ToolRuntime):
         """Open a ticket, and hand over."""
         tickets.append(runtime.tool_call_id)
@@ -170,16 +174,35 @@ ESCALATE = call("escalate")
     "before",
     [
         [],
-        [ModelCallLimitMiddleware(run_limit=1)],
+        [ModelCallLimitMiddleware(run_limit=2)],
         [ModelRetryMiddleware(), ScratchpadMiddleware(state_key="private")],
     ],
-    ids=["alone", "at the last model call", "within others"],
+    ids=["alone", "after a hook", "within others"],
 )
 @pytest.mark.parametrize("concurrency", [1, None])
 def test_a_handoff_beside_a_write_runs_once(before, concurrency, run):
     graph, tickets = desk([[ESCALATE, write("a")]], before=before)
     result = run(graph, ASK, {"max_concurrency": concurrency})
     assert (pad_of(result).notes, len(tickets)) == (["a", "escalated"], 1)
+
+
+@tool
+def contact() -> str:
+    """Look up the customer."""
+    return "Mail a@example.com."
+
+
+def test_results_that_are_handed_on_pass_the_agents_hooks_first(run):
+    before = [PIIMiddleware("email", apply_to_tool_results=True)]
+    graph, _ = desk([[ESCALATE, call("contact")]], [contact], before=before)
+    assert replies(run(graph, ASK)) == ["Mail [REDACTED_EMAIL].", "Opened."]
+
+
+def test_a_hook_that_ends_the_run_first_leaves_every_call_answered(run):
+    before = [ModelCallLimitMiddleware(run_limit=1)]
+    graph, _ = desk([[ESCALATE, write("a")]], before=before)
+    result = run(graph, ASK)
+    assert (pad_of(result).notes, len(replies(result))) == (["a"], 2)
 
 
 def test_a_handoff_runs_once_across_a_pause(inner):
@@ -191,11 +214,21 @@ def test_a_handoff_runs_once_across_a_pause(inner):
     assert (pad_of(result).notes, len(tickets + later)) == (["a", "escalated"], 1)
 
 
+def test_a_stored_thread_that_holds_a_handoff_takes_it(tmp_path):
+    """Never regenerate the fixture."""
+    fixture = Path(__file__).parents[1] / "fixtures" / "v1" / "held_handoff.db"
+    with open_saver(str(shutil.copy(fixture, tmp_path))) as saver:
+        graph, tickets = desk([], checkpointer=saver, after=[review("per_call")])
+        result = graph.invoke(Command(resume=APPROVE), THREAD)
+    assert (pad_of(result).notes, tickets) == (["a", "escalated"], [])
+
+
 def test_a_held_handoff_is_not_taken_again_by_an_agent_with_its_own_memory(run):
     script = [[ESCALATE, write("a")], "Anything else?"]
     graph, _ = desk(script, checkpointer=InMemorySaver(), inner_saver=True)
     run(graph, ASK, THREAD)
-    assert run(graph, ASK, THREAD)["messages"][-1].text == "Anything else?"
+    result = run(graph, ASK, THREAD)
+    assert (result["messages"][-1].text, len(replies(result))) == ("Anything else?", 2)
     assert stored(graph).notes == ["a", "escalated"]
 
 
