@@ -88,8 +88,11 @@ class Step(NamedTuple):
         if self.kind in ("read", "edit") and not has_failed:
             return [Quote(self.result, 0, 0, reason)]
         troubles, end = sorted(troubles_in(text)), len(text.rstrip())
-        first = [line_around(text, 0, 0)] if has_failed and not troubles else []
-        stretches = [*first, *troubles[:2], *troubles[-1:], line_around(text, end, end)]
+        # A verdict or an exit code stands on a short first line, or among the last few.
+        first, last = line_around(text, 0, 0), line_around(text, end, end)
+        tail = text.find("\n", end - POLICY.short_chars // 2, last[0]) + 1 or last[0]
+        has_a_status = first[1] <= POLICY.short_chars // 8 or (has_failed and not troubles)
+        stretches = [*[first] * has_a_status, *troubles[:2], *troubles[-1:], (tail, end)]
         return [Quote(self.result, *each, reason) for each in dict.fromkeys(stretches)]
 
 

@@ -99,7 +99,7 @@ def reason_for(plan: Plan, quote: Quote, reminder: Reminder | None) -> str:
     ]
     why = _REASONS.get(quote.reason, "an earlier request had it")
     why = why.format(asked=users[-1].position + 1 if users else host + 1)
-    if quote.reason == "question" and users:
+    if quote.reason == "question" and users and quote.event.kind != "call":
         terms = set(terms_of(text))
         words = list(
             dict.fromkeys(w for w in words_of(users[-1].text) if terms.intersection(terms_of(w)))

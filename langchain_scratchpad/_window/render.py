@@ -50,10 +50,14 @@ BEFORE_A_QUESTION = (
 )
 AFTER_A_RESULT = "Do not reply to this. Carry on with the user's request, using the result above."
 MID_TASK = "You are part-way through the user's request below. Carry on from your last step above."
+UNDER_WAY = (
+    "The user's message below is not new: you have since taken the steps listed after its place "
+    "above, and then those that follow it."
+)
 AFTER_QUOTES = "The user's latest message follows."
 AFTER_A_RECAP = "The conversation goes on below."
 _IN_ITS_PLACE = "[{number}] user: (the message that follows this reminder)"
-_LONGEST_FOOTER = f"Today is Wed 2000-01-01. {MID_TASK}"
+_LONGEST_FOOTER = f"Today is Wed 2000-01-01. {UNDER_WAY}"
 _MAX_PART_BYTES = 40_000
 _SAMPLE = "Order A-1009 left the Leeds depot on 14 May, and is due on Friday. " * 4
 
@@ -77,17 +81,24 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
     for (_, heading), some in groupby(past, lambda e: heading_of(transcript, e, reminder.now)):
         parts += [] if parts else [PAST_HEADING]
         parts += [heading, *quote_lines(transcript, {e: quoted.pop(e) for e in some}, reminder.now)]
+    host = transcript.messages[reminder.host]
+    has_later_steps = is_question(host) and any(event.position > reminder.host for event in quoted)
     if quoted:
-        parts.append(USERS_HEADING if reminder.has_users_words else DATA_HEADING)
-        parts += _in_order(quoted, reminder, transcript)
+        parts.append(USERS_HEADING if reminder.has_users_words or has_later_steps else DATA_HEADING)
+        if has_later_steps:
+            parts += _around_its_host(quoted, reminder, transcript)
+        else:
+            parts += quote_lines(transcript, quoted, reminder.now)
         if reminder.search_tool:
             parts.append(TO_FETCH.format(tool=as_a_word(reminder.search_tool)))
     parts.append(CUT_IS_NEAR * reminder.warns)
 
-    if isinstance(transcript.messages[reminder.host], ToolMessage):
+    if isinstance(host, ToolMessage):
         footer = AFTER_A_RESULT
     elif reminder.mid_task:
         footer = MID_TASK
+    elif has_later_steps:
+        footer = UNDER_WAY
     elif reminder.is_recap:
         footer = AFTER_A_RECAP
     else:
@@ -97,15 +108,13 @@ def text_of(reminder: Reminder, transcript: Transcript, name: str) -> str:
     return frame(name, reminder.pad.text, lines(*parts), footer)
 
 
-def _in_order(
+def _around_its_host(
     quoted: dict[Event, list[Stretch]], reminder: Reminder, transcript: Transcript
 ) -> list[str]:
-    """Return the quotes' lines. If some are from after the reminder's host, mark its place."""
+    """Return the quotes' lines, with a mark where the user's message stands among them."""
     host, now = reminder.host, reminder.now
     before = {event: each for event, each in quoted.items() if event.position < host}
     after = {event: each for event, each in quoted.items() if event.position > host}
-    if not after or not is_question(transcript.messages[host]):
-        return list(quote_lines(transcript, quoted, now))
     place = _IN_ITS_PLACE.format(number=transcript.number(host) or "-")
     return [
         *quote_lines(transcript, before, now),

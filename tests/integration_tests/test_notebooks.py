@@ -13,8 +13,8 @@ CLAIMS = {
     "3_keep_it": ["['Where is order 7080?']", "2. The refund has not come.", "in the store: []"],
     "4_long_runs_and_recall": [
         "I do not know.\nThe backup failed",
-        "[15] read_log returned",
-        "[43] read_log returned",
+        "server=7 => [15] returned",
+        "[43] returned (output left out)",
         "because it bears on",
         "Wrapped: The backup",
     ],

@@ -480,6 +480,18 @@ def test_only_the_latest_result_of_a_check_stays_with_its_error():
     assert re.findall(r"error: (.*?) …", shown) == ["STILL in a.py", "NEW in b.py"]
 
 
+def test_a_long_result_keeps_its_exit_code_and_its_verdict_inside_a_wrapper():
+    log = "<returncode>0</returncode>\n" + "ok\n" * 300 + "40 passed in 2s\n</output>"
+    shown = shown_later("Test it.", *step("bash", log, command="pytest"))
+    assert ("<returncode>0<" in shown, "40 passed" in shown) == (True, True)
+
+
+def test_the_users_message_is_marked_in_its_place_when_later_steps_were_cut():
+    text = Window(2000).plan([*said("Hi."), "Read it.", *reading(20)]).messages[0].text
+    parts = ["[1] user: Hi.", "[3] user: (the message", "you called read", "not new", "Read it."]
+    assert sorted(parts, key=text.index) == parts
+
+
 def test_a_file_is_not_quoted_as_it_was_before_an_edit():
     source = "filler\n" * 100 + "timeout = 30\n" + "filler\n" * 100
     history = ["Go.", *step("read_file", source, path="a.py"), *reading(20)]
