@@ -39,6 +39,18 @@ def closing_from(text: str, size: int) -> int:
     return found.end() if found else break_after(text, len(text) - size)
 
 
+def ends_within(text: str, size: int) -> list[tuple[int, int]]:
+    """Return a text's first and last sentences. Only a very long sentence is shown in part."""
+    if size >= len(text):
+        return [(0, len(text))]
+    end, start = opening_to(text, size * 3 // 5), closing_from(text, size * 2 // 5)
+    earliest = max(len(text) - PASSAGE_CHARS, 0)
+    starts = [each.end() for each in _SENTENCE_END.finditer(text, earliest, len(text.rstrip()))]
+    if starts and start > starts[-1]:
+        end, start = opening_to(text, size), len(text)
+    return [(0, end), (start, len(text))]
+
+
 def break_before(text: str, start: int, limit: int) -> int:
     """Return the best place to end a stretch of text, in the second half of what is allowed."""
     if limit >= len(text):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from langchain_scratchpad._search.passages import closing_from, opening_to
+from langchain_scratchpad._search.passages import ends_within
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.lookalikes import misleads
@@ -78,12 +78,7 @@ class Pack:
         text = event.text
         size = min(len(text), int(8 * tokens))
         while True:
-            ends = [(0, len(text))]
-            if size < len(text):
-                ends = [
-                    (0, opening_to(text, size * 3 // 5)),
-                    (closing_from(text, size * 2 // 5), len(text)),
-                ]
+            ends = ends_within(text, size)
             if size <= 0 or (cost := self.cost(event, ends)) <= tokens:
                 return [Quote(event, *each, reason) for each in ends]
             size = min(size * 9 // 10, int(size * tokens / cost))
