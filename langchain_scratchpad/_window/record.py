@@ -24,7 +24,7 @@ from langchain_scratchpad._transcript.blocks import is_question
 from langchain_scratchpad._transcript.hosts import is_host
 from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.cut import UNCUT, Cut
-from langchain_scratchpad._window.quotes import Quote
+from langchain_scratchpad._window.quotes import Quote, by_event
 from langchain_scratchpad._window.rates import UNCORRECTED, Measured, Rates
 
 _VERSION = 3
@@ -215,9 +215,11 @@ def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> 
 
 def _sources(quotes: Sequence[Quote], transcript: Transcript) -> str:
     """Return the digest of all that these quotes' lines are made from."""
-    events = sorted({quote.event for quote in quotes})
-    places = (str(e.origin.time) if e.origin else transcript.number(e.position) for e in events)
-    labelled = [f"{at} {e.speaker} {digest(e.text)}" for at, e in zip(places, events, strict=True)]
+    labelled = [
+        f"{e.origin.time if e.origin else transcript.number(e.position)} {e.speaker} "
+        f"{digest(e.text)} {sorted(stretches)}"
+        for e, stretches in sorted(by_event(quotes).items())
+    ]
     return digest("\n".join(labelled)) if quotes else ""
 
 

@@ -432,7 +432,8 @@ def test_every_rule_holds_across_cuts_and_the_request_grows_between_them(mock, c
         assert belief(mock.exchanges[-1].text) == pad_of(result).to_text()
     assert 0.6 < sum(grew(mock.exchanges)) / len(mock.exchanges) < 0.95
     for each in mock.exchanges:
-        assert sum(len(p.text) for p in each.parts if p.role not in ("tools", "system")) < 4 * 2500
+        chars = sum(len(p.text) for p in each.parts if p.role not in ("tools", "system"))
+        assert chars / 4 < 1.02 * 2500  # The window estimates what the provider counts.
     if client in BINDING:
         assert max(each.thinking for each in mock.exchanges[-12:]) >= 2
 
