@@ -287,7 +287,7 @@ class Scratchpad:
             >>> Scratchpad.from_text("# Trip\n- Gate 12.\n- Seat 14A.").notes
             ['Trip: Gate 12.', 'Trip: Seat 14A.']
         """
-        from langchain_scratchpad._files.prose import notes_in
+        from langchain_scratchpad._files.markdown import notes_in
 
         if not isinstance(text, str):
             raise ScratchpadError(
