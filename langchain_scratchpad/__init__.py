@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from langchain_scratchpad._agent.render import render_scratchpad
     from langchain_scratchpad._agent.state import ScratchpadAgentState
     from langchain_scratchpad._errors import ScratchpadError
-    from langchain_scratchpad._files.lines import ScratchpadChange
+    from langchain_scratchpad._files.log import ScratchpadChange
     from langchain_scratchpad._graph.channels import ScratchpadState
     from langchain_scratchpad._graph.delta import DeltaScratchpadState, delta_scratchpad
     from langchain_scratchpad._graph.messages import DeltaMessagesState
@@ -58,7 +58,7 @@ _MODULES = {
     "ReadFromScratchPad": "_tools.read",
     "Scratchpad": "_pad.scratchpad",
     "ScratchpadAgentState": "_agent.state",
-    "ScratchpadChange": "_files.lines",
+    "ScratchpadChange": "_files.log",
     "ScratchpadError": "_errors",
     "ScratchpadHistory": "_pad.history",
     "ScratchpadMiddleware": "_agent.middleware",

@@ -12,10 +12,8 @@ from langchain_scratchpad._cli.sources import Database, is_sqlite, is_url, open_
 from langchain_scratchpad._cli.stored import list_namespaces, read_namespace
 from langchain_scratchpad._cli.threads import flags_for, require_thread, threads_of
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.decoding import decode
-from langchain_scratchpad._files.disk import as_path, read_file
-from langchain_scratchpad._files.lines import fields_of
-from langchain_scratchpad._files.log import is_log
+from langchain_scratchpad._files.log import fields_of, is_log
+from langchain_scratchpad._files.snapshot import as_path, decode, read_file
 from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._text.layout import indent

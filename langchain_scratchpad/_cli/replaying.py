@@ -15,7 +15,7 @@ from langchain_scratchpad._cli.sources import is_sqlite, is_url
 from langchain_scratchpad._cli.threads import read_threads
 from langchain_scratchpad._cli.traces import Conversation, files_in, read_conversations
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.disk import as_path, write_atomically
+from langchain_scratchpad._files.snapshot import as_path, write_atomically
 from langchain_scratchpad._replay import report, ways
 from langchain_scratchpad._replay.calls import REACH, calls_in, replay, split
 from langchain_scratchpad._replay.figures import Figures, Needs

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 from langgraph.store.base import BaseStore
 
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._files.disk import as_path, os_errors
+from langchain_scratchpad._files.snapshot import as_path, os_errors
 
 # Savers can list threads only by loading every checkpoint.
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"

@@ -24,8 +24,7 @@ from langchain_scratchpad._cli.entries import (
 )
 from langchain_scratchpad._cli.joining import joined
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.decoding import decode
-from langchain_scratchpad._files.disk import as_path, read_file
+from langchain_scratchpad._files.snapshot import as_path, decode, read_file
 from langchain_scratchpad._transcript.formats import Remark, field_in, warn_of
 
 _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)

@@ -1,1 +1,1 @@
-"""Logs and snapshots."""
+"""Logs, snapshots and Markdown memory files."""

@@ -10,29 +10,32 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from langchain_scratchpad._crdt.changes import Change
+from langchain_scratchpad._crdt.changes import (
+    ACTIONS,
+    KEY_ACTIONS,
+    NOTE_ACTIONS,
+    VALUELESS_ACTIONS,
+    Change,
+)
+from langchain_scratchpad._crdt.checks import check_version
+from langchain_scratchpad._crdt.plain import clean, clean_key, clean_stored, clean_text, is_number
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._files.decoding import decode, parse_json
-from langchain_scratchpad._files.disk import (
+from langchain_scratchpad._files.snapshot import (
+    LINE_START,
     FileError,
     FormatError,
     check_size,
+    decode,
+    looks_like_line,
     os_errors,
+    parse_json,
     read_file,
     read_rest,
-)
-from langchain_scratchpad._files.lines import (
-    LINE_START,
-    ScratchpadChange,
-    as_time,
-    from_fields,
-    looks_like_line,
-    make_fields,
-    to_line,
 )
 
 if sys.platform != "win32":
@@ -41,9 +44,39 @@ if sys.platform != "win32":
 # Not `splitlines`, which also breaks at characters that JSON allows in a string, such as U+2028.
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|\Z)")
 _PADDING = "\ufeff \t"
+_SOURCE_FIELDS = ("checkpoint_id", "node", "tool")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ScratchpadChange:
+    """One change to a pad, from a log or from a thread's checkpoints.
+
+    Example:
+        >>> _ = Scratchpad("pad.jsonl").set("gate", 12)
+        >>> change = ScratchpadHistory.load("pad.jsonl")[0]
+        >>> change.step, change.op, change.key, change.value
+        (1, 'set', 'gate', 12)
+    """
+
+    time: datetime
+    op: str
+    """The action: `set`, `append`, `prepend`, `extend`, `remove`, `increment`, `delete`, `clear`,
+    `add_note`, `edit_note` or `delete_note`."""
+    key: str = ""
+    value: Any = None
+    number: int | None = None
+    """The note's number just before the change. For `add_note`, set only if it is not the last."""
+    step: int
+    """The graph's step or, in a pad's own log, the change's position from 1."""
+    checkpoint_id: str | None = None
+    node: str | None = None
+    """The node that made the change, where the checkpoints tell."""
+    tool: str | None = None
+    """The tool that made the change, where the checkpoints tell."""
+
 
 Take = Callable[[ScratchpadChange], None]
-"""Gets each change that is read. A `ScratchpadError` from it is reported with the line."""
+"""A callback for each change read. A `ScratchpadError` that it raises gets the line's number."""
 
 
 class Log:
@@ -72,9 +105,9 @@ class Log:
 
     @contextmanager
     def appending(self, take: Take) -> Iterator[Callable[[Sequence[Change]], None]]:
-        """Hold the log, pass `take` what others have logged, and give a function that appends.
+        """Lock the log, and yield a function that appends changes: all of them or none.
 
-        That function logs all of its changes or none.
+        First, `take` gets each change that other writers have logged since the last read.
         """
         if self._damage:
             raise FormatError(self._damage)
@@ -88,7 +121,7 @@ class Log:
 
     def _append(self, file: IO[bytes], changes: Sequence[Change]) -> None:
         now = time.time()
-        text = "".join(to_line(make_fields(now, change)) for change in changes)
+        text = "".join(to_line(_make_fields(now, change)) for change in changes)
         if self._needs_newline:
             text = "\n" + text
         data = text.encode(self._encoding)
@@ -128,11 +161,11 @@ class Log:
             self._encoding = _encoding_to_continue_in(data)
         try:
             torn_bytes = self._parse(data, take)
-        except FormatError as error:  # `take` has had some of these lines; never give them twice.
+        except FormatError as error:  # A retry would pass `take` the earlier lines again.
             self._damage = str(error)
             raise
         self._offset += len(data) - torn_bytes
-        if not self._offset:  # Zeros from a power cut say nothing of an encoding.
+        if not self._offset:  # Zeros left by a power cut would be taken for UTF-32.
             self._encoding = "utf-8"
         if torn_bytes and self._torn_at != self._offset:
             warnings.warn(
@@ -149,7 +182,7 @@ class Log:
         for line, ending in _lines(text):
             try:
                 if content := line.strip(_PADDING):
-                    change = from_fields(parse_json(content), self._step + 1)
+                    change = _from_fields(parse_json(content), self._step + 1)
                     take(change)
                     self._step = change.step
             except json.JSONDecodeError as error:
@@ -213,12 +246,110 @@ def _lines(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _could_be_torn(content: str) -> bool:
-    """Tell an unfinished line from someone's other file, which a write would then destroy."""
+    """Tell whether `content` starts like a log's line, so that a write may safely replace it."""
     start = content.rstrip("\0")[: len(LINE_START)]  # A power cut can leave zeros.
     return LINE_START.startswith(start)
 
 
 def _lock(file: IO[bytes], *, exclusive: bool) -> None:
-    """Hold the file until it is closed."""
+    """Lock the file against other processes until it is closed. Does nothing on Windows."""
     if sys.platform != "win32":
         fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+
+
+def fields_of(dated: ScratchpadChange) -> dict[str, Any]:
+    """Return the JSON object that an exported log holds for a change."""
+    change = Change(dated.op, dated.key, dated.value, dated.number)
+    fields = _make_fields(dated.time.timestamp(), change)
+    for name in ("step", *_SOURCE_FIELDS):
+        if getattr(dated, name) is not None:
+            fields[name] = getattr(dated, name)
+    return fields
+
+
+def _make_fields(ts: float, change: Change) -> dict[str, Any]:
+    """Return the JSON object that a pad's own log holds for a change."""
+    fields = {"ts": ts, "op": change.action, "key": change.key, "value": change.value}
+    if change.number is not None:
+        fields["number"] = change.number
+    return fields
+
+
+def to_line(fields: dict[str, Any]) -> str:
+    """Return a change's fields as a line of a log."""
+    return json.dumps(fields, ensure_ascii=False) + "\n"
+
+
+def _from_fields(fields: Any, step: int) -> ScratchpadChange:
+    """Validate a parsed line and return its change. `step` is used if the line has none."""
+    if not isinstance(fields, dict):
+        raise ScratchpadError(f"Expected a JSON object on each line, not {quote(fields)}.")
+    check_version(fields.get("v"), "This line")
+    action = _action_of(fields)
+    value = _value_of(fields, action)
+    number = _number_of(fields, action)
+    if type(fields.get("step")) is int:
+        step = fields["step"]
+
+    source = {}
+    for name in _SOURCE_FIELDS:
+        if isinstance(fields.get(name), str):
+            source[name] = clean_text(fields[name], name)
+    return ScratchpadChange(
+        time=as_time(fields.get("ts"), '"ts"'),
+        op=action,
+        key=clean_key(fields.get("key")) if action in KEY_ACTIONS else "",
+        value=value,
+        number=number,
+        step=step,
+        **source,
+    )
+
+
+def as_time(moment: Any, what: str) -> datetime:
+    """Return epoch seconds or a datetime, local if it is naive, as a UTC datetime."""
+    try:
+        if isinstance(moment, datetime):
+            return moment.astimezone(UTC)
+        if is_number(moment):
+            return datetime.fromtimestamp(moment, UTC)
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise ScratchpadError(f"{what} must be a time in seconds since 1970, not {quote(moment)}.")
+
+
+def _action_of(fields: dict[str, Any]) -> str:
+    if "op" not in fields:
+        raise ScratchpadError('It has no "op". If the file is a snapshot, use Scratchpad.load().')
+    if fields["op"] not in ACTIONS:
+        raise ScratchpadError(
+            f"Unknown operation {quote(fields['op'])}. If a newer release wrote it, upgrade; "
+            "if the file is a snapshot, use Scratchpad.load()."
+        )
+    return str(fields["op"])
+
+
+def _value_of(fields: dict[str, Any], action: str) -> Any:
+    if action in VALUELESS_ACTIONS:
+        return None
+    if "value" not in fields:
+        raise ScratchpadError(f'{action} needs a "value".')
+    value = fields["value"]
+    if action in NOTE_ACTIONS:
+        return clean_text(value, "A note")
+    if action == "extend" and not isinstance(value, list):
+        raise ScratchpadError(f"extend needs a list, not {quote(value)}.")
+    if action == "increment" and not is_number(value):
+        raise ScratchpadError(f"increment needs a number, not {quote(value)}.")
+    if action in ("set", "extend"):
+        return clean_stored(value)
+    return clean(value, depth=1)
+
+
+def _number_of(fields: dict[str, Any], action: str) -> int | None:
+    number = fields.get("number")
+    if action not in NOTE_ACTIONS or (action == "add_note" and number is None):
+        return None
+    if type(number) is not int:
+        raise ScratchpadError(f'{action} needs a note\'s "number", not {quote(number)}.')
+    return number

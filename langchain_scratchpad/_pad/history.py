@@ -3,9 +3,8 @@
 from typing import Self
 
 from langchain_scratchpad._crdt.changes import KEY_ACTIONS, VALUELESS_ACTIONS
-from langchain_scratchpad._files.disk import PathLike, as_path, write_atomically
-from langchain_scratchpad._files.lines import ScratchpadChange, fields_of, to_line
-from langchain_scratchpad._files.log import Log
+from langchain_scratchpad._files.log import Log, ScratchpadChange, fields_of, to_line
+from langchain_scratchpad._files.snapshot import PathLike, as_path, write_atomically
 from langchain_scratchpad._pad.text import key_label
 
 

@@ -32,9 +32,8 @@ from langchain_scratchpad._text.layout import indent
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from langchain_scratchpad._files.disk import PathLike
-    from langchain_scratchpad._files.lines import ScratchpadChange
-    from langchain_scratchpad._files.log import Log
+    from langchain_scratchpad._files.log import Log, ScratchpadChange
+    from langchain_scratchpad._files.snapshot import PathLike
 
 _NOTHING_TO_DELETE = (
     "delete() or clear() would remove nothing: the state that this pad came from has no {!r} key. "
@@ -65,8 +64,8 @@ class Scratchpad:
         self._writer = Writer()
         self._log: Log | None = None
         if path:
-            from langchain_scratchpad._files.disk import MissingFileError, as_path
             from langchain_scratchpad._files.log import Log
+            from langchain_scratchpad._files.snapshot import MissingFileError, as_path
 
             self._log = Log(as_path(path))
             with suppress(MissingFileError):
@@ -443,7 +442,7 @@ class Scratchpad:
             >>> Path("pad.json").read_text()
             '{"gate": 12}'
         """
-        from langchain_scratchpad._files.disk import as_path, write_atomically
+        from langchain_scratchpad._files.snapshot import as_path, write_atomically
 
         target = as_path(path)
         if self._log and self._log.is_at(target):
@@ -481,8 +480,8 @@ class Scratchpad:
             >>> Scratchpad.replay("pad.jsonl", step=1).get("gate")
             12
         """
-        from langchain_scratchpad._files.disk import as_path
         from langchain_scratchpad._files.log import read_up_to
+        from langchain_scratchpad._files.snapshot import as_path
 
         pad = cls()
         read_up_to(as_path(path), pad._take_logged, step, until)

@@ -16,7 +16,7 @@ from langchain_scratchpad._crdt.checks import looks_like_pad
 from langchain_scratchpad._crdt.diff import changes_between
 from langchain_scratchpad._crdt.operations import OpSet, WireOp, id_of, make_op_set
 from langchain_scratchpad._crdt.plain import copy_json
-from langchain_scratchpad._files.lines import ScratchpadChange
+from langchain_scratchpad._files.log import ScratchpadChange
 from langchain_scratchpad._pad.history import ScratchpadHistory
 from langchain_scratchpad._saver import reading
 from langchain_scratchpad._steps import Steps

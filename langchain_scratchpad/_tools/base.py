@@ -16,7 +16,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
 
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.disk import FileError, FormatError
+from langchain_scratchpad._files.snapshot import FileError, FormatError
 from langchain_scratchpad._graph.homes import Given, Home, InState, InStore, Opened, Visit
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._pad_view.record import Receipt
