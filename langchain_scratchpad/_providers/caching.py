@@ -6,6 +6,7 @@ is a tail, which no later request repeats, a breakpoint has to go before it.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -46,6 +47,8 @@ def turn_on(draft: Draft, *, has_a_tail: bool = False) -> None:
     automatic = {"mode": "implicit"} if kind == OPENAI else chosen.get("cache_control")
     if not (kind == CONVERSE and automatic):  # That client then marks the system prompt itself.
         _mark_the_system(draft, kind, [automatic] if automatic else [])
+    if kind == ANTHROPIC and automatic:
+        _drop_a_surplus(draft, automatic)
 
 
 def _is_turned_off(settings: dict[str, Any]) -> bool:
@@ -67,6 +70,29 @@ def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -
         draft.messages[lead - 1] = _marked(draft.messages[lead - 1], kind, lifetime)
     elif draft.system:
         draft.system = _marked(draft.system, kind, lifetime)
+
+
+def _drop_a_surplus(draft: Draft, automatic: Control) -> None:
+    """Take a breakpoint out of the system prompt, if Claude accepts the request only without it.
+
+    Anthropic's middleware replaces the breakpoint on the prompt's last block. Once our guidance is
+    that block, the user's breakpoint stays as well, and may be a fifth or have another lifetime.
+    """
+    system = draft.system
+    if system is None or isinstance(system.content, str) or _is_accepted(draft, automatic):
+        return
+    blocks = system.content
+    for at in reversed(range(len(blocks) - 1)):
+        content = [*blocks[:at], *without_markers([blocks[at]]), *blocks[at + 1 :]]
+        fewer = system.model_copy(update={"content": content})
+        if _is_accepted(replace(draft, system=fewer), automatic):
+            draft.system = fewer
+            return
+
+
+def _is_accepted(draft: Draft, automatic: Control) -> bool:
+    are_long = [bool(_longest([each])) for each in (*_breakpoints(draft), automatic)]
+    return len(are_long) <= _MAX_BREAKPOINTS and are_long == sorted(are_long, reverse=True)
 
 
 def lifetime_of(draft: Draft) -> timedelta | None:

@@ -91,6 +91,19 @@ def test_no_short_breakpoint_comes_before_an_hour_that_others_ask_for(mock, clie
     assert mock.exchanges[1].cached == mock.exchanges[0].size
 
 
+@pytest.mark.parametrize(
+    ("theirs", "asked", "blocks"), [("1h", "5m", 1), ("5m", "1h", 1), ("5m", "5m", 2)]
+)
+def test_the_guidance_does_not_turn_a_replaced_breakpoint_into_one_too_many(
+    mock, theirs, asked, blocks
+):
+    system = SystemMessage(marked("anthropic", RULES, ttl=theirs) * blocks)
+    middleware = [ScratchpadMiddleware(window="auto"), AnthropicPromptCachingMiddleware(ttl=asked)]
+    run_pages(mock, "anthropic", *middleware, system=system, count=1)
+    first, second = mock.exchanges
+    assert (breakpoints(second), second.cached) == (2 + blocks, first.size)
+
+
 @pytest.mark.parametrize("where", ["the model", "a message"])
 def test_the_system_prompt_is_kept_as_long_as_what_follows_it(mock, where):
     hour = {"model_kwargs": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}
