@@ -33,7 +33,7 @@ class _Ours(dict[str, Any]):
 def turn_on(draft: Draft, *, has_a_tail: bool = False) -> None:
     """Cache the history, and the tools and system prompt, as far as others have left room."""
     kind, chosen = draft.provider.breakpoint, {**draft.provider.settings, **draft.settings}
-    if kind is None or kind.only_if_asked or _is_turned_off(chosen):
+    if kind is None or kind.only_if_asked or not draft.provider.caches or _is_turned_off(chosen):
         return
     theirs = _breakpoints(draft)
     last_is_marked = any(_markers_in(draft.messages[-1].content if draft.messages else ""))

@@ -99,6 +99,9 @@ _TABLE: list[tuple[str, str, dict[str, Any]]] = [
 _NAME_ATTRIBUTES = ("base_model_id", "model_id", "model_name", "model")
 _CLAUDE = re.compile(r"claude-([a-z]+)-(\d{1,9})(?:[-.](\d\d?)(?!\d))?")
 
+# Bedrock refuses a breakpoint for these, and they have no profile to say so.
+_UNCACHED_ON_BEDROCK = re.compile(r"claude-(?:v2|instant|3-(?:haiku|sonnet|opus|5-sonnet))")
+
 
 def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
     """Describe a model. Its last reply may tell what stands behind an alias."""
@@ -132,7 +135,8 @@ def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
     if client == "ChatOpenAI" and (keeps_history or not cache.get("explicit")):
         del facts["breakpoint"]
     # Profiles lag behind, and nearly every API and local server caches. Only a fake has no name.
-    caches = bool(profile.get("cache", facts["name"] or client))
+    is_too_old = client.startswith("ChatBedrock") and _UNCACHED_ON_BEDROCK.search(name)
+    caches = bool(profile.get("cache", (facts["name"] or client) and not is_too_old))
     return Provider(caches=caches, keeps_history=keeps_history, **facts)
 
 

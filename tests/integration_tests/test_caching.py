@@ -104,6 +104,21 @@ def test_the_guidance_does_not_turn_a_replaced_breakpoint_into_one_too_many(
     assert (breakpoints(second), second.cached) == (2 + blocks, first.size)
 
 
+@pytest.mark.parametrize(
+    ("client", "options", "is_asked"),
+    [
+        *((client, {"profile": {"cache": {}}}, False) for client in CLAUDES),
+        ("bedrock-converse", {"model": "anthropic.claude-3-haiku-20240307-v1:0"}, False),
+        ("bedrock-invoke", {"model": "us.anthropic.claude-3-5-sonnet-20240620-v1:0"}, False),
+        ("bedrock-invoke", {"model": "us.anthropic.claude-3-7-sonnet-20250219-v1:0"}, True),
+        ("anthropic", {"model": "claude-3-haiku-20240307"}, True),
+    ],
+)
+def test_a_model_that_has_no_cache_is_not_asked_for_one(mock, client, options, is_asked):
+    agent(mock.client(client, **options), window="auto").invoke(ASK)
+    assert bool(breakpoints(mock.exchanges[0])) == is_asked
+
+
 @pytest.mark.parametrize("where", ["the model", "a message"])
 def test_the_system_prompt_is_kept_as_long_as_what_follows_it(mock, where):
     hour = {"model_kwargs": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}
