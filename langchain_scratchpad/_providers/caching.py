@@ -61,7 +61,9 @@ def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -
     """Put a breakpoint at the end of the system prompt, which under `wrap` is a message."""
     others = (at for at, each in enumerate(draft.messages) if not isinstance(each, SystemMessage))
     lead = next(others, len(draft.messages))
-    later = [*automatic, *(m for each in draft.messages[lead:] for m in _markers_in(each.content))]
+    later = [*automatic, *(m for each in draft.messages[lead:] for m in _markers_of(each))]
+    if system := draft.messages[lead - 1] if lead else draft.system:
+        later += _markers_in([system.additional_kwargs])  # Ours takes its place.
     lifetime = _longest(later)  # Claude refuses a breakpoint that expires before a later one.
     is_full = len(_breakpoints(draft)) + len(automatic) >= _MAX_BREAKPOINTS
     if is_full or (lifetime and not kind.takes_a_lifetime):
@@ -217,8 +219,13 @@ def _breakpoints(draft: Draft) -> list[Control]:
     tools = [tool.extras if isinstance(tool, BaseTool) else tool for tool in draft.tools]
     found = list(_markers_in(tools))
     for message in filter(None, [draft.system, *draft.messages]):
-        found += _markers_in(message.content)
+        found += _markers_of(message)
     return found
+
+
+def _markers_of(message: BaseMessage) -> list[Control]:
+    """Return a message's breakpoints. Vertex's client also takes one from `additional_kwargs`."""
+    return [*_markers_in(message.content), *_markers_in([message.additional_kwargs])]
 
 
 def _markers_in(content: str | Sequence[Any]) -> Iterator[Control]:

@@ -129,6 +129,19 @@ def test_the_system_prompt_is_kept_as_long_as_what_follows_it(mock, where):
     assert mock.exchanges[1].cached > len(RULES)
 
 
+@pytest.mark.parametrize(
+    ("theirs", "lifetime", "expected"),
+    [(1, {"ttl": "1h"}, {"type": "ephemeral", "ttl": "1h"}), (3, {}, None)],
+)
+def test_breakpoints_in_additional_kwargs_count_as_vertexs_client_sends_them(
+    mock, theirs, lifetime, expected
+):
+    marker = {"cache_control": {"type": "ephemeral", **lifetime}}
+    turns = [HumanMessage("Hi.", additional_kwargs=marker), AIMessage("Hello.")] * theirs
+    Window("auto").wrap(mock.client("anthropic")).invoke([SystemMessage([RULES]), *turns, "Go."])
+    assert mock.exchanges[0].body["system"][0].get("cache_control") == expected
+
+
 def test_another_provider_gets_the_system_prompt_without_our_breakpoint(mock):
     @wrap_model_call
     def switch(request, handler):
