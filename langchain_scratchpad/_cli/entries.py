@@ -2,18 +2,15 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
+from langchain_scratchpad._cli.rows import Reader, Row
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in, time_in
-from langchain_scratchpad._transcript.times import as_time, stated_time
-
-Row = tuple[str, Any]
-"""Its place in a file, and its JSON."""
+from langchain_scratchpad._transcript.times import stated_time
 
 _CHATS = ("threadid", "conversationid", "sessionid", "chatid")
 _OWNERS = ("tenantid", "orgid", "accountid", "customerid", "userid", "user")
@@ -77,7 +74,7 @@ def has_messages(value: object) -> bool:
 
 def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
     """Yield a file's entries."""
-    are_runs = _is_a_run(rows[0][1])
+    are_runs, reader = _is_a_run(rows[0][1]), Reader(remark)
     for place, value in rows:
         if not has_messages(value) or _is_a_run(value) != are_runs:
             kind = "run" if are_runs else "conversation"
@@ -87,7 +84,7 @@ def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
     items = {str(field_in(item, "id")): item for reply in replies for item in reply or ()}
     for place, value in rows:
         try:
-            entry = _entry(place, value, items, remark)
+            entry = _entry(place, value, items, reader)
         except (AttributeError, LookupError, TypeError):
             raise ScratchpadError(
                 f"{place}: this run's messages are not where LangSmith puts them."
@@ -96,21 +93,6 @@ def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
             yield entry
         elif field_in(value, "values") is None:  # A graph's first state is empty.
             remark(place, "it has no messages, and is left out")
-
-
-def in_order(rows: Sequence[Row], remark: Remark) -> list[AnyMessage]:
-    """Return the messages of some rows, turned round if their times show the latest first."""
-    times = [(place, as_time(time_in(row))) for place, row in rows]
-    seconds = [(place, time.timestamp()) for place, time in times if time]
-    steps = [(place, new - old) for (_, old), (place, new) in pairwise(seconds) if new != old]
-    back = [place for place, step in steps if step < 0]
-    # A reply's clock may be behind the user's, so the roles have a say too.
-    ends = [role_of(row) for _, row in (*rows[:1], *rows[-1:])]
-    if len(back) == len(steps) > 0 and 2 * len(seconds) > len(rows) and ends != ["user", "ai"]:
-        rows = rows[::-1]
-    elif back:
-        remark(back[0], "its time is before that of the one above, but the file's order is kept")
-    return as_messages([row for _, row in rows], [place for place, _ in rows], remark)
 
 
 def _runs_to_read(runs: Sequence[Row], remark: Remark) -> list[Row]:
@@ -125,7 +107,7 @@ def _runs_to_read(runs: Sequence[Row], remark: Remark) -> list[Row]:
     return calls
 
 
-def _entry(place: str, value: Any, items: dict[str, Any], remark: Remark) -> Entry:
+def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Entry:
     """Read an entry. `items` has the parts of the file's replies, to which a request may refer."""
     request, about, answer = value, value, _answer_in(value)
     if is_a_run := _is_a_run(value):
@@ -135,16 +117,18 @@ def _entry(place: str, value: Any, items: dict[str, Any], remark: Remark) -> Ent
     if is_a_state := is_a_run and value.get("run_type") != "llm" and "messages" in (answer or ()):
         request, answer = answer, None
     shown = [
-        items.get(each["id"], each) if field_in(each, "type") == "item_reference" else each
+        items.get(each.get("id"), each)
+        if isinstance(each, dict) and each.get("type") == "item_reference"
+        else each
         for each in _shown_in(request, is_a_request=is_a_run) or ()
     ]
     rows = [(f"{place}, message {number}", each) for number, each in enumerate(shown, 1)]
-    asked = in_order(rows, remark)
+    asked = reader.in_order(rows)
     is_due = asked and answer and (is_a_run or asked[-1].type != "ai")
     response_id, reply = _reply_in(answer) if is_due else (None, [])
     if reply is None:
-        remark(place, "its reply is not a message, and is left out")
-    replied = as_messages(reply, [f"{place}, its reply"] * len(reply), remark) if reply else []
+        reader.remark(place, "its reply is not a message, and is left out")
+    replied = reader.in_order([(f"{place}, its reply", each) for each in reply or ()])
     messages = [*asked, *replied]
     system = field_in(request, "system", "instructions")
     prompt = [{"role": "system", "content": system}] if isinstance(system, str | list) else []

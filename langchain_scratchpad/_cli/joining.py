@@ -50,7 +50,9 @@ def joined(entries: Sequence[Entry], remark: Remark) -> Iterator[Entry]:
     Without times, the entries are taken in the order that joins the most. Whole conversations may
     happen to start alike, so they are taken for a log only if they have no ids and most are joined.
     """
-    read = list(map(_steps_of, entries))
+    distinct = {id(message): message for each in entries for message in each.messages}
+    marks = {key: _mark_of(message) for key, message in distinct.items()}
+    read = [_steps_of(each, marks) for each in entries]
     orders = [read, read[::-1], sorted(read, key=len)]
     if all(map(_seconds, entries)):
         orders = [sorted(each, key=lambda s: _seconds(s[0].entry)) for each in orders[:2]]
@@ -143,14 +145,17 @@ def _agreement(end: _End, start: list[_Step]) -> int:
     return sum(a.mark == b.mark for a, b in zip(reversed(before), reversed(start), strict=False))
 
 
-def _steps_of(entry: Entry) -> list[_Step]:
+def _mark_of(message: AnyMessage) -> int:
+    calls = (str(call["id"]) for call in getattr(message, "tool_calls", ()))
+    return hash((message.type, "".join(text_of(message).split()), *calls))
+
+
+def _steps_of(entry: Entry, marks: dict[int, int]) -> list[_Step]:
     steps, waiting = list[_Step](), []
     for message in entry.messages:
         waiting.append(message)
         if message.type != "system":
-            calls = (str(call["id"]) for call in getattr(message, "tool_calls", ()))
-            mark = hash((message.type, "".join(text_of(message).split()), *calls))
-            steps.append(_Step(mark, message.type == "ai", waiting, entry))
+            steps.append(_Step(marks[id(message)], message.type == "ai", waiting, entry))
             waiting = []
     steps[-1].messages.extend(waiting)
     return steps

@@ -14,15 +14,14 @@ from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._cli.entries import (
     Entry,
-    Row,
     chat_in,
     entries_of,
     has_messages,
-    in_order,
     role_of,
     user_in,
 )
 from langchain_scratchpad._cli.joining import joined
+from langchain_scratchpad._cli.rows import Reader, Row
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.snapshot import as_path, decode, read_file
 from langchain_scratchpad._transcript.formats import Remark, field_in, warn_of
@@ -60,10 +59,10 @@ def files_in(source: str) -> list[Path]:
 
 def read_conversations(path: Path) -> list[Conversation]:
     """Return a file's conversations. Each is named by its id or else after the file."""
-    problems: dict[str, list[str]] = defaultdict(list)
+    problems: dict[str, dict[str, None]] = defaultdict(dict)
 
     def remark(place: str, problem: str) -> None:
-        problems[problem].append(place)
+        problems[problem][place] = None
 
     rows = _rows_in(path)
     if place := next((place for place, row in rows[:1] if _is_langfuses(row)), None):
@@ -85,7 +84,8 @@ def read_conversations(path: Path) -> list[Conversation]:
         name = each.chat or each.id or (f"{stem}#{number}" if len(found) > 1 else stem)
         seen[name, each.user] += 1
         name += f"#{seen[name, each.user]}" * (seen[name, each.user] > 1)  # Such as a subagent's.
-        conversations.append(Conversation(name, each.messages, each.user, each.tool_tokens))
+        messages = [message.model_copy() for message in each.messages]  # Equal rows shared one.
+        conversations.append(Conversation(name, messages, each.user, each.tool_tokens))
     return conversations
 
 
@@ -143,7 +143,7 @@ def _of_rows(rows: list[Row], remark: Remark) -> Iterator[Entry]:
         chats[chat := own or chat].append(row)
     for chat, group in chats.items():
         for user, some in _by_user(group).items():
-            yield Entry(some[0][0], in_order(some, remark), chat=chat, user=user)
+            yield Entry(some[0][0], Reader(remark).in_order(some), chat=chat, user=user)
 
 
 def _by_user(rows: list[Row]) -> dict[str, list[Row]]:

@@ -9,6 +9,7 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage
 
 from langchain_scratchpad._cli.main import main
+from langchain_scratchpad._cli.traces import read_conversations
 from tests.stores import open_store
 
 WHOSE = ("--namespace", "users", "u1")
@@ -293,6 +294,24 @@ def test_a_row_of_neither_user_is_refused_but_a_bots_id_is_no_user(save, remembe
     assert list(remember(save(rows))) == ["chat"]
     refusal = cli("replay", save([*rows, user("Hi.", user_id="bob")]), status=1)
     assert "line 2: the users 'ann' and 'bob' have the same chat id" in refusal
+
+
+def test_a_message_that_requests_repeat_is_read_once(save):
+    history = [user("q0", timestamp="5/6/26"), reply("a0"), user("q1"), reply("a0"), user("q2")]
+    log = [{"model": "m", "messages": history[:end]} for end in (1, 3, 5)]
+    with pytest.warns(RuntimeWarning, match="line 1, message 1: .* is left out.$"):
+        (found,) = read_conversations(save(log))
+    assert len({id(each) for each in found.messages}) == 5
+
+
+@pytest.mark.parametrize("form", ["rows", "messages_to_dict"])
+def test_a_chat_that_opens_with_a_greeting_is_turned_round(form, save, remember):
+    rows = [
+        {"type": ("ai", "human")[n % 2], "content": str(n), "additional_kwargs": {"time": NOON + n}}
+        for n in (3, 2, 1, 0)
+    ]
+    rows = rows if form == "rows" else [{"type": each["type"], "data": each} for each in rows]
+    assert [line[-1] for line in remember(save(rows))["chat"]][-3:] == ["1", "2", "3"]
 
 
 def test_hidden_folders_are_not_read(save, remember):
