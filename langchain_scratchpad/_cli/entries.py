@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._cli.rows import Reader, Row
+from langchain_scratchpad._cli.rows import Reader, Row, chat_in, user_in
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in, time_in
 from langchain_scratchpad._transcript.times import stated_time
 
-_CHATS = ("threadid", "conversationid", "sessionid", "chatid")
-_OWNERS = ("tenantid", "orgid", "accountid", "customerid", "userid", "user")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
 
 
@@ -44,27 +42,6 @@ class Entry(NamedTuple):
 
     kept_as: str = ""
     """The id by which a later request can follow this one."""
-
-
-def chat_in(row: object) -> str:
-    """Return the id of a row's conversation, if it has one."""
-    found = field_in(row, *_CHATS)
-    return "" if found is None else str(found)
-
-
-def user_in(*rows: object) -> str:
-    """Return whose a row is, such as `u1` or `shop/u1`, if it or its metadata says."""
-    for holder in (each for row in rows for each in (row, field_in(row, "metadata"))):
-        ids = (field_in(holder, name) for name in _OWNERS)
-        if user := "/".join(str(each) for each in ids if isinstance(each, str | int)):
-            return user
-    return ""
-
-
-def role_of(row: object) -> str:
-    """Return `user`, `ai`, or a row's other role."""
-    role = str(field_in(row, "role", "type")).strip().lower()
-    return {"human": "user", "assistant": "ai"}.get(role, role)
 
 
 def has_messages(value: object) -> bool:

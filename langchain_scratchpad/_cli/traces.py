@@ -12,16 +12,9 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._cli.entries import (
-    Entry,
-    chat_in,
-    entries_of,
-    has_messages,
-    role_of,
-    user_in,
-)
+from langchain_scratchpad._cli.entries import Entry, entries_of, has_messages
 from langchain_scratchpad._cli.joining import joined
-from langchain_scratchpad._cli.rows import Reader, Row
+from langchain_scratchpad._cli.rows import Reader, Row, by_chat, chat_in, user_in
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.snapshot import as_path, decode, read_file
 from langchain_scratchpad._transcript.formats import Remark, field_in, warn_of
@@ -71,9 +64,13 @@ def read_conversations(path: Path) -> list[Conversation]:
             'line of {"session_id": ..., "messages": its input, "response": its output}.'
         )
     if rows and has_messages(rows[0][1]):
-        found = list(joined(list(entries_of(rows, remark)), remark))
+        histories = joined(list(entries_of(rows, remark)), remark)
+        found = [_with_its_user(each, remark) for each in histories]
     else:
-        found = list(_of_rows(rows, remark))
+        found = [
+            Entry(some[0][0], Reader(remark).in_order(some), chat=chat, user=user)
+            for chat, user, some in by_chat(rows)
+        ]
     if not any(each.messages for each in found):
         raise ScratchpadError(f"{path} has no messages.")
     for problem, (place, *more) in problems.items():
@@ -134,31 +131,16 @@ def _is_langfuses(row: Any) -> bool:
     return bool(is_an_observation or is_a_trace) or field_in(row, *_LANGFUSES) is not None
 
 
-def _of_rows(rows: list[Row], remark: Remark) -> Iterator[Entry]:
-    """Yield the conversations of rows of messages. A row with no id goes with the one before."""
-    chats: dict[str, list[Row]] = defaultdict(list)
-    ids = [chat_in(row) for _, row in rows]
-    chat = next(filter(None, ids), "")
-    for own, row in zip(ids, rows, strict=True):
-        chats[chat := own or chat].append(row)
-    for chat, group in chats.items():
-        for user, some in _by_user(group).items():
-            yield Entry(some[0][0], Reader(remark).in_order(some), chat=chat, user=user)
-
-
-def _by_user(rows: list[Row]) -> dict[str, list[Row]]:
-    """Part the rows of users who have the same chat id. A reply may carry the id of a bot."""
-    owners = [user_in(row) for _, row in rows]
-    asking = [user for user, (_, row) in zip(owners, rows, strict=True) if role_of(row) == "user"]
-    users = list(dict.fromkeys(filter(None, asking or owners)))
-    if len(users) < 2:
-        return {"".join(users): rows}
-    parted: dict[str, list[Row]] = {user: [] for user in users}
-    for user, row in zip(owners, rows, strict=True):
-        if user not in parted:
-            raise ScratchpadError(
-                f"{row[0]}: the users {users[0]!r} and {users[1]!r} have the same chat id, and "
-                "this row names neither. Give each row its user's id, or none in a group chat."
-            )
-        parted[user].append(row)
-    return parted
+def _with_its_user(entry: Entry, remark: Remark) -> Entry:
+    """Heed the ids on a history's own messages. It may be a table's rows, under `messages`."""
+    asked = [each.additional_kwargs for each in entry.messages if each.type == "human"]
+    users = sorted(set(map(user_in, asked)) - {""})
+    if len(users) > 1:
+        raise ScratchpadError(
+            f"{entry.place}: its messages are of the users {users[0]!r} and {users[1]!r}. To part "
+            "them, save only the list. In a group chat, give each a `name` in place of the id."
+        )
+    if not entry.chat and len(set(map(chat_in, asked)) - {""}) > 1:
+        mixed = "its messages have several chat ids, but are read as one chat"
+        remark(entry.place, f"{mixed}. To part them, save only the list")
+    return entry._replace(user=entry.user or "".join(users))

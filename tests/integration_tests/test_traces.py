@@ -314,6 +314,31 @@ def test_a_chat_that_opens_with_a_greeting_is_turned_round(form, save, remember)
     assert [line[-1] for line in remember(save(rows))["chat"]][-3:] == ["1", "2", "3"]
 
 
+WHERE_IDS_ARE = {
+    "an object": lambda name: {"chat_id": 1, "user": {"id": name, "plan": "free"}},
+    "MongoDB": lambda name: {"chatId": {"$oid": "1"}, "userId": {"$oid": name}},
+    "apart": lambda name: {"org_id": "shop", "metadata": {"user_id": name, "chat_id": 1}},
+    "a config": lambda name: {"config": {"configurable": {"thread_id": 1, "user_id": name}}},
+}
+
+
+@pytest.mark.parametrize("where", WHERE_IDS_ARE)
+def test_ids_are_found_where_apps_put_them(where, save):
+    rows = [user(name, **WHERE_IDS_ARE[where](name)) for name in ("ann", "bob")]
+    found = [(each.name, each.user[-3:]) for each in read_conversations(save(rows))]
+    assert found == [("1", "ann"), ("1", "bob")]
+
+
+def test_the_ids_on_a_conversations_own_messages_count(save, remember, database, cli):
+    ann, bob = ([user(name, user_id=name), reply("Hi.", user_id="bot")] for name in ("ann", "bob"))
+    path = save([{"messages": ann}, {"messages": bob}])
+    assert "--user ID" in cli("remember", database, path, *WHOSE, status=1)
+    refusal = cli("remember", database, save([{"messages": ann + bob}]), *WHOSE, status=1)
+    assert "line 1: its messages are of the users 'ann' and 'bob'" in refusal
+    path = save([{"messages": [user("x", chat_id=1), user("y", chat_id=2)]}])
+    assert list(remember(path, warning="line 1: its messages have several chat ids")) == ["chat"]
+
+
 def test_hidden_folders_are_not_read(save, remember):
     save([user("Old.")], ".app/.ipynb_checkpoints/a-checkpoint.json")
     assert remember(save([user("New.")], ".app/a.json").parent) == {"a": ["user: New."]}
