@@ -25,6 +25,10 @@ class _Step(NamedTuple):
     messages: list[AnyMessage]
     entry: Entry
 
+    @property
+    def message(self) -> AnyMessage:
+        return next(each for each in self.messages if each.type != "system")
+
 
 class _End(NamedTuple):
     """Where an entry ended, and another may go on."""
@@ -128,16 +132,25 @@ class _Histories:
 def _fits(end: _End, start: list[_Step]) -> bool:
     """Tell whether a request that starts with these steps goes on from an end.
 
-    The reply to a request is proof enough, as an app may rewrite what came before. Within a chat,
-    going on from an earlier reply is an edit. With no reply, all of the start must be the same.
+    The reply to a request is nearly proof enough, as an app may rewrite what came before. Within a
+    chat, going on from an earlier reply is an edit. With no reply, all of the start must agree.
     """
     if not end.stands:
         return False
     if end.entry.has_its_reply:
-        return bool(end.entry.chat) or not end.is_answered
+        return bool(end.entry.chat) or not (end.is_answered or _asks_otherwise(end, start))
     is_telling = len(start) > 1 or end.size == 1
     marks = [each.mark for each in end.history[-len(start) :]]
     return end.size == len(end.history) and is_telling and marks == [each.mark for each in start]
+
+
+def _asks_otherwise(end: _End, start: list[_Step]) -> bool:
+    """Tell whether one reply answers two questions. An app may have added context to either."""
+    if end.size < 2 or len(start) < 2 or getattr(end.step.message, "tool_calls", None):
+        return False
+    before = end.history[end.size - 2].message, start[-2].message
+    short, long = sorted(map(_letters_of, before), key=len)
+    return all(each.type == "human" for each in before) and short not in long
 
 
 def _agreement(end: _End, start: list[_Step]) -> int:
@@ -147,7 +160,11 @@ def _agreement(end: _End, start: list[_Step]) -> int:
 
 def _mark_of(message: AnyMessage) -> int:
     calls = (str(call["id"]) for call in getattr(message, "tool_calls", ()))
-    return hash((message.type, "".join(text_of(message).split()), *calls))
+    return hash((message.type, _letters_of(message), *calls))
+
+
+def _letters_of(message: AnyMessage) -> str:
+    return "".join(text_of(message).split())
 
 
 def _steps_of(entry: Entry, marks: dict[int, int]) -> list[_Step]:

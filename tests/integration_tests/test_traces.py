@@ -339,6 +339,13 @@ def test_the_ids_on_a_conversations_own_messages_count(save, remember, database,
     assert list(remember(path, warning="line 1: its messages have several chat ids")) == ["chat"]
 
 
+def test_two_people_who_got_the_same_reply_are_not_joined(save):
+    later = [user("I am Bob."), reply("Hello!"), user("My pin is 77.")]
+    log = [{"messages": each, "response": "Hello!"} for each in ([user("I am Ann.")], later)]
+    found = [[each.text for each in chat.messages] for chat in read_conversations(save(log))]
+    assert found == [["I am Ann.", "Hello!"], ["I am Bob.", "Hello!", "My pin is 77.", "Hello!"]]
+
+
 def test_hidden_folders_are_not_read(save, remember):
     save([user("Old.")], ".app/.ipynb_checkpoints/a-checkpoint.json")
     assert remember(save([user("New.")], ".app/a.json").parent) == {"a": ["user: New."]}
