@@ -12,6 +12,7 @@ from langchain_scratchpad._text.measure import estimate_tokens
 from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in, time_in
 from langchain_scratchpad._transcript.times import stated_time
 
+_BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
 
 
@@ -160,12 +161,13 @@ def _answer_in(value: Any) -> Any:
 
 def _reply_in(answer: Any) -> tuple[Any, list[Any] | None]:
     """Return a response's id, and the message or the items that it has, if it can be read."""
-    if isinstance(answer, str):
-        return None, [("assistant", answer)]
+    first = answer[0] if isinstance(answer, list) and answer else None
+    if isinstance(answer, str) or field_in(first, "type") in _BLOCKS:
+        return None, [{"role": "assistant", "content": answer}]
     if isinstance(answer, list):
         if all(field_in(each, "role", "type") and not field_in(each, "message") for each in answer):
             return None, answer
-        return _reply_in(answer[0])  # The first of several choices.
+        return _reply_in(first)  # The first of several choices.
     if field_in(answer, "role", "lc") or field_in(answer, "type") == "ai":
         return None, [answer]
     if (inner := field_in(answer, *_AROUND_A_REPLY)) is None:

@@ -346,6 +346,12 @@ def test_two_people_who_got_the_same_reply_are_not_joined(save):
     assert found == [["I am Ann.", "Hello!"], ["I am Bob.", "Hello!", "My pin is 77.", "Hello!"]]
 
 
+def test_a_reply_may_be_logged_as_its_blocks(save, remember):
+    blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yo."}]
+    path = save([{"messages": [user("Hi.")], "response": blocks}])
+    assert remember(path) == {"chat": ["user: Hi.", "you: Yo."]}
+
+
 def test_hidden_folders_are_not_read(save, remember):
     save([user("Old.")], ".app/.ipynb_checkpoints/a-checkpoint.json")
     assert remember(save([user("New.")], ".app/a.json").parent) == {"a": ["user: New."]}
