@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
@@ -92,16 +93,13 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Ent
         extra = value.get("extra") or {}
         request = {**(extra.get("invocation_params") or {}), **(value.get("inputs") or {})}
         about = extra.get("metadata") or value.get("metadata")  # Its own session is the project.
+    read = partial(_messages_in, place=place, items=items, reader=reader, is_a_run=is_a_run)
     if is_a_state := is_a_run and value.get("run_type") != "llm" and "messages" in (answer or ()):
-        request, answer = answer, None
-    shown = [
-        items.get(each.get("id"), each)
-        if isinstance(each, dict) and each.get("type") == "item_reference"
-        else each
-        for each in _shown_in(request, is_a_request=is_a_run) or ()
-    ]
-    rows = [(f"{place}, message {number}", each) for number, each in enumerate(shown, 1)]
-    asked = reader.in_order(rows)
+        asked, answer = read(answer), None
+        if all(each.type != "human" for each in asked):  # It returned only what it added.
+            asked = [*read(request), *asked]
+    else:
+        asked = read(request)
     is_due = asked and answer and (is_a_run or asked[-1].type != "ai")
     response_id, reply = _reply_in(answer) if is_due else (None, [])
     if reply is None:
@@ -130,6 +128,17 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Ent
         follows=str(field_in(request, "previousresponseid") or stored or ""),
         kept_as=str(stored or response_id or field_in(value, "id") or ""),
     )
+
+
+def _messages_in(
+    value: Any, place: str, items: dict[Any, Any], reader: Reader, *, is_a_run: bool
+) -> list[AnyMessage]:
+    rows = []
+    for number, each in enumerate(_shown_in(value, is_a_request=is_a_run) or (), 1):
+        refers = isinstance(each, dict) and each.get("type") == "item_reference"
+        row = items.get(each.get("id"), each) if refers else each
+        rows.append((f"{place}, message {number}", row))
+    return reader.in_order(rows)
 
 
 def _is_a_run(value: object) -> bool:

@@ -352,6 +352,11 @@ def test_a_reply_may_be_logged_as_its_blocks(save, remember):
     assert remember(path) == {"chat": ["user: Hi.", "you: Yo."]}
 
 
+def test_a_run_whose_output_is_only_the_reply_keeps_its_question(save, remember):
+    path = save([{"inputs": {"messages": [user("Hi.")]}, "outputs": {"messages": [reply("Yo.")]}}])
+    assert remember(path) == {"chat": ["user: Hi.", "you: Yo."]}
+
+
 def test_hidden_folders_are_not_read(save, remember):
     save([user("Old.")], ".app/.ipynb_checkpoints/a-checkpoint.json")
     assert remember(save([user("New.")], ".app/a.json").parent) == {"a": ["user: New."]}
