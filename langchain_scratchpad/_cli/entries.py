@@ -71,7 +71,7 @@ def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
         if any(each.type != "system" for each in entry.messages):
             yield entry
         elif field_in(value, "values") is None:  # A graph's first state is empty.
-            remark(place, "it has no messages, and is left out")
+            remark(place, "it has no messages under `messages` or `input`, and is left out")
 
 
 def _runs_to_read(runs: Sequence[Row], remark: Remark) -> list[Row]:

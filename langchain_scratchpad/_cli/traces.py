@@ -72,7 +72,8 @@ def read_conversations(path: Path) -> list[Conversation]:
             for chat, user, some in by_chat(rows)
         ]
     if not any(each.messages for each in found):
-        raise ScratchpadError(f"{path} has no messages.")
+        causes = (f" {next(iter(places))}: {problem}." for problem, places in problems.items())
+        raise ScratchpadError(f"{path} has no messages.{next(causes, '')}")
     for problem, (place, *more) in problems.items():
         warn_of(place, problem + f". The same goes for {len(more):,} more" * bool(more))
 

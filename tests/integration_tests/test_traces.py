@@ -357,6 +357,12 @@ def test_a_run_whose_output_is_only_the_reply_keeps_its_question(save, remember)
     assert remember(path) == {"chat": ["user: Hi.", "you: Yo."]}
 
 
+def test_a_file_with_nothing_to_read_says_where_and_why(save, cli):
+    path = save([{"run_type": "chain", "inputs": {"question": "Hi."}, "outputs": {"answer": "Yo"}}])
+    refusal = cli("replay", path, status=1)
+    assert "line 1: it has no messages under `messages` or `input`" in refusal
+
+
 def test_hidden_folders_are_not_read(save, remember):
     save([user("Old.")], ".app/.ipynb_checkpoints/a-checkpoint.json")
     assert remember(save([user("New.")], ".app/a.json").parent) == {"a": ["user: New."]}
