@@ -115,6 +115,7 @@ def as_text(found: Row) -> str:
         textwrap.wrap(found.get("warning", ""), _WIDTH, break_on_hyphens=False),
         [advice["why"]],
         [f"    {advice['line']}"] if advice["line"] else [],
+        [advice["tip"]] if advice["tip"] else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -137,11 +138,13 @@ def _advice(windows: list[dict[str, Any]]) -> dict[str, Any]:
         size = '"auto"' if best["window"] == "auto" else f"{best['window']:,} tokens"
         lines = [f"Recommended: {size}, at {best['price']:.2f} of the whole history's price."]
         lines += _caveat(best)
+    tips = []
     if (uncached := _best(windows, "price_with_no_cache")) and uncached is not best:
-        tip = "If your model has no prompt cache, window={window} costs {price_with_no_cache:.2f}."
-        lines += [tip.format_map(uncached), *_caveat(uncached)]
+        form = "If your model has no prompt cache, window={window} costs {price_with_no_cache:.2f}."
+        tips = [form.format_map(uncached), *_caveat(uncached)]
     line = best and f"ScratchpadMiddleware(window={json.dumps(best['window'])})"
-    return {"window": best and best["window"], "line": line, "why": "\n".join(lines)}
+    why, tip = "\n".join(lines), " ".join(tips) or None
+    return {"window": best and best["window"], "line": line, "why": why, "tip": tip}
 
 
 def _best(windows: list[dict[str, Any]], price: str) -> dict[str, Any] | None:

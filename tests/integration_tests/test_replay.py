@@ -19,8 +19,9 @@ from langchain_core.messages import (
 from langchain_scratchpad import ScratchpadSaver
 from langchain_scratchpad._cli.main import main
 from langchain_scratchpad._cli.traces import read_conversations
-from langchain_scratchpad._replay import ways
+from langchain_scratchpad._replay import report, ways
 from langchain_scratchpad._replay.calls import replay
+from langchain_scratchpad._replay.figures import Figures
 from langchain_scratchpad.testing import ScriptedChatModel
 from tests.helpers import THREAD, agent, scripted
 from tests.plans import chatter, said, small_talk, step
@@ -541,6 +542,17 @@ def test_the_tip_for_a_model_with_no_cache_weighs_losses(save, cli):
     assert "no prompt cache, window=8000 " in cli("replay", path, "--window", 1000, 8000)
     text = cli("replay", path, "--window", 500)
     assert ("Keep the whole history" in text, "no prompt cache" in text) == (True, False)
+
+
+def report_of(windows):
+    figures = {f"window={size}": each for size, each in windows.items()}
+    figures[report.WHOLE] = Figures(price=100, sent=100)
+    return report.as_text(report.summary({"conversations": 1, "calls": 1}, figures, list(windows)))
+
+
+def test_the_line_to_paste_follows_its_own_size_and_not_the_tip():
+    text = report_of({2000: Figures(price=60, sent=20), 8000: Figures(price=50, sent=40)})
+    assert text.index("Middleware(window=8000)") < text.index("no prompt cache, window=2000")
 
 
 def test_the_losses_of_the_recommended_size_are_printed(save, cli):
