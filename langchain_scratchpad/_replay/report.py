@@ -72,7 +72,7 @@ def summary(
             "price": round(way.price / whole.price, 3),
             "price_with_no_cache": round(way.sent / whole.sent, 3),
             "largest_request": way.largest_sent,
-            "in_view": {name: share and round(share, 3) for name, share in shares.items()},
+            "in_view": {name: _rounded(share) for name, share in shares.items()},
         }
 
     windows = []
@@ -118,6 +118,11 @@ def as_text(found: Row) -> str:
         [advice["tip"]] if advice["tip"] else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _rounded(share: float | None) -> float | None:
+    """Keep 100% for a way that lost nothing."""
+    return share and (min(round(share, 3), 0.999) if share < 1 else 1.0)
 
 
 def _losses(row: Row) -> list[str]:

@@ -555,6 +555,12 @@ def test_the_line_to_paste_follows_its_own_size_and_not_the_tip():
     assert text.index("Middleware(window=8000)") < text.index("no prompt cache, window=2000")
 
 
+def test_a_share_with_a_loss_is_not_rounded_up_to_all():
+    window = Figures(price=50, sent=50)
+    window.wanted["values"], window.shown["values"] = 5000, 4999
+    assert "99.9%" in report_of({2000: window})
+
+
 def test_the_losses_of_the_recommended_size_are_printed(save, cli):
     listed = step("list", " ".join(f"TCK-{n}" for n in range(1000, 2500)))
     work = [each for _ in range(30) for each in step("read", "word " * 4000, path="src/a.py")]
