@@ -112,8 +112,7 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Ent
     stored = field_in(request, "conversation")
     stored = field_in(stored, "id") or stored
     time = time_in(value) or time_in(answer) or (replied and stated_time(replied[-1])) or None
-    if replied:
-        response_id = replied[-1].response_metadata.get("id") or response_id
+    response_id = (replied and replied[-1].response_metadata.get("id")) or response_id
     return Entry(
         place,
         messages,

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage
@@ -62,7 +61,8 @@ def joined(entries: Sequence[Entry], remark: Remark) -> Iterator[Entry]:
         orders = [sorted(each, key=lambda s: _seconds(s[0].entry)) for each in orders[:2]]
 
     def best(*, is_a_log: bool) -> _Histories:
-        return min((_Histories(order, is_a_log) for order in orders), key=lambda h: len(h.found))
+        tried = (_Histories(order, is_a_log=is_a_log) for order in orders)
+        return min(tried, key=lambda each: len(each.found))
 
     histories = best(is_a_log=True)
     if 2 * len(histories.found) >= len(entries) or any(each.id for each in entries):
@@ -75,19 +75,16 @@ def joined(entries: Sequence[Entry], remark: Remark) -> Iterator[Entry]:
         yield history[0].entry._replace(messages=[*prompt, *_with_times(history, remark)])
 
 
-@dataclass
 class _Histories:
     """What some entries add up to, when they are taken in one order."""
 
-    order: Sequence[list[_Step]]
-    is_a_log: bool
-
-    def __post_init__(self) -> None:
+    def __init__(self, order: Sequence[list[_Step]], *, is_a_log: bool) -> None:
+        self._is_a_log = is_a_log
         self.found: list[list[_Step]] = []
         self.remarks: list[tuple[str, str]] = []
         self._by_mark: dict[tuple[str, str, int], list[_End]] = defaultdict(list)
         self._by_id: dict[tuple[str, str], _End] = {}
-        for steps in self.order:
+        for steps in order:
             self._add(steps, steps[0].entry)
 
     def _add(self, steps: list[_Step], entry: Entry) -> None:
@@ -126,7 +123,7 @@ class _Histories:
         return None
 
     def _is_a_part(self, entry: Entry) -> bool:
-        return self.is_a_log or entry.is_a_request or bool(entry.chat)
+        return self._is_a_log or entry.is_a_request or bool(entry.chat)
 
 
 def _fits(end: _End, start: list[_Step]) -> bool:

@@ -113,14 +113,10 @@ class Needs:
             lost = [] if is_all else [at for at in positions if shares.get(at, 0) < 1]
             yield measure, len(positions), [Loss(measure, at, shares.get(at, 0)) for at in lost]
         values = self._values.get(len(history), {})
-        if values and not is_all:
-            text = "\n".join([self._prompt, *map(full_text, call.request.messages)])
-            missing = [
-                Loss("values", at, 0, each) for each, at in values.items() if each not in text
-            ]
-            yield "values", len(values), missing
-        else:
-            yield "values", len(values), []
+        unseen = {} if is_all else values
+        text = "\n".join([self._prompt, *map(full_text, call.request.messages)]) if unseen else ""
+        missing = [Loss("values", at, 0, each) for each, at in unseen.items() if each not in text]
+        yield "values", len(values), missing
 
 
 def full_text(message: AnyMessage) -> str:
