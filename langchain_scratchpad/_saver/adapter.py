@@ -254,10 +254,8 @@ class Adapter(BaseCheckpointSaver[Any]):
         config = self._scoped(config)
         saved: CheckpointTuple | None = yield ask("get_tuple", config)
         mark_opened(config, saved.checkpoint["id"] if saved else None)
-        if saved is None:
-            return None
-        self._overlaps.loaded(saved.config, saved.checkpoint["id"])
-        return self._trusted(saved)
+        self._overlaps.loaded(config, saved)
+        return None if saved is None else self._trusted(saved)
 
     def _trusted(self, saved: CheckpointTuple) -> CheckpointTuple:
         parent = saved.parent_config and self._scope.trusted(saved.parent_config)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
@@ -329,6 +330,77 @@ def test_a_run_that_was_overtaken_raises_and_drops_nothing_of_the_other(by, dura
         run(graph, ASK, THREAD, durability=durability)
     assert stored(other).notes == ["other", "other"]
     assert pad_of(other.invoke(ASK, THREAD)).notes == ["other"] * 3
+
+
+def meeting(runs):
+    """A node at which two runs wait for each other, and which notes the last message."""
+    both = threading.Barrier(2, timeout=30)
+
+    def meet(state):
+        if (text := state["messages"][-1].text) in runs:
+            both.wait()
+        return noting(text)({})
+
+    return meet
+
+
+def ends_of(graph):
+    return sorted(
+        pad_of(each.values).notes for each in graph.get_state_history(THREAD) if not each.next
+    )
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_forks_of_one_thread_run_side_by_side(durability, delta, inner):
+    steps = meeting("xy"), noting("end")
+    graph = stages(state_class(delta), *steps, checkpointer=ScratchpadSaver(inner))
+    graph.invoke(ASK, THREAD)
+    start = {**graph.get_state(THREAD).config, "metadata": {"kind": "trial"}}
+    graph.batch([{"messages": text} for text in "xy"], start, durability=durability)
+    assert ends_of(graph) == [["go", "end"], *(["go", "end", text, "end"] for text in "xy")]
+
+
+def test_a_fork_does_not_drop_a_change_to_the_thread():
+    saver = ScratchpadSaver(InMemorySaver())
+    other = stages(DeltaState, noting("other"), checkpointer=saver)
+    other.invoke(ASK, THREAD)
+
+    def overtake(_):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(other.invoke, ASK, THREAD).result()
+
+    graph = stages(DeltaState, overtake, checkpointer=saver)
+    with pytest.raises(ScratchpadError, match="during this run"):
+        graph.invoke(ASK, other.get_state(THREAD).config, durability="sync")
+
+
+def test_two_answers_to_one_pause_are_refused_only_where_their_writes_would_mix(delta):
+    both = threading.Barrier(2, timeout=30)
+
+    def ask(_):
+        answer = interrupt("Which?")
+        both.wait()
+        return noting(answer)({})
+
+    graph = stages(state_class(delta), ask, checkpointer=ScratchpadSaver(InMemorySaver()))
+    graph.invoke(ASK, THREAD)
+    answers, pause = [Command(resume=text) for text in "xy"], graph.get_state(THREAD).config
+    results = graph.batch(answers, pause, durability="sync", return_exceptions=True)
+    assert sum(isinstance(each, ScratchpadError) for each in results) == delta
+    assert delta or ends_of(graph) == [["x"], ["y"]]
+
+
+def test_of_two_first_runs_that_store_only_at_their_end_one_raises(delta):
+    saver = ScratchpadSaver(InMemorySaver())
+    graph = stages(state_class(delta), meeting("xy"), checkpointer=saver)
+    inputs = [{"messages": text} for text in "xy"]
+    results = graph.batch(inputs, THREAD, durability="exit", return_exceptions=True)
+    assert sum(isinstance(each, ScratchpadError) for each in results) == 1
+    assert [pad_of(each).notes for each in results if isinstance(each, dict)] == [
+        stored(graph).notes
+    ]
+    saver.delete_thread("t")
+    assert pad_of(graph.invoke(ASK, THREAD, durability="exit")).notes == ["go"]
 
 
 def test_bad_arguments_name_the_fix():
