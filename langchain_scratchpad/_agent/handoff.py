@@ -18,6 +18,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
+from langchain_scratchpad._agent.hooks import fields_of
 from langchain_scratchpad._crdt.checks import is_blank, looks_like_pad
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._reducer import merge_scratchpad
@@ -67,9 +68,15 @@ def carry_pads(result: Any, request: ToolCallRequest, turn: Turn) -> ToolResult:
         (each for each in replies if getattr(each, "tool_call_id", None) == call["id"]),
         ToolMessage("Handing off.", name=call["name"], tool_call_id=call["id"]),
     )
-    direct = {tool.name for tool in request.runtime.tools if tool.return_direct}
-    would_end = all(each["name"] in direct for each in (call, *turn.siblings))
-    return Command(update={_HELD: [held], "messages": [reply]}, goto="model" if would_end else ())
+    goto = "model" if _ends_the_run(request) else ()
+    return Command(update={_HELD: [held], "messages": [reply]}, goto=goto)
+
+
+def hands_off(result: object) -> bool:
+    """Tell whether what `carry_pads` returned is a handoff, held or not."""
+    if not isinstance(result, Command):
+        return False
+    return result.graph == Command.PARENT or _HELD in fields_of(result)
 
 
 def release_handoff(state: Mapping[str, Any]) -> None:
@@ -89,6 +96,18 @@ def release_handoff(state: Mapping[str, Any]) -> None:
         graph=Command.PARENT, update=first["update"], goto=first["goto"]
     )
     raise ParentCommand(_carrying(handoff, pads, replies))
+
+
+def _ends_the_run(request: ToolCallRequest) -> bool:
+    """Tell whether `create_agent` would go from this turn's tools to the end, not to the model."""
+    is_direct = {tool.name: tool.return_direct for tool in request.runtime.tools}
+    reply, results = latest_reply(request.state["messages"])
+    is_answered = request.state.get("structured_response") is not None and any(
+        each.name not in is_direct and each.status != "error" for each in results
+    )
+    names = [call["name"] for call in reply.tool_calls] if reply else []
+    direct = [is_direct[name] for name in names if name in is_direct]
+    return is_answered or (bool(direct) and all(direct))
 
 
 def _run() -> list[str]:

@@ -26,6 +26,7 @@ from langchain_scratchpad._agent.handoff import (
     HANDOFF_FIELDS,
     ToolResult,
     carry_pads,
+    hands_off,
     release_handoff,
 )
 from langchain_scratchpad._agent.hooks import CLASS_FOR, Hook, HookedMiddleware, fields_of
@@ -321,7 +322,7 @@ class ScratchpadMiddleware(HookedMiddleware):
 
     def _after_a_tool(self, result: ToolResult, request: ToolCallRequest) -> Steps[ToolResult]:
         """Store the turn at a handoff, after which no `after_agent` hook runs."""
-        if self._remembering and getattr(result, "graph", None) == Command.PARENT:
+        if self._remembering and hands_off(result):
             state, history = request.state, self._history(request.state["messages"])
             yield from self._remembering.end(history, state, request.runtime, answered=False)
         return result

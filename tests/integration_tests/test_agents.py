@@ -14,6 +14,7 @@ from langchain.agents.middleware import (
     PIIMiddleware,
     wrap_tool_call,
 )
+from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.caches import InMemoryCache
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -236,6 +237,44 @@ def test_a_handoff_is_taken_when_its_whole_turn_returns_directly(run):
     direct = look_up.model_copy(update={"return_direct": True})
     graph, _ = desk([[ESCALATE, call("look_up", query="a")]], [direct])
     assert pad_of(run(graph, ASK)).notes == ["a", "a again", "escalated"]
+
+
+def test_a_handoff_that_returns_directly_is_taken_beside_a_call_of_no_tool(run):
+    direct = look_up.model_copy(update={"return_direct": True})
+    graph, _ = desk([[ESCALATE, call("misspelt")]], [direct])
+    assert pad_of(run(graph, ASK)).notes == ["escalated"]
+
+
+def test_a_handoff_is_taken_beside_a_structured_answer(run):
+    @dataclass
+    class Verdict:
+        urgent: bool
+
+    @tool
+    def leave():
+        """Hand over."""
+        return up(goto="second")
+
+    first = create_agent(
+        scripted([call("leave"), write("a"), call("Verdict", urgent=True)]),
+        [leave],
+        middleware=[ScratchpadMiddleware()],
+        response_format=ToolStrategy(Verdict),
+    )
+    builder = StateGraph(state_class(False)).add_edge(START, "first").add_node("first", first)
+    graph = builder.add_node("second", noting("escalated")).compile()
+    assert pad_of(run(graph, ASK)).notes == ["a", "escalated"]
+
+
+@pytest.mark.parametrize("return_direct", [False, True])
+def test_a_turn_whose_handoff_waited_is_remembered(return_direct, run):
+    store, options = InMemoryStore(), {"namespace": ("u",), "remember": True, "window": 4000}
+    tools = [contact.model_copy(update={"return_direct": return_direct})]
+    script = [[ESCALATE, call("contact")]]
+    graph, _ = desk(script, tools, store=store, checkpointer=InMemorySaver(), **options)
+    assert pad_of(run(graph, ASK, THREAD)).notes == ["escalated"]
+    kept = ScratchpadStore(store).get_conversation(("u",), "t")
+    assert [each.text for each in kept if each.type == "human"] == ["go"]
 
 
 def test_a_handoff_waits_for_a_write_to_the_store(run):
