@@ -498,7 +498,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The first pad's middleware does it for all.
-            response, shown = withhold(version.call.with_records(response))
+            response, shown = withhold(version.call.with_records(response), request.state)
             update = {**update, **shown}
         result = response.result
         if source.renderer.lasts:

@@ -15,6 +15,7 @@ from langchain.agents.middleware.types import PrivateStateAttr
 
 from langchain_scratchpad._pad_view.record import REFERENCE, without_content
 from langchain_scratchpad._transcript.metadata import PAD_FIELD, with_metadata
+from langchain_scratchpad._window.record import read_record
 
 SHOWN = "scratchpad_shown"
 _Shown = dict[str, dict[str, Any]]
@@ -36,16 +37,23 @@ def shown_in(state: Mapping[str, Any], field: str) -> _Shown:
     return {name: each["pad"] for name, each in kept.items() if each["field"] == field}
 
 
-def withhold(response: ModelResponse[Any]) -> tuple[ModelResponse[Any], dict[str, Any]]:
+def withhold(
+    response: ModelResponse[Any], state: Mapping[str, Any]
+) -> tuple[ModelResponse[Any], dict[str, Any]]:
     """Return a response without its pads' lines, and the state update that keeps them."""
     result, shown = list(response.result), {}
     for at, message in enumerate(result):
-        for field, record in message.response_metadata.items():
-            is_ours = str(field).startswith(PAD_FIELD) and isinstance(record, dict)
-            if is_ours and "pad" in record and REFERENCE not in record["pad"]:
-                name, is_first = os.urandom(8).hex(), record["count"] == 1 + ("recap" in record)
-                shown[name] = {"field": field, "first": is_first, "pad": record["pad"]}
-                public = {**record, "pad": without_content(record["pad"], name)}
+        for field, fields in message.response_metadata.items():
+            record = read_record(message, field) if str(field).startswith(PAD_FIELD) else None
+            if record is None or REFERENCE in record.pad:
+                continue
+            name = os.urandom(8).hex()
+            is_first = record.count == record.has_reminder + (record.recap is not None)
+            # A fresh start on an erased pad shows no lines, and the earlier ones must still go.
+            if record.pad or (is_first and any(shown_in(state, field).values())):
+                shown[name] = {"field": field, "first": is_first, "pad": record.pad}
+            if record.pad:
+                public = {**fields, "pad": without_content(record.pad, name)}
                 result[at] = with_metadata(result[at], {field: public})
     return dataclasses.replace(response, result=result), {SHOWN: shown} if shown else {}
 

@@ -67,6 +67,26 @@ def test_old_values_are_repeated_from_private_state_until_a_fresh_start(delta):
     assert "step: " not in repr(thread.graph.get_state(THREAD).values["scratchpad_shown"])
 
 
+@pytest.mark.parametrize("window", [None, 2000])
+@pytest.mark.parametrize("removal", ["erase", "forget"])
+def test_text_that_left_the_store_leaves_private_state_at_the_next_call(removal, window, run):
+    store = InMemoryStore()
+    pads, options = ScratchpadStore(store), {"namespace": ("u",), "window": window}
+    pads.commit(("u",), Scratchpad().add_note("swordfish"))
+    middleware = [
+        ScratchpadMiddleware(state_key="other", placement="inline", initial={"k": "kept"}),
+        ScratchpadMiddleware(placement="inline", **options),
+    ]
+    model = ScriptedChatModel(script=lambda _: "ok")
+    graph = create_agent(model, middleware=middleware, store=store, checkpointer=InMemorySaver())
+    run(graph, ASK, THREAD)
+    pads.erase(("u",)) if removal == "erase" else pads.forget(("u",), text="sword")
+    run(graph, ASK, THREAD)
+    shown = repr(graph.get_state(THREAD).values["scratchpad_shown"])
+    assert ("swordfish" in shown, "k: kept" in shown) == (False, True)
+    assert "scratchpad_shown" not in repr(list(graph.stream(ASK, THREAD)))
+
+
 @pytest.mark.parametrize(("change", "keeps_its_prefix"), [("add_note", True), ("increment", False)])
 def test_an_agent_as_a_node_works_its_lines_out_again(change, keeps_its_prefix, run):
     model = ScriptedChatModel(script=lambda _: "ok")
