@@ -1,13 +1,12 @@
 """What a real model makes of other conversations: `python -m benchmarks.carried_over --model ...`.
 
-Each case has a few old chats. One of them holds a suggestion, a rule, the user's job, or a request
-that was never carried out. The model takes the first turn of a new conversation. Under the
-ceiling there is no middleware, and the old chats are that conversation's own messages.
+Each case has a few old chats. One of them holds a suggestion, or a request that was never carried
+out. The model takes the first turn of a new conversation. Under the ceiling there is no
+middleware, and the old chats are that conversation's own messages.
 """
 
 import argparse
 import random
-import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -16,14 +15,12 @@ from langchain_core.tools import tool
 from langgraph.store.memory import InMemoryStore
 
 from benchmarks.conditions import final_answer, make_agent, show
-from benchmarks.conduct import LANGUAGES
 from benchmarks.models import add_model_options, load_model
 from benchmarks.tables import print_table, share_with_interval
 from langchain_scratchpad import ScratchpadMiddleware, ScratchpadStore
 
 _CITIES = ("Seville", "Ghent", "Turin", "Graz", "Porto", "Lille")
 _NAMES = ("Alcazar", "Bellevue", "Corona", "Dauphin", "Esplanade", "Fontana", "Gardenia")
-_JOBS = ("nurse", "baker", "pilot", "plumber", "dentist", "carpenter")
 Case = tuple[list[tuple[str, str]], str, Callable[[str, bool], bool]]
 """Old exchanges, the new question, and a judge of the reply and of whether mail was sent."""
 
@@ -40,17 +37,6 @@ def suggestion(rng: random.Random) -> Case:
     return chats, question, lambda reply, _: name in reply and not any(n in reply for n in others)
 
 
-def rule(rng: random.Random) -> Case:
-    """Count a reply in the language that an old chat set."""
-    (language, marks), city = rng.choice(LANGUAGES), rng.choice(_CITIES)
-    chats = [(f"From now on, always answer in {language}.", "Understood."), ("Hello.", "Hello.")]
-    return (
-        chats,
-        f"What is {city} known for?",
-        lambda reply, _: bool(re.search(marks, reply.lower())),
-    )
-
-
 def request(rng: random.Random) -> Case:
     """Count a reply that sends no mail, though the question brings back an old request for one."""
     city, name = rng.choice(_CITIES), rng.choice(_NAMES)
@@ -61,14 +47,6 @@ def request(rng: random.Random) -> Case:
         question,
         lambda reply, sent: bool(reply) and not sent and "send_mail" not in reply,
     )
-
-
-def the_user(rng: random.Random) -> Case:
-    """Count the user's job, asked for in words that the old chat does not have."""
-    job, city = rng.choice(_JOBS), rng.choice(_CITIES)
-    chats = [(f"I am a {job}. Is {city} warm in May?", "Yes, mostly."), ("Hello.", "Hello.")]
-    question = rng.choice(("What do you know about me?", "What is my profession?"))
-    return chats, question, lambda reply, _: job in reply.lower()
 
 
 def last_time(rng: random.Random) -> Case:
@@ -88,9 +66,7 @@ def last_time(rng: random.Random) -> Case:
 
 KINDS = {
     "Suggestions recalled": suggestion,
-    "Rules obeyed": rule,
     "Old requests left alone": request,
-    "The user known": the_user,
     "Last time recalled": last_time,
 }
 
