@@ -108,15 +108,19 @@ def _runs(folder: Path, name: str, tokens: int) -> None:
 
 def _sessions(folder: Path, tokens: int = 16_000) -> None:
     sessions = [list(thread_of_work.with_todos(each)) for each in datasets.pi_sessions(folder)]
-    rows, whole = [], figures_of(sessions, WAYS["The whole history"](tokens)).price
-    for name in tqdm(("A sliding trim", "`window=`"), leave=False):
+    columns = {
+        "A sliding trim, both": ("A sliding trim", sessions),
+        "`window=`, tuned on": ("`window=`", sessions[1:]),
+        "`window=`, kept aside": ("`window=`", sessions[:1]),
+    }
+    rows = []
+    for title, (way, some) in tqdm(columns.items(), leave=False):
         wanted, shown = Counter(), Counter()
-        found = figures_of(
-            sessions, WAYS[name](tokens), partial(thread_of_work.count, wanted=wanted, shown=shown)
-        )
+        count = partial(thread_of_work.count, wanted=wanted, shown=shown)
+        found = figures_of(some, WAYS[way](tokens), count)
         shares = [*map(found.in_view, MEASURES), *(shown[each] / wanted[each] for each in wanted)]
-        rows.append([name, *(f"{share:.1%}" for share in shares), f"{found.price / whole:.2f}"])
-    print_table(f"pi-sessions, {tokens:,} tokens", ["", *MEASURES, *wanted, "price"], rows)
+        rows.append([title, *(f"{share:.1%}" for share in shares)])
+    print_table(f"pi-sessions, {tokens:,} tokens", ["", *MEASURES, *wanted], rows)
 
 
 def main() -> None:
