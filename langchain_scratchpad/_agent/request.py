@@ -192,6 +192,7 @@ def _ready(
         cache_control = caching.add_breakpoints(draft, tails[0], cache_control)
     if any(pad.source.window for pad in pads):
         caching.turn_on(draft, has_a_tail=has_a_tail)
+    caching.drop_a_surplus(draft)
 
     messages = list(draft.messages)
     if messages and call.versions:

@@ -47,8 +47,6 @@ def turn_on(draft: Draft, *, has_a_tail: bool = False) -> None:
     automatic = {"mode": "implicit"} if kind == OPENAI else chosen.get("cache_control")
     if not (kind == CONVERSE and automatic):  # That client then marks the system prompt itself.
         _mark_the_system(draft, kind, [automatic] if automatic else [])
-    if kind == ANTHROPIC and automatic:
-        _drop_a_surplus(draft, automatic)
 
 
 def _is_turned_off(settings: dict[str, Any]) -> bool:
@@ -74,13 +72,16 @@ def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -
         draft.system = _marked(draft.system, kind, lifetime)
 
 
-def _drop_a_surplus(draft: Draft, automatic: Control) -> None:
+def drop_a_surplus(draft: Draft) -> None:
     """Take a breakpoint out of the system prompt, if Claude accepts the request only without it.
 
     Anthropic's middleware replaces the breakpoint on the prompt's last block. Once our guidance is
     that block, the user's breakpoint stays as well, and may be a fifth or have another lifetime.
     """
     system = draft.system
+    automatic = {**draft.provider.settings, **draft.settings}.get("cache_control")
+    if draft.provider.breakpoint != ANTHROPIC or not automatic:
+        return
     if system is None or isinstance(system.content, str) or _is_accepted(draft, automatic):
         return
     blocks = system.content

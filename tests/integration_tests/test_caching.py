@@ -94,11 +94,12 @@ def test_no_short_breakpoint_comes_before_an_hour_that_others_ask_for(mock, clie
 @pytest.mark.parametrize(
     ("theirs", "asked", "blocks"), [("1h", "5m", 1), ("5m", "1h", 1), ("5m", "5m", 2)]
 )
+@pytest.mark.parametrize("window", ["auto", None])
 def test_the_guidance_does_not_turn_a_replaced_breakpoint_into_one_too_many(
-    mock, theirs, asked, blocks
+    mock, theirs, asked, blocks, window
 ):
     system = SystemMessage(marked("anthropic", RULES, ttl=theirs) * blocks)
-    middleware = [ScratchpadMiddleware(window="auto"), AnthropicPromptCachingMiddleware(ttl=asked)]
+    middleware = [ScratchpadMiddleware(window=window), AnthropicPromptCachingMiddleware(ttl=asked)]
     run_pages(mock, "anthropic", *middleware, system=system, count=1)
     first, second = mock.exchanges
     assert (breakpoints(second), second.cached) == (2 + blocks, first.size)
