@@ -21,7 +21,7 @@ from langchain_scratchpad._window.rates import UNCORRECTED
 from langchain_scratchpad._window.recap import Recap
 from langchain_scratchpad._window.record import Record, read_chain, read_record
 from langchain_scratchpad._window.scores import earlier_events
-from langchain_scratchpad._window.sizing import last_record, rates_in
+from langchain_scratchpad._window.sizing import AUTO_SIZE, last_record, rates_in
 
 _TOO_SMALL = (
     "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
@@ -103,9 +103,10 @@ def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
 def _as_before(bare: Plan, pad: PadSection | None, last: Record, cutter: Cutter) -> Plan:
     """Return the last request with what is new or, if that no longer holds, the whole history."""
     plan = None
+    usual = min(cutter.size, AUTO_SIZE) if bare.setup.target else cutter.size
     if last.cut == UNCUT:
         plan = _carry_on(bare, pad)
-    elif last.size >= (1 - POLICY.miscount) * cutter.size and cutter.is_sound(last.cut):
+    elif last.size >= (1 - POLICY.miscount) * usual and cutter.is_sound(last.cut):
         if last.cut.cap and bare.setup.estimates and last.clip_rates != bare.clip_rates:
             as_then = replace(bare.transcript, count=last.clip_rates.tokens)
             cutter = Cutter(as_then, cutter.size, bare.setup.search_tool, bare.setup.target)

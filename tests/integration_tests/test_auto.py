@@ -12,11 +12,12 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_scratchpad import ScratchpadMiddleware, Window
 from langchain_scratchpad.testing import call
-from tests.helpers import ASK, THREAD, agent
+from tests.helpers import ASK, THREAD, agent, scripted
 from tests.integration_tests.test_hosts import TOO_LONG
 from tests.integration_tests.test_providers import grew
 from tests.plans import said, step
 from tests.providers.base import Refusal
+from tests.reading import grows
 from tests.unit_tests.test_size import b64, pdf
 
 START = datetime(2026, 5, 14, 9, tzinfo=UTC)
@@ -187,3 +188,13 @@ def test_another_refusal_is_not_tried_again(mock):
     with pytest.raises(Exception, match="could not be processed"):
         agent(mock.client("anthropic"), window="auto").invoke({"messages": work(10_000)})
     assert len(mock.exchanges) == 1
+
+
+def test_a_large_result_after_a_cut_needs_no_new_cut():
+    model = scripted("ok", "ok")
+    windowed, history = Window("auto").wrap(model), work(60_000)
+    asks, result = step("read", words(20_000), part=99)
+    asks.response_metadata = windowed.invoke(history).response_metadata
+    windowed.invoke([*history, asks, result])
+    assert len(model.prompts[0]) < len(history)
+    assert grows(*model.prompts)
