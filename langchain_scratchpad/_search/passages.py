@@ -9,7 +9,7 @@ PASSAGE_CHARS = 400
 # Where to end a passage, from the best place to the worst.
 _BREAKS = (("\n",), (". ", "? ", "! ", "。"), (", ", "; ", "，"), (" ",))  # noqa: RUF001
 _GAP = re.compile(r"\s")
-_SENTENCE_END = re.compile(r"(?:[.?!][\"')]?\s|[\n。？！])\s*")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"(?:[.?!؟۔][\"')]?\s|[\n。？！।])\s*")  # noqa: RUF001
 
 
 def passages_of(text: str) -> list[tuple[int, int]]:

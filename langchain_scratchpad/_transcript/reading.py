@@ -119,7 +119,9 @@ def _read_step(
     if args is not None and outcome != "rejected":
         yield asked._replace(text=_as_text(args), tool=tool, outcome=how)
     lasts = outcome == "returned" and _loads_a_skill(tool, args or {})
-    by_user = outcome == "answered" or (asks_the_user and how == "returned")
+    by_user = outcome == "answered" or (
+        asks_the_user and outcome == "returned" and tool == asked.tool
+    )
     if outcome == "rejected" and (reason := _REASON.match(text)):
         text, by_user = text[reason.end() :], True
     yield Event(

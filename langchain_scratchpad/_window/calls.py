@@ -5,22 +5,27 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from langchain_scratchpad._search.passages import break_before
+from langchain_scratchpad._search.passages import break_before, ends_within
 from langchain_scratchpad._search.signals import line_around, troubles_in
 from langchain_scratchpad._transcript.events import Event
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 
 # These go by the names that agents' tools and shell programs have. Any other call is an action.
-_READ_TOOL = re.compile(r"(?:^|_)(?:read|view|grep|glob|ls|list|search|find|get|fetch)(?:_|$)")
+_READ_TOOL = re.compile(
+    r"(?:^|_)(?:read|view|grep|glob|ls|list|search|find|get|fetch)(?:_|$)(?!replace)"
+)
+_WRITES = re.compile(r"\bsed -i| >")
 _READ_COMMAND = re.compile(
-    r"(?:view|cat|head|tail|nl|ls|wc|find|grep|rg|awk|sed -n|git (?:diff|log|show))\b(?!.* >)"
+    r"(?:view|cat|head|tail|nl|ls|wc|find|grep|rg|awk|sed -n|git (?:diff|log|show))\b"
 )
 _COMMAND = re.compile(r"(?:^|, )(?:command|cmd)=(?:cd \S+ && )?(.*?)(?: 2>&1| \||$)", re.MULTILINE)
 _COMMAND_WORDS = 3  # As in "npm run check".
+_QUESTION_LENGTHS = 4  # How many short texts a question to the user may fill.
 _EDIT_TOOL = re.compile("edit|write|patch|replace|insert|create_file")
 _PATH = re.compile(
-    r"(?:^|(?<=, ))\w*(?:path|file|filename)=[^\n,]+|^\*\*\* \w+ File: .+", re.MULTILINE
+    r"(?:^|(?<=, ))\w*(?:path|file|filename)=.+?(?=, \w+=|$)|^\*\*\* \w+ File: .+",
+    re.MULTILINE | re.IGNORECASE,
 )
 # A subagent's tool has this name or, like no other tool, is asked in a sentence.
 _SUBAGENT_TOOL = "task"
@@ -55,12 +60,21 @@ class Step(NamedTuple):
     @property
     def kind(self) -> Literal["read", "edit", "report", "action"]:
         tool, arguments = self.result.tool.lower(), self.call.text if self.call else ""
-        if _READ_TOOL.search(tool) or _READ_COMMAND.match(self.command):
+        only_reads = all(map(_READ_COMMAND.match, re.split(" && (?!echo)", self.command)))
+        if _READ_TOOL.search(tool) or (only_reads and not _WRITES.search(self.command)):
             return "read"
         if _EDIT_TOOL.search(tool) and _PATH.search(arguments):
             return "edit"
         is_asked = tool == _SUBAGENT_TOOL or _BRIEF.fullmatch(arguments[: 10 * POLICY.short_chars])
         return "report" if is_asked and self.result.outcome == "returned" else "action"
+
+    @property
+    def has_failed(self) -> bool:
+        """Many edit tools report an error in their first line, and not in their status."""
+        opening = self.result.text[: POLICY.short_chars].partition("\n")[0]
+        return self.result.outcome != "returned" or (
+            self.kind == "edit" and bool(troubles_in(opening))
+        )
 
     def line(self, reason: str) -> Group:
         """Return the call's start, or only an edit's paths, and how it ended."""
@@ -71,6 +85,9 @@ class Step(NamedTuple):
         if self.call is None:
             return []
         text = self.call.text
+        if self.result.by_user:
+            ends = ends_within(text, _QUESTION_LENGTHS * POLICY.short_chars)
+            return [Quote(self.call, *each, reason) for each in ends]
         if self.kind == "edit":
             return [Quote(self.call, *each.span(), reason) for each in self.paths]
         end = len(text)
@@ -82,7 +99,7 @@ class Step(NamedTuple):
 
     def _ended(self, reason: str) -> list[Quote]:
         """Return a short result whole. Of a long one that is not a read, its errors and its end."""
-        text, has_failed = self.result.text, self.result.outcome != "returned"
+        text, has_failed = self.result.text, self.has_failed
         if len(text) <= POLICY.short_chars * (1 + 2 * has_failed):
             return [Quote(self.result, 0, len(text), reason)]
         if self.kind in ("read", "edit") and not has_failed:
@@ -103,7 +120,7 @@ def edits_in(steps: Sequence[Step]) -> Iterator[Group]:
     for step in reversed(steps):
         if step.kind == "edit":
             paths = {each[0] for each in step.paths}
-            seen = done if step.result.outcome == "returned" else tried
+            seen = tried if step.has_failed else done
             if not paths <= done | seen:
                 yield step.line("edit")
             seen |= paths
@@ -117,17 +134,22 @@ def calls_in(steps: Sequence[Step], kind: str, concluded: int) -> Iterator[Group
 
     Args:
         concluded: The position of the last reply that ended a turn. Of the steps before it, reads
-            are left out, and a shell command stands for all that start with the same words.
+            are left out unless they report trouble, and a shell command stands for all that start
+            with the same words and ended the same way.
     """
     latest: dict[tuple[str, str], Step] = {}
+    alike: dict[tuple[str, str, bool], Step] = {}
     chosen = []
     for step in reversed(steps):
         result, is_old = step.result, step.result.position < concluded
-        if step.kind != kind or (is_old and kind == "read"):
+        if step.kind != kind or (is_old and kind == "read" and not _reports_trouble(result)):
             continue
         start = " ".join(step.command.split()[:_COMMAND_WORDS])
-        later = latest.setdefault((result.tool, start if is_old and start else step.subject), step)
-        latest.setdefault((result.tool, start), step)
+        later = latest.setdefault((result.tool, step.subject), step)
+        if start and not _WRITES.search(step.command):
+            is_bad = step.has_failed or bool(troubles_in(result.text))
+            first = alike.setdefault((result.tool, start, is_bad), step)
+            later = first if is_old and later is step else later
         is_brief = len(result.text) <= POLICY.short_chars and not _went_wrong(result)
         differs = kind == "action" and is_brief and not start and result.text != later.result.text
         if differs or (later is step and not result.outdated):
@@ -136,8 +158,13 @@ def calls_in(steps: Sequence[Step], kind: str, concluded: int) -> Iterator[Group
 
 
 def _went_wrong(result: Event) -> bool:
-    is_brief = len(result.text) <= POLICY.short_chars
-    return result.outcome != "returned" or (is_brief and bool(troubles_in(result.text)))
+    return result.outcome != "returned" or _reports_trouble(result)
+
+
+def _reports_trouble(result: Event) -> bool:
+    """Tell whether a call went through, and its short result tells of a failure."""
+    is_brief = result.outcome == "returned" and len(result.text) <= POLICY.short_chars
+    return is_brief and bool(troubles_in(result.text))
 
 
 def _outcome(step: Step) -> Hashable:

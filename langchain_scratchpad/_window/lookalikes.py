@@ -21,7 +21,12 @@ def unfetched_ids(transcript: Transcript) -> set[str]:
     if not ids or not transcript.ends_in_a_question:
         return set()
     steps = [event.text for event in (*transcript.past, *transcript.events) if event.tool]
-    return {each for each in ids if steps and not any(each in text for text in steps)}
+    ids = {each for each in ids if steps and not any(each in text for text in steps)}
+    if any(map(str.isdecimal, ids)):  # A number is an id only if a call had one like it.
+        calls = (e.text for e in (*transcript.past, *transcript.events) if e.kind == "call")
+        forms = {_form(each) for text in calls for each in _TOKEN.findall(text, 0, _SCANNED_CHARS)}
+        return {each for each in ids if not each.isdecimal() or _form(each) in forms}
+    return ids
 
 
 def misleads(quote: Quote, ids: set[str]) -> bool:

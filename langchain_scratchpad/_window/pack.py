@@ -76,9 +76,9 @@ class Pack:
     def ends_of(self, event: Event, tokens: float, reason: str) -> list[Quote]:
         """Return all of an event or else its first and last sentences, within about `tokens`."""
         text = event.text
-        size = min(len(text), int(8 * tokens))
+        size = min(len(text), max(int(8 * tokens), 0))
         while True:
             ends = ends_within(text, size)
             if size <= 0 or (cost := self.cost(event, ends)) <= tokens:
                 return [Quote(event, *each, reason) for each in ends]
-            size = min(size * 9 // 10, int(size * tokens / cost))
+            size = min(size * 9 // 10, max(int(size * tokens / cost), 0))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, takewhile
 
-from langchain_scratchpad._search.passages import closing_from
+from langchain_scratchpad._search.passages import closing_from, sentences_of
 from langchain_scratchpad._search.signals import line_around
 from langchain_scratchpad._search.words import distinct_terms
 from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
@@ -181,7 +181,9 @@ class Recap:
         return [*groups] or [[]]
 
     def _before(self, event: Event) -> str:
-        """Return the reply before a terse message, which tells it from others like it."""
+        """Return the question before an answer, which tells it from others like it."""
+        if event.by_user and (step := self._step_at.get(event.position)) and step.call:
+            return step.call.text
         return (
             "".join(each.text for each in self._replies_before(event)) if _is_terse(event) else ""
         )
@@ -301,8 +303,9 @@ class Recap:
         following = self._said[at : at + 1]
         short = [each for each in following if len(each.text) <= POLICY.short_chars // 3]
         group += (Quote(each, 0, len(each.text), "next") for each in short)
+        lengths = min(max(int(2 * self._small) // POLICY.short_chars, 1), 4)
         for said in [event] * event.is_the_users + short:
-            group += self._its_question(said) if _is_terse(said) else ()
+            group += self._its_question(said, lengths) if _is_terse(said) else ()
         end = following[0].position if following else self.transcript.question or 0
         last = bisect_left(self._steps, end, key=lambda step: step.result.position)
         for step in self._steps[last - 1 : last] if event.is_the_users else ():
@@ -329,4 +332,5 @@ def _is_terse(said: Event) -> bool:
 
 def _introduces(remark: str) -> bool:
     """Tell whether a remark is only a short lead-in to its calls, such as "Now the tests:"."""
-    return len(remark) <= POLICY.short_chars // 2 and remark.rstrip().endswith(":")
+    is_short = len(remark) <= POLICY.short_chars // 2
+    return is_short and remark.rstrip().endswith(":") and len(sentences_of(remark.strip())) == 1

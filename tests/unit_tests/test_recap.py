@@ -1,7 +1,7 @@
 """After a cut the request still has what was said, what was agreed and what was done."""
 
 import re
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import pytest
 from langchain.agents import create_agent
@@ -13,6 +13,7 @@ from langchain.agents.middleware import (
 )
 from langchain.tools import tool
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from langchain_scratchpad import ScratchpadError, ScratchpadMiddleware, Window
@@ -528,3 +529,92 @@ def test_a_model_that_cannot_write_notes_is_not_told_to():
     model, ours = scripted(*pages(40), "ok"), ScratchpadMiddleware(window=6000, tools=[])
     create_agent(model, [page], middleware=[ours]).invoke({"messages": "Go."})
     assert not any("will soon" in text_of(prompt) for prompt in model.prompts)
+
+
+@pytest.mark.parametrize(
+    ("failing", "passing"),
+    [
+        ("uv run pytest tests/api", "uv run pytest tests/unit"),
+        ("git diff --stat && mypy src", "git diff --stat"),
+    ],
+)
+def test_a_failure_is_not_replaced_by_another_commands_success(failing, passing):
+    failure = "collected\n" * 40 + "FAILED test_token"
+    history = [*step("bash", failure, command=failing), *step("bash", "ok", command=passing)]
+    assert "FAILED test_token" in shown_later(HumanMessage("Go."), *history, AIMessage("Done."))
+    history += step("bash", "ok", command=failing)
+    assert "FAILED" not in shown_later(HumanMessage("Go."), *history, AIMessage("Done."))
+
+
+def test_an_earlier_lookup_that_reports_a_failure_stays():
+    history = [HumanMessage("Go."), *step("get_status", "build FAILED"), *reading(2)]
+    assert "build FAILED" in shown_later(*history, AIMessage("Done."))
+
+
+def test_a_number_that_no_call_resembles_is_not_an_id():
+    history = [HumanMessage("Why?"), *reading(20), AIMessage("It gives up after 30000 ms.")]
+    history += [HumanMessage("Read on."), *reading(20), *said("I see.")]
+    plan = Window(2000).plan([*history, HumanMessage("Raise it to 60000.")])
+    assert "It gives up after 30000 ms." in quotes(plan)
+
+
+def test_a_finding_stays_though_its_remark_ends_in_a_lead_in():
+    asks, result = step("read", "ok", topic="callers")
+    asks.content = "The crash comes from the retry loop. Let me check its callers:"
+    plan = Window(2000).plan([HumanMessage("Why?"), asks, result, *reading(20)])
+    assert asks.content in quotes(plan)
+
+
+def test_an_edit_that_failed_by_its_words_shows_its_error():
+    error = "Error: not found in the file:\n" + "an old line\n" * 99
+    history = [HumanMessage("Go."), *step("edit_file", error, path="a.py", old="b")]
+    assert "Error: not found" in shown_later(*history)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("search_replace", {"file_path": "{}", "new": "BODY"}),
+        ("edit", {"filePath": "{}", "new": "BODY"}),
+        ("bash", {"command": "sed -i s/a/b/ {}"}),
+    ],
+)
+def test_each_edited_path_stays_without_the_body(name, args):
+    paths = ["a, b.py", "c.py"]
+    edits = (step(name, "ok", **{k: v.format(path) for k, v in args.items()}) for path in paths)
+    shown = shown_later(HumanMessage("Go."), *chain(*edits), AIMessage("Done."))
+    assert [each in shown for each in (*paths, "BODY")] == [True, True, False]
+
+
+def test_each_answer_through_a_tool_keeps_its_whole_question():
+    questions = [f"{'I have looked. ' * 25}\nMay I {act}?" for act in ("drop it", "restart it")]
+    steps = (step("ask_user", "yes", question=each) for each in questions)
+    shown = shown_later(HumanMessage("Tidy up."), *chain(*steps))
+    assert ("May I drop it?" in shown, "May I restart it?" in shown) == (True, True)
+
+
+def test_an_answer_to_a_question_that_a_reviewer_reworded_is_the_users():
+    model = scripted(call("ask_user", question="Db?"), "Done.")
+    review = HumanInTheLoopMiddleware({"ask_user": True})
+    graph = create_agent(model, [ask_user], middleware=[review], checkpointer=InMemorySaver())
+    graph.invoke({"messages": "Go."}, THREAD)
+    edit = {"type": "edit", "edited_action": {"name": "ask_user", "args": {"question": "Which?"}}}
+    history = graph.invoke(Command(resume={"decisions": [edit]}), THREAD)["messages"]
+    assert "user (answering ask_user):" in shown_later(*history)
+
+
+@pytest.mark.parametrize("left", range(200, 300, 25))
+def test_a_kept_call_with_no_room_left_is_no_error(left):
+    paste = "line of a log ok\n" * ((16_000 - left) * 4 // 17)
+    history = [HumanMessage("Port it."), *step("write_todos", "Saved.", todos="port"), *reading(3)]
+    history += [AIMessage("Planned."), HumanMessage(paste), *step("bash", "out " * 900, cmd="t")]
+    model = scripted("ok")
+    Window(16_000).wrap(model).invoke(history)
+    assert paste.strip() in text_of(model.prompts[0])
+
+
+@pytest.mark.parametrize("sentence", ["यह वाक्य {} बहुत ही लंबा है।", "هل هذه هي الجملة {}؟"])
+def test_prose_in_other_scripts_is_cut_at_the_end_of_a_sentence(sentence):
+    text = " ".join(map(sentence.format, range(400)))
+    parts = quotes(later(*said(text)), "said")
+    assert [part[-1] for part in parts] == [sentence[-1]] * 2
