@@ -1,6 +1,7 @@
 """Records of version 2 must open in every later release. Never regenerate these fixtures."""
 
 import json
+import pickle
 
 import pytest
 from langchain_core.messages import messages_from_dict
@@ -63,3 +64,10 @@ def test_reminders_whose_lines_are_in_private_state_are_repeated(has_private_sta
         "k: v",
         "1. a",
     ]
+
+
+def test_a_pickled_pad_and_history_open():
+    stored = (v1.FIXTURES.with_name("v2") / "pad_and_history.pickle").read_bytes()
+    pad, history = pickle.loads(stored)
+    assert (pad.get("gate"), pad.append("bags", "blue").get("bags")) == (12, ["red", "blue"])
+    assert [change.op for change in history] == ["set", "add_note"]
