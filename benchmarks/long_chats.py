@@ -9,8 +9,8 @@ from langchain.agents import create_agent
 from langchain_core.messages import AnyMessage
 
 from benchmarks.datasets import ChatCase, RulesCase
-from langchain_scratchpad._replay import ways
-from langchain_scratchpad._replay.calls import replay
+from langchain_scratchpad._cli import ways
+from langchain_scratchpad._cli.ways import replay
 from langchain_scratchpad.testing import ScriptedChatModel
 
 KINDS = {

@@ -20,11 +20,10 @@ from langchain_core.messages import AnyMessage
 from benchmarks import datasets, rivals
 from benchmarks.replay import context_editing
 from benchmarks.tables import print_table
-from langchain_scratchpad._replay import ways
-from langchain_scratchpad._replay.calls import Call, replay
-from langchain_scratchpad._replay.figures import Figures, Needs, full_text
-from langchain_scratchpad._replay.pricing import Tariff
-from langchain_scratchpad._window.sizing import AUTO_SIZE, AUTO_TARGET
+from langchain_scratchpad._cli import ways
+from langchain_scratchpad._cli.report import Figures, Needs, full_text
+from langchain_scratchpad._cli.ways import ModelCall, Tariff, replay
+from langchain_scratchpad._window.planner import AUTO_SIZE, AUTO_TARGET
 
 _SIZES = AUTO_SIZE, AUTO_TARGET
 WAYS: dict[str, Callable[[], ways.Way]] = {
@@ -62,7 +61,7 @@ def measure(
     return bills, totals
 
 
-def _wanted(call: Call) -> Iterator[tuple[str, str]]:
+def _wanted(call: ModelCall) -> Iterator[tuple[str, str]]:
     said, answers, edited = IN_VIEW
     paths = set()
     for message in call.history.messages:

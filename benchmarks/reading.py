@@ -11,9 +11,9 @@ from pathlib import Path
 from langchain_core.messages import AnyMessage
 
 from benchmarks import datasets
-from langchain_scratchpad._replay import ways
-from langchain_scratchpad._replay.calls import replay, split
-from langchain_scratchpad._replay.figures import full_text
+from langchain_scratchpad._cli import ways
+from langchain_scratchpad._cli.report import full_text
+from langchain_scratchpad._cli.ways import replay, split
 
 _NEXT_MESSAGES = 24
 _MAX_CHARS = 2000  # Of a call or a result in a history.

@@ -7,10 +7,10 @@ from langchain.agents.middleware import ClearToolUsesEdit, wrap_model_call
 from langchain_core.messages import AnyMessage
 from langchain_core.messages.utils import count_tokens_approximately
 
-from langchain_scratchpad._replay import ways
-from langchain_scratchpad._replay.calls import replay
-from langchain_scratchpad._replay.figures import Figures, Needs
-from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._cli import ways
+from langchain_scratchpad._cli.report import Figures, Needs
+from langchain_scratchpad._cli.ways import replay
+from langchain_scratchpad._messages.transcript import Transcript
 
 
 def sliding_trim(tokens: int) -> Any:

@@ -11,10 +11,10 @@ from typing import Any
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from langchain_scratchpad._replay import ways
-from langchain_scratchpad._text.measure import estimate_tokens
-from langchain_scratchpad._transcript.blocks import cost_of
-from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._cli import ways
+from langchain_scratchpad._messages.content import cost_of
+from langchain_scratchpad._messages.transcript import Transcript
+from langchain_scratchpad._text import estimate_tokens
 from langchain_scratchpad.testing import ScriptedChatModel
 
 SUMMARY_TOKENS = 1500

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from langchain_scratchpad._replay.calls import Call
-from langchain_scratchpad._replay.figures import full_text
-from langchain_scratchpad._text.escape import unescape
+from langchain_scratchpad._cli.report import full_text
+from langchain_scratchpad._cli.ways import ModelCall
+from langchain_scratchpad._text import unescape
 
 _STEPS_PER_LIST = 60
 
@@ -27,7 +27,7 @@ def with_todos(session: Sequence[AnyMessage]) -> Iterator[AnyMessage]:
         yield message
 
 
-def count(call: Call, wanted: Counter[str], shown: Counter[str]) -> None:
+def count(call: ModelCall, wanted: Counter[str], shown: Counter[str]) -> None:
     """Add a call's open to-dos, edited paths and end-of-turn replies, and those shown whole."""
     text = _squeezed("\n".join(map(full_text, call.request.messages)))
     made = [

@@ -4,25 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from langchain_scratchpad._agent.middleware import ScratchpadMiddleware
-    from langchain_scratchpad._agent.render import render_scratchpad
-    from langchain_scratchpad._agent.state import ScratchpadAgentState
+    from langchain_scratchpad._checkpoint.saver import ScratchpadSaver
     from langchain_scratchpad._errors import ScratchpadError
     from langchain_scratchpad._files.log import ScratchpadChange
     from langchain_scratchpad._graph.channels import ScratchpadState
-    from langchain_scratchpad._graph.delta import DeltaScratchpadState, delta_scratchpad
-    from langchain_scratchpad._graph.messages import DeltaMessagesState
-    from langchain_scratchpad._graph.store import ScratchpadStore
+    from langchain_scratchpad._graph.delta import (
+        DeltaMessagesState,
+        DeltaScratchpadState,
+        delta_scratchpad,
+    )
+    from langchain_scratchpad._middleware.middleware import ScratchpadMiddleware
+    from langchain_scratchpad._middleware.render import render_scratchpad
+    from langchain_scratchpad._middleware.state import ScratchpadAgentState
     from langchain_scratchpad._pad.history import ScratchpadHistory
     from langchain_scratchpad._pad.scratchpad import Scratchpad
     from langchain_scratchpad._reducer import ScratchpadValue, merge_scratchpad
-    from langchain_scratchpad._saver.saver import ScratchpadSaver
+    from langchain_scratchpad._store import ScratchpadStore
     from langchain_scratchpad._tools.edit import EditScratchPad
-    from langchain_scratchpad._tools.read import ReadFromScratchPad
-    from langchain_scratchpad._tools.reply import reply_with_pad
+    from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
     from langchain_scratchpad._tools.search import SearchScratchPad
     from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
-    from langchain_scratchpad._tools.write import WriteToScratchPad
+    from langchain_scratchpad._tools.turn import reply_with_pad
     from langchain_scratchpad._window.window import Window
 
 __all__ = [
@@ -52,28 +54,28 @@ __all__ = [
 
 # Names load on first use, so that a program that needs only `Scratchpad` loads no LangChain.
 _MODULES = {
-    "DeltaMessagesState": "_graph.messages",
+    "DeltaMessagesState": "_graph.delta",
     "DeltaScratchpadState": "_graph.delta",
     "EditScratchPad": "_tools.edit",
-    "ReadFromScratchPad": "_tools.read",
+    "ReadFromScratchPad": "_tools.notes",
     "Scratchpad": "_pad.scratchpad",
-    "ScratchpadAgentState": "_agent.state",
+    "ScratchpadAgentState": "_middleware.state",
     "ScratchpadChange": "_files.log",
     "ScratchpadError": "_errors",
     "ScratchpadHistory": "_pad.history",
-    "ScratchpadMiddleware": "_agent.middleware",
-    "ScratchpadSaver": "_saver.saver",
+    "ScratchpadMiddleware": "_middleware.middleware",
+    "ScratchpadSaver": "_checkpoint.saver",
     "ScratchpadState": "_graph.channels",
-    "ScratchpadStore": "_graph.store",
+    "ScratchpadStore": "_store",
     "ScratchpadToolkit": "_tools.toolkit",
     "ScratchpadValue": "_reducer",
     "SearchScratchPad": "_tools.search",
     "Window": "_window.window",
-    "WriteToScratchPad": "_tools.write",
+    "WriteToScratchPad": "_tools.notes",
     "delta_scratchpad": "_graph.delta",
     "merge_scratchpad": "_reducer",
-    "render_scratchpad": "_agent.render",
-    "reply_with_pad": "_tools.reply",
+    "render_scratchpad": "_middleware.render",
+    "reply_with_pad": "_tools.turn",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -2,7 +2,7 @@
 
 import sys
 
-from langchain_scratchpad._crdt.items import Item
+from langchain_scratchpad._crdt.fold import Item
 from langchain_scratchpad._crdt.writer import Writer as Ledger
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.log import Log, ScratchpadChange

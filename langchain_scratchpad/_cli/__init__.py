@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: stored pads and conversations, and replays of traces."""

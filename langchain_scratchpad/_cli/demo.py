@@ -17,8 +17,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.tools import tool
 
-from langchain_scratchpad._agent.middleware import ScratchpadMiddleware
 from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._middleware.middleware import ScratchpadMiddleware
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._window.window import Window
 from langchain_scratchpad.testing import ScriptedChatModel, call

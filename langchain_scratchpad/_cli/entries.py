@@ -9,15 +9,15 @@ from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._cli.rows import Reader, Row, chat_in, user_in
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._text.measure import estimate_tokens
-from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in, time_in
-from langchain_scratchpad._transcript.times import stated_time
+from langchain_scratchpad._messages.formats import Remark, as_messages, field_in, time_in
+from langchain_scratchpad._messages.reading import stated_time
+from langchain_scratchpad._text import estimate_tokens
 
 _BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
 
 
-class Entry(NamedTuple):
+class Recording(NamedTuple):
     """A history that a file has, which another may carry on."""
 
     place: str
@@ -51,7 +51,7 @@ def has_messages(value: object) -> bool:
     return _is_a_run(value) or _shown_in(value) is not None
 
 
-def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Entry]:
+def entries_of(rows: Sequence[Row], remark: Remark) -> Iterator[Recording]:
     """Yield a file's entries."""
     are_runs, reader = _is_a_run(rows[0][1]), Reader(remark)
     for place, value in rows:
@@ -86,7 +86,7 @@ def _runs_to_read(runs: Sequence[Row], remark: Remark) -> list[Row]:
     return calls
 
 
-def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Entry:
+def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Recording:
     """Read an entry. `items` has the parts of the file's replies, to which a request may refer."""
     request, about, answer = value, value, _answer_in(value)
     if is_a_run := _is_a_run(value):
@@ -113,7 +113,7 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Ent
     stored = field_in(stored, "id") or stored
     time = time_in(value) or time_in(answer) or (replied and stated_time(replied[-1])) or None
     response_id = (replied and replied[-1].response_metadata.get("id")) or response_id
-    return Entry(
+    return Recording(
         place,
         messages,
         as_messages(prompt, [f"{place}, its system prompt"]),

@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
                 (run_replay if args.command == "replay" else run_explain)(args, _say, fail)
             elif args.command in _ON_CONVERSATIONS:
-                from langchain_scratchpad._cli.conversations import run_on_conversations
+                from langchain_scratchpad._cli.commands import run_on_conversations
 
                 run_on_conversations(args, _say)
             else:

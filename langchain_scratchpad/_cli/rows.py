@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._transcript.formats import Remark, as_messages, field_in
-from langchain_scratchpad._transcript.times import stated_time
+from langchain_scratchpad._messages.formats import Remark, as_messages, field_in
+from langchain_scratchpad._messages.reading import stated_time
 
 Row = tuple[str, Any]
 """Its place in a file, and its JSON."""

@@ -1,18 +1,27 @@
-"""Opens what the command line is pointed at. Only `open_store` can change it."""
+"""Opens the files and databases that a command names, and finds their threads and pads."""
 
+import argparse
 import json
 import logging
 import re
+import shlex
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from langgraph.store.base import BaseStore
 
+from langchain_scratchpad._backends import ROOT, labels_of, stored_namespace
+from langchain_scratchpad._cli.traces import Conversation
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._files.snapshot import as_path, os_errors
+from langchain_scratchpad._graph.stored import body_of, merge_items
+from langchain_scratchpad._messages.formats import as_messages
+from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._reducer import DEFAULT_KEY
+from langchain_scratchpad._text import indent
 
 # Savers can list threads only by loading every checkpoint.
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
@@ -172,3 +181,115 @@ def _serializer() -> Any:
                 ) from error
 
     return Serializer(allowed_msgpack_modules=None)
+
+
+def list_namespaces(args: argparse.Namespace) -> str:
+    """Return each stored pad, as the arguments that open it."""
+    one_item_each = {namespace: (key, value) for namespace, key, value in _items(args, f"{ROOT}.%")}
+    found = sorted(body_of(*item)["namespace"] for item in one_item_each.values())
+    if args.json:
+        return json.dumps([{"namespace": labels} for labels in found], indent=2)
+    lines = (indent(shlex.join(_flags(labels))) for labels in found)
+    return "\n".join(lines) or "No stored pads."
+
+
+def read_namespace(args: argparse.Namespace, wants_history: bool) -> Scratchpad:
+    """Return the pad that `--namespace` names."""
+    if wants_history:
+        raise ScratchpadError("A pad in the store has no history. Use `show`, or export NAME.json.")
+    items = _items(args, ".".join(stored_namespace(labels_of(args.namespace))))
+    if not items:
+        raise ScratchpadError(
+            "No pad is stored there. `show --namespace`, with no ids, lists them."
+        )
+    stored = merge_items({key: value for _, key, value in items})
+    return Scratchpad.from_state({DEFAULT_KEY: stored.op_set})
+
+
+def _flags(labels: list[str]) -> list[str]:
+    if any(label.startswith("-") for label in labels):  # It would be taken for an option.
+        return [f"--namespace={label}" for label in labels]
+    return ["--namespace", *labels]
+
+
+def _items(args: argparse.Namespace, pattern: str) -> Sequence[tuple[str, str, Any]]:
+    if args.thread is not None or args.scope:
+        raise ScratchpadError("A pad in the store has no thread or scope. Give only --namespace.")
+    return items_under(args.source, pattern)
+
+
+def items_under(source: str, pattern: str) -> Sequence[tuple[str, str, Any]]:
+    """Return the namespace, key and value of each item whose namespace is like a pattern."""
+    with open_database(source, pattern) as database:
+        return database.items
+
+
+Thread = tuple[dict[str, str], str]
+"""Its scope and its id."""
+
+
+def threads_of(database: Database) -> list[Thread]:
+    """Return them in the order of their stored ids."""
+    from langchain_scratchpad._checkpoint.scope import split_id
+
+    return [split_id(stored) for stored in database.thread_ids]
+
+
+def flags_for(scope: dict[str, str]) -> list[str]:
+    """Return the arguments that name a scope."""
+    return [part for name, value in scope.items() for part in ("--scope", f"{name}={value}")]
+
+
+def require_thread(threads: list[Thread], scope: dict[str, str], wanted: str, fix: str) -> None:
+    """Refuse a thread that is not there."""
+    if (scope, wanted) not in threads:
+        if owners := [other for other, thread in threads if thread == wanted]:
+            flags = shlex.join(flags_for(dict.fromkeys(owners[0], "ID")))
+            fix = f"It is in another scope: pass {flags or 'no --scope'}."
+        raise ScratchpadError(f"There is no thread {wanted!r} here. {fix}")
+
+
+def read_threads(
+    source: str, wanted: str | None, scope: dict[str, str], complain: Callable[[str], None]
+) -> list[Conversation]:
+    """Return one thread's messages or, given no thread, those of all in a scope."""
+    errors = []
+    with open_database(source) as database:
+        threads, graph, found = threads_of(database), _reader(database.saver), []
+        if wanted is not None:
+            require_thread(threads, scope, wanted, "`show` with no thread lists them.")
+        for stored, (owner, thread) in zip(database.thread_ids, threads, strict=True):
+            if (
+                scope.items() <= owner.items()
+                if wanted is None
+                else (owner, thread) == (scope, wanted)
+            ):
+                try:
+                    state = graph.get_state({"configurable": {"thread_id": stored}}).values
+                    name = shlex.join([thread, *flags_for(owner)]) if owner != scope else thread
+                    found.append(Conversation(name, as_messages(state.get("messages", []))))
+                except (NotImplementedError, ScratchpadError, TypeError, ValueError) as error:
+                    errors.append(f"Cannot read the thread {thread!r}: {error}")
+    if errors and not found:
+        raise ScratchpadError(errors[0])
+    for each in errors:
+        complain(each)
+    if not any(each.messages for each in found):
+        raise ScratchpadError(
+            "No thread that was asked for has `messages` in its state. A subgraph's are not read."
+        )
+    return found
+
+
+def _reader(saver: Any) -> Any:
+    """Return a graph that opens messages, whether they were stored whole or as changes."""
+    from langgraph.graph import START, StateGraph
+
+    from langchain_scratchpad._graph.delta import DeltaMessagesState
+
+    return (
+        StateGraph(DeltaMessagesState)
+        .add_node("read", lambda state: None)
+        .add_edge(START, "read")
+        .compile(saver)
+    )

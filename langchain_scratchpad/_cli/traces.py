@@ -6,18 +6,199 @@ import json
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._cli.entries import Entry, entries_of, has_messages
-from langchain_scratchpad._cli.joining import joined
+from langchain_scratchpad._cli.entries import Recording, entries_of, has_messages
 from langchain_scratchpad._cli.rows import Reader, Row, by_chat, chat_in, user_in
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.snapshot import as_path, decode, read_file
-from langchain_scratchpad._transcript.formats import Remark, field_in, warn_of
+from langchain_scratchpad._messages.content import text_of
+from langchain_scratchpad._messages.formats import Remark, dated, field_in, warn_of
+from langchain_scratchpad._messages.reading import as_time, stated_time
+
+_MAX_TRIED, _MAX_COMPARED = 200, 20  # Many histories may have one reply, such as "Done."
+
+
+class _Step(NamedTuple):
+    """A message and any system messages beside it. Those may tell the time, so are not compared."""
+
+    mark: int
+    """The same for a message in any form in which it may be logged."""
+
+    is_a_reply: bool
+    messages: list[AnyMessage]
+    entry: Recording
+
+    @property
+    def message(self) -> AnyMessage:
+        return next(each for each in self.messages if each.type != "system")
+
+
+class _End(NamedTuple):
+    """Where an entry ended, and another may go on."""
+
+    history: list[_Step]
+    size: int
+    step: _Step
+    entry: Recording
+
+    @property
+    def stands(self) -> bool:
+        return self.size <= len(self.history) and self.history[self.size - 1] is self.step
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether a later request has gone on from here, and got a reply."""
+        return any(each.is_a_reply for each in self.history[self.size :])
+
+
+def joined(entries: Sequence[Recording], remark: Remark) -> Iterator[Recording]:
+    """Yield one entry for each history, with the ids of its first.
+
+    Without times, the entries are taken in the order that joins the most. Whole conversations may
+    happen to start alike, so they are taken for a log only if they have no ids and most are joined.
+    """
+    distinct = {id(message): message for each in entries for message in each.messages}
+    marks = {key: _mark_of(message) for key, message in distinct.items()}
+    read = [_steps_of(each, marks) for each in entries]
+    orders = [read, read[::-1], sorted(read, key=len)]
+    if all(map(_seconds, entries)):
+        orders = [sorted(each, key=lambda s: _seconds(s[0].entry)) for each in orders[:2]]
+
+    def best(*, is_a_log: bool) -> _Histories:
+        tried = (_Histories(order, is_a_log=is_a_log) for order in orders)
+        return min(tried, key=lambda each: len(each.found))
+
+    histories = best(is_a_log=True)
+    if 2 * len(histories.found) >= len(entries) or any(each.id for each in entries):
+        histories = best(is_a_log=False)
+    for each in histories.remarks:
+        remark(*each)
+    rank = {each.place: number for number, each in enumerate(entries)}
+    for history in sorted(histories.found, key=lambda steps: rank[steps[0].entry.place]):
+        prompt = next((step.entry.prompt for step in history if step.entry.prompt), ())
+        yield history[0].entry._replace(messages=[*prompt, *_with_times(history, remark)])
+
+
+class _Histories:
+    """What some entries add up to, when they are taken in one order."""
+
+    def __init__(self, order: Sequence[list[_Step]], *, is_a_log: bool) -> None:
+        self._is_a_log = is_a_log
+        self.found: list[list[_Step]] = []
+        self.remarks: list[tuple[str, str]] = []
+        self._by_mark: dict[tuple[str, str, int], list[_End]] = defaultdict(list)
+        self._by_id: dict[tuple[str, str], _End] = {}
+        for steps in order:
+            self._add(steps, steps[0].entry)
+
+    def _add(self, steps: list[_Step], entry: Recording) -> None:
+        end, start = self._followed(entry) or self._overlap(steps, entry) or (None, 0)
+        history, kept = (end.history, end.size) if end else ([], 0)
+        if not end or (entry.follows and end.is_answered):  # A branch, which the provider keeps.
+            self.found.append(history := history[:kept])
+        replaced, added = ([each.mark for each in some] for some in (history[kept:], steps[start:]))
+        if replaced != added[: len(replaced)]:
+            edit = "it edits its conversation, so the messages that it replaces are left out"
+            self.remarks.append((entry.place, edit))
+        history[kept:] = steps[start:]
+        end = _End(history, len(history), history[-1], entry)
+        self._by_id[entry.user, entry.kept_as] = end
+        if self._is_a_part(entry) or not end.step.is_a_reply:
+            self._by_mark[entry.user, entry.chat, end.step.mark].append(end)
+
+    def _followed(self, entry: Recording) -> tuple[_End, int] | None:
+        """Find the response that a request names, which it does not repeat."""
+        if not entry.follows:
+            return None
+        if (end := self._by_id.get((entry.user, entry.follows))) and end.stands:
+            return end, 0
+        if entry.follows != entry.kept_as:
+            gap = "it goes on from a response that is not in this file, so its start is missing"
+            self.remarks.append((entry.place, gap))
+        return None
+
+    def _overlap(self, steps: list[_Step], entry: Recording) -> tuple[_End, int] | None:
+        """Find the end that a request repeats latest, and where its own messages start."""
+        is_new = entry.has_its_reply or not self._is_a_part(entry)
+        for size in range(len(steps) - is_new, 0, -1):
+            ends = self._by_mark.get((entry.user, entry.chat, steps[size - 1].mark), [])
+            if fitting := [end for end in ends[-_MAX_TRIED:] if _fits(end, steps[:size])]:
+                return max(fitting, key=lambda end: (_agreement(end, steps[:size]), end.size)), size
+        return None
+
+    def _is_a_part(self, entry: Recording) -> bool:
+        return self._is_a_log or entry.is_a_request or bool(entry.chat)
+
+
+def _fits(end: _End, start: list[_Step]) -> bool:
+    """Tell whether a request that starts with these steps goes on from an end.
+
+    The reply to a request is nearly proof enough, as an app may rewrite what came before. Within a
+    chat, going on from an earlier reply is an edit. With no reply, all of the start must agree.
+    """
+    if not end.stands:
+        return False
+    if end.entry.has_its_reply:
+        return bool(end.entry.chat) or not (end.is_answered or _asks_otherwise(end, start))
+    is_telling = len(start) > 1 or end.size == 1
+    marks = [each.mark for each in end.history[-len(start) :]]
+    return end.size == len(end.history) and is_telling and marks == [each.mark for each in start]
+
+
+def _asks_otherwise(end: _End, start: list[_Step]) -> bool:
+    """Tell whether one reply answers two questions. An app may have added context to either."""
+    if end.size < 2 or len(start) < 2 or getattr(end.step.message, "tool_calls", None):
+        return False
+    before = end.history[end.size - 2].message, start[-2].message
+    short, long = sorted(map(_letters_of, before), key=len)
+    return all(each.type == "human" for each in before) and short not in long
+
+
+def _agreement(end: _End, start: list[_Step]) -> int:
+    before = end.history[max(end.size - _MAX_COMPARED, 0) : end.size]
+    return sum(a.mark == b.mark for a, b in zip(reversed(before), reversed(start), strict=False))
+
+
+def _mark_of(message: AnyMessage) -> int:
+    calls = (str(call["id"]) for call in getattr(message, "tool_calls", ()))
+    return hash((message.type, _letters_of(message), *calls))
+
+
+def _letters_of(message: AnyMessage) -> str:
+    return "".join(text_of(message).split())
+
+
+def _steps_of(entry: Recording, marks: dict[int, int]) -> list[_Step]:
+    steps, waiting = list[_Step](), []
+    for message in entry.messages:
+        waiting.append(message)
+        if message.type != "system":
+            steps.append(_Step(marks[id(message)], message.type == "ai", waiting, entry))
+            waiting = []
+    steps[-1].messages.extend(waiting)
+    return steps
+
+
+def _seconds(entry: Recording) -> float:
+    return time.timestamp() if (time := as_time(entry.time)) else 0
+
+
+def _with_times(history: list[_Step], remark: Remark) -> Iterator[AnyMessage]:
+    """Date the messages that an entry added. Of a first request's, only the last are that new."""
+    first = history[0].entry
+    own = sum(step.entry is first for step in history)
+    undated = own - 1 - first.has_its_reply if first.is_a_request else 0
+    has_times = any(stated_time(each) for each in first.messages) and not first.is_a_request
+    for at, (_, _, messages, entry) in enumerate(history):
+        for message in messages:
+            is_due = entry.time and at >= undated and not (has_times or stated_time(message))
+            yield dated(message, entry.time, entry.place, remark) if is_due else message
+
 
 _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
 _SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"[\s,]*")
@@ -68,7 +249,7 @@ def read_conversations(path: Path) -> list[Conversation]:
         found = [_with_its_user(each, remark) for each in histories]
     else:
         found = [
-            Entry(some[0][0], Reader(remark).in_order(some), chat=chat, user=user)
+            Recording(some[0][0], Reader(remark).in_order(some), chat=chat, user=user)
             for chat, user, some in by_chat(rows)
         ]
     if not any(each.messages for each in found):
@@ -132,7 +313,7 @@ def _is_langfuses(row: Any) -> bool:
     return bool(is_an_observation or is_a_trace) or field_in(row, *_LANGFUSES) is not None
 
 
-def _with_its_user(entry: Entry, remark: Remark) -> Entry:
+def _with_its_user(entry: Recording, remark: Remark) -> Recording:
     """Heed the ids on a history's own messages. It may be a table's rows, under `messages`."""
     asked = [each.additional_kwargs for each in entry.messages if each.type == "human"]
     users = sorted(set(map(user_in, asked)) - {""})

@@ -1,4 +1,4 @@
-"""How conversations are stored.
+"""How conversations are stored, and reading them back into events.
 
 A turn is one item. A conversation's *head* lists its turns and holds none of their text, so one
 search of the heads tells a process all that has changed. A *due item* stands for a run that has
@@ -7,24 +7,36 @@ so no save that is under way can undo it.
 """
 
 import json
+import logging
+import operator
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain, takewhile
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from cachetools import LRUCache
 from langgraph.store.base import BaseStore, PutOp
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from langchain_scratchpad._backends import (
+    Labels,
+    conversation_key,
+    get_items,
+    lifetime_of,
+    list_items,
+    stored_namespace,
+)
 from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._messages.content import PAST, Event, Kind, Origin, Outcome
+from langchain_scratchpad._messages.reading import as_time, mark_outdated
 from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._store.backends import get_items, lifetime_of
-from langchain_scratchpad._store.namespaces import Labels, conversation_key, stored_namespace
-from langchain_scratchpad._transcript.events import Kind, Outcome
-from langchain_scratchpad._transcript.times import as_time
+from langchain_scratchpad._text import Redact, redacted
 
 ROOT = "scratchpad_conversations"
 TOMBSTONE, DUE = "-forgotten", "-due-"
@@ -32,7 +44,7 @@ _VERSION = 2
 _T = TypeVar("_T")
 
 
-class Line(NamedTuple):
+class StoredEvent(NamedTuple):
     """What is stored of an event."""
 
     kind: Kind
@@ -43,7 +55,7 @@ class Line(NamedTuple):
     outcome: Outcome = "returned"
 
 
-class Entry(NamedTuple):
+class TurnRow(NamedTuple):
     """A head's row for one turn."""
 
     key: str
@@ -119,14 +131,14 @@ class Place(NamedTuple):
     since: float
     conversation: str
     number: int
-    entry: Entry
+    entry: TurnRow
 
 
 class Head(BaseModel):
     """A conversation's list of turns."""
 
     id: str
-    turns: list[Entry]
+    turns: list[TurnRow]
 
     era: str = ""
     """That of the tombstone under which it was written. Under another, the head is void."""
@@ -173,7 +185,7 @@ class Stored:
         return [each for each in places if not 0 < each.entry.expires <= now]
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TurnRow]:
         return [place.entry for place in self.places]
 
     @property
@@ -231,7 +243,7 @@ class Shelf(NamedTuple):
         record = run.model_copy(update={"unlisted": None}).to_json()
         return _put(self.heads, key + DUE + run.keys[0], record, self.ttl)
 
-    def put_turn(self, conversation: str, entry: Entry, lines: Sequence[Line]) -> PutOp:
+    def put_turn(self, conversation: str, entry: TurnRow, lines: Sequence[StoredEvent]) -> PutOp:
         rows = [each if any(each[2:5]) else each[:2] for each in lines]
         return _put(self.turns, turn_key(conversation, entry.key), rows, self.ttl, body=entry.body)
 
@@ -252,12 +264,12 @@ def read_stored(key: str, items: Mapping[str, Any]) -> Stored:
     return stored
 
 
-def read_turn(key: str, value: Any) -> list[Line]:
+def read_turn(key: str, value: Any) -> list[StoredEvent]:
     """Return a turn's lines."""
     return _read(key, value, _LINES.validate_json)
 
 
-_LINES = TypeAdapter(list[Line])
+_LINES = TypeAdapter(list[StoredEvent])
 _head_in = by_text(Head.model_validate_json)
 _tombstone_in = by_text(Tombstone.model_validate_json)
 
@@ -297,3 +309,128 @@ def _read(key: str, value: Any, parse: Callable[[str], _T]) -> _T:
         f"The store's item {quote(key)} is damaged, or is not part of a conversation. Delete that "
         "item, or erase the namespace."
     )
+
+
+_MAX_CHARS = 16_000_000  # Of one namespace. Turns before that stay in the store, and are not read.
+_CACHED_CHARS = 32_000_000
+_CHARS_AROUND_A_TURN = 500
+
+
+_Turns = dict[tuple[str, TurnRow], list[StoredEvent]]
+
+
+class _Known(NamedTuple):
+    """What a process holds of one namespace. It is replaced, and never changed."""
+
+    redact: Redact | None
+    turns: _Turns
+
+    places: Sequence[Place] = ()
+    """Those of the last call, whose events the next can mostly take over."""
+
+    ends: Sequence[int] = ()
+    events: Sequence[Event] = ()
+
+
+_known: LRUCache[tuple[Shelf, int], _Known] = LRUCache(
+    _CACHED_CHARS, lambda known: sum([each.chars + _CHARS_AROUND_A_TURN for _, each in known.turns])
+)
+_lock = threading.Lock()
+
+
+def list_conversations(shelf: Shelf) -> Steps[list[Stored]]:
+    """Return a namespace's conversations. One that cannot be read is left out, with a warning."""
+    items, found = (yield from list_items(shelf.heads)), []
+    for key in {name.partition("-")[0] for name in items}:
+        try:
+            found.append(read_stored(key, items))
+        except ScratchpadError as error:
+            _warn_once(str(error))
+    return found
+
+
+@dataclass
+class Past:
+    """The turns that one model call may recall."""
+
+    shelf: Shelf
+    redact: Redact | None
+
+    _places: list[Place] = field(default_factory=list)
+    _turns: _Turns = field(default_factory=dict)
+    _fetched: list[tuple[Place, Any]] = field(default_factory=list)
+
+    def fetch(self, conversations: Iterable[Stored], hidden: Collection[TurnRow]) -> Steps[None]:
+        """Get the latest turns that this process has not read yet, except the `hidden` ones."""
+        known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, {}
+        places = chain.from_iterable(each.places for each in conversations)
+        for place in sorted(places, reverse=True):
+            _, _, conversation, _, entry = place
+            if lines := known.get(turn := (conversation, entry)):
+                self._turns[turn] = lines
+            if entry not in hidden:
+                self._places.append(place)
+                if not lines:
+                    missing[turn_key(conversation, entry.key)] = place
+            if (chars := chars + entry.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
+                break
+        self._places.reverse()
+        values = yield from get_items(self.shelf.turns, missing)
+        self._fetched = [(missing[key], value) for key, value in values.items()]
+
+    def events(self) -> list[Event]:
+        """Return them, oldest first."""
+        self._read_what_was_fetched()
+        places = [each for each in self._places if (each.conversation, each.entry) in self._turns]
+        last = _known_of(self.shelf, self.redact)
+        same = sum(takewhile(bool, map(operator.eq, places, last.places)))
+        ends = list(last.ends[:same])
+        events = list(last.events[: ends[-1]] if ends else ())
+        for _, _, conversation, _, entry in places[same:]:
+            origin = Origin(conversation, conversation[:8] + entry.key, as_time(entry.at))
+            turn = []
+            for part, line in enumerate(self._turns[conversation, entry]):
+                position = PAST + len(events) + part
+                result_at = position + 1 if line.kind == "call" else 0
+                turn.append(Event(position, part, *line, result_at=result_at, origin=origin))
+            mark_outdated(turn)
+            events += turn
+            ends.append(len(events))
+        _keep(self.shelf, _Known(self.redact, self._turns, places, ends, events))
+        return events
+
+    def _read_what_was_fetched(self) -> None:
+        for place, value in self._fetched:
+            # It may have been replaced or forgotten since its head was listed.
+            if value.get("body") == place.entry.body:
+                try:
+                    lines = read_turn(turn_key(place.conversation, place.entry.key), value)
+                except ScratchpadError as error:
+                    _warn_once(str(error))
+                else:
+                    self._turns[place.conversation, place.entry] = list(map(self._redacted, lines))
+
+    def _redacted(self, line: StoredEvent) -> StoredEvent:
+        if self.redact is None:
+            return line
+        kind, *texts, tool, outcome = line
+        return StoredEvent._make(
+            [kind, *(redacted(text, self.redact) for text in texts), tool, outcome]
+        )
+
+
+def _known_of(shelf: Shelf, redact: Redact | None) -> _Known:
+    with _lock:
+        return _known.get((shelf, id(redact))) or _Known(redact, {})
+
+
+def _keep(shelf: Shelf, known: _Known) -> None:
+    with _lock, suppress(ValueError):  # It is too large to keep.
+        _known.pop((shelf, id(known.redact)), None)
+        if known.turns:
+            _known[shelf, id(known.redact)] = known
+
+
+@lru_cache(maxsize=256)
+def _warn_once(message: str) -> None:
+    logging.getLogger("langchain_scratchpad").warning("%s Until then it is not recalled.", message)

@@ -1,37 +1,51 @@
-"""Writes and removes a namespace's conversations, with no lock and no transaction.
+"""Writes and removes conversations, as the model was shown them, with no lock or transaction.
 
 A save puts its turns, checks that the conversation still expects them, and then puts the head. A
 removal takes the head and the due items first, and then the turns. So a head lists no turn that
 was not stored, and text that is saved during a removal is deleted by one side or the other.
 """
 
+import logging
+import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import dropwhile
 from typing import NamedTuple
 
+from cachetools import TTLCache
+from langchain_core.messages import AnyMessage
 from langgraph.store.base import PutOp
 
+from langchain_scratchpad._backends import (
+    conversation_key,
+    delete_all,
+    get_items,
+    list_items,
+    write_items,
+)
 from langchain_scratchpad._conversations.items import (
     DUE,
-    Entry,
     Head,
-    Line,
     Run,
     Shelf,
     Stored,
+    StoredEvent,
     Tombstone,
+    TurnRow,
+    list_conversations,
     read_turn,
     turn_key,
 )
-from langchain_scratchpad._conversations.past import list_conversations
-from langchain_scratchpad._conversations.turns import Turn
+from langchain_scratchpad._conversations.turns import Turn, turns_from, turns_of
 from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._messages.content import is_question
+from langchain_scratchpad._messages.reading import all_text_of
+from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._store.backends import delete_all, get_items, list_items, write_items
-from langchain_scratchpad._store.namespaces import conversation_key
 
 _MAX_ROUNDS = 20
 
@@ -40,7 +54,7 @@ class Finished(NamedTuple):
     """A run that is over, and the lines of each of its turns."""
 
     run: Run
-    turns: Mapping[Entry, list[Line]]
+    turns: Mapping[TurnRow, list[StoredEvent]]
 
     replaces: bool = False
     """Whether it takes the place of the entries of its branch from its number on."""
@@ -171,7 +185,7 @@ def _delete_dues(shelf: Shelf, key: str) -> Steps[None]:
     yield from write_items([PutOp(shelf.heads, each, None) for each in found])
 
 
-def _with_entry(entries: list[Entry], new: Entry) -> list[Entry]:
+def _with_entry(entries: list[TurnRow], new: TurnRow) -> list[TurnRow]:
     """Put an entry in its place, instead of its earlier form or a failed try at it."""
     kept = [e for e in entries if e.key != new.key and not (e.failed and e.asked == new.asked)]
     later = (at for at, e in enumerate(kept) if e.branch == new.branch and e.number > new.number)
@@ -179,10 +193,120 @@ def _with_entry(entries: list[Entry], new: Entry) -> list[Entry]:
     return [*kept[:at], new, *kept[at:]]
 
 
-def _deletes(shelf: Shelf, key: str, old: Sequence[Entry], kept: Collection[Entry]) -> list[PutOp]:
+def _deletes(
+    shelf: Shelf, key: str, old: Sequence[TurnRow], kept: Collection[TurnRow]
+) -> list[PutOp]:
     gone = {entry.key for entry in old} - {entry.key for entry in kept}
     return [PutOp(shelf.turns, turn_key(key, each), None) for each in gone]
 
 
 def _expiry(shelf: Shelf) -> int:
     return int(time.time() + shelf.seconds) if shelf.ttl else 0
+
+
+_NOT_KNOWN = (
+    "A turn was not stored: other middleware hid part of it from the model, and its request was "
+    "made too long ago, or in another process."
+)
+
+
+@dataclass
+class _Calls:
+    """What a run's model calls leave for its end."""
+
+    seen: dict[str, AnyMessage] = field(default_factory=dict)
+    """The run's messages as the model first saw them. A summary may remove them from state."""
+
+    altered: bool = False
+    replied: bool = False
+
+
+class PendingCalls:
+    """The model calls of the runs that this process has not stored yet."""
+
+    def __init__(self, record_field: str) -> None:
+        self._field = record_field
+        self._calls: TTLCache[tuple[str, ...], _Calls] = TTLCache(4096, ttl=3600)
+        self._lock = threading.Lock()
+
+    def sending(self, run: Run, history: Transcript, request: Sequence[AnyMessage]) -> None:
+        """Take down a run's messages in a request, and set `altered` on its record."""
+        turns = turns_from(turns_of(history), run)
+        own = history.messages[turns[0].start :]
+        shown = request[-len(own) :]
+        if list(map(id, own)) != list(map(id, shown)):
+            ids = {each.id for each in own}
+            request = _without_additions(request, turns[-1])
+            shown = list(dropwhile(lambda each: each.id not in ids, request))
+            run.altered = list(map(all_text_of, shown)) != list(map(all_text_of, own))
+        with self._lock:
+            is_first = not any(self._field in each.response_metadata for each in own)
+            calls = _Calls() if is_first else self._calls.get(_key_of(run), _Calls())
+            self._calls[_key_of(run)] = calls
+        run.altered = calls.altered = calls.altered or run.altered
+        calls.replied = False
+        for message in shown:
+            calls.seen.setdefault(message.id or getattr(message, "tool_call_id", ""), message)
+
+    def replied(self, run: Run) -> None:
+        """Take down that the model has answered the latest request."""
+        with self._lock:
+            self._calls.get(_key_of(run), _Calls()).replied = True
+
+    def drop(self, run: Run) -> None:
+        """Let go of a run that has been stored."""
+        with self._lock:
+            self._calls.pop(_key_of(run), None)
+
+    def finished(self, run: Run, turns: list[Turn], *, is_over: bool) -> Finished | None:
+        """Return what to store of a run, or `None` if it never reached the model.
+
+        Args:
+            is_over: Whether it came to its end. If not, a guard may have withheld its last reply.
+        """
+        with self._lock:
+            calls = self._calls.get(_key_of(run))
+        record = turns[-1].run(self._field)
+        if not record and not (calls and turns[-1].opening.id in calls.seen):
+            return None
+        history = turns[0].history
+        messages = list(history.messages[turns[0].start : turns[-1].end])
+        if calls and (calls.altered or turns[0].key != run.keys[0]):
+            replies = [at for at, each in enumerate(messages) if each.type == "ai"]
+            latest = [each for at in replies[-1:] for each in messages[at:]]
+            messages = [*calls.seen.values(), *(m for m in latest if m.id not in calls.seen)]
+        elif record and record.altered:
+            logging.getLogger("langchain_scratchpad").warning(_NOT_KNOWN)
+            return None
+        is_answered = is_over and (calls is None or calls.replied)
+        while not is_answered and messages and messages[-1].type == "ai":
+            messages.pop()
+        stored = turns_of(replace(history, messages=messages))
+        run.keys = list(dict.fromkeys([*run.keys, *(turn.key for turn in stored)]))
+        entries = (turn.entry(run.branch, run.number) for turn in stored)
+        lines = {
+            entry._replace(failed=not is_answered): turn.lines
+            for entry, turn in zip(entries, stored, strict=True)
+            if turn.lines
+        }
+        return Finished(run, lines, replaces=is_answered)
+
+
+def _key_of(run: Run) -> tuple[str, ...]:
+    return run.owner, run.id, *run.keys[:1]
+
+
+def _without_additions(request: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
+    """Leave out what middleware added in the user's role, unless it stands for their message."""
+    stored, shown = turn.history.messages, list(request)
+    known, earlier = ({each.id for each in some} for some in (stored, stored[: turn.start]))
+    if [each.type for each in shown] == [each.type for each in stored]:  # They may be made anew.
+        return [
+            each.model_copy(update={"id": old.id}) for each, old in zip(shown, stored, strict=True)
+        ]
+    if all(each.id != turn.opening.id for each in shown):
+        start = max((at for at, each in enumerate(shown) if each.id in earlier), default=-1) + 1
+        asked = [at for at in range(start, len(shown)) if is_question(shown[at])]
+        for at in asked[:1] if start or not earlier else asked[-1:]:
+            shown[at] = shown[at].model_copy(update={"id": turn.opening.id})
+    return [each for each in shown if each.id in known or each.type != "human"]

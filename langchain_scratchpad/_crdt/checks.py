@@ -1,11 +1,169 @@
-"""Checks that what claims to be an operation set is one, in format version 1."""
+"""Checks that a value is JSON that every saver returns unchanged, and that operations are valid."""
 
+import datetime
+import math
+from collections.abc import Mapping
 from typing import Any
 
-from langchain_scratchpad._crdt.ids import is_id, leaves_room
-from langchain_scratchpad._crdt.operations import VERSION, OpSet, WireOp, id_of, make_op_set
-from langchain_scratchpad._crdt.plain import clean_key, clean_stored, is_number
+from langchain_scratchpad._crdt.operations import (
+    VERSION,
+    OpSet,
+    WireOp,
+    id_of,
+    is_id,
+    leaves_room,
+    make_op_set,
+)
 from langchain_scratchpad._errors import ScratchpadError, quote
+
+MAX_DEPTH = 64
+MAX_VALUE_BYTES = 16 * 2**20
+RESERVED_KEY = "$scratchpad"
+
+_TOO_LARGE = "Cannot store a value larger than 16 MB. Store a summary or a reference to it."
+_TOO_DEEP = f"Cannot store a value nested more than {MAX_DEPTH} levels deep. Flatten it."
+
+
+def is_number(value: object) -> bool:
+    """Tell whether `value` can be a counter. `True` and `False` cannot."""
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def in_range(number: float) -> bool:
+    """Tell whether a number is finite and, if whole, fits in 64 signed bits."""
+    return -(2**63) <= number < 2**63 if isinstance(number, int) else math.isfinite(number)
+
+
+def clean_text(text: object, what: str) -> str:
+    """Return `text` as a plain string, or refuse it. `what` names it in the error."""
+    if not isinstance(text, str):
+        raise ScratchpadError(f"{what} must be a string, not {quote(text)}.")
+    _text_size(text)
+    return str.__str__(text)
+
+
+def clean_key(key: object) -> str:
+    """Return `key` as a plain string, or refuse it."""
+    if (text := clean_text(key, "A key")) == RESERVED_KEY:
+        raise ScratchpadError(f"The key {RESERVED_KEY!r} is reserved. Choose another name.")
+    return text
+
+
+def clean(value: object, *, depth: int = 0) -> Any:
+    """Return a copy of `value` as plain JSON, or refuse it.
+
+    Args:
+        value: What the caller wants stored.
+        depth: How many containers will surround it.
+    """
+    return _walk(value, depth, {})[0]
+
+
+def clean_stored(value: object) -> Any:
+    """Like `clean`, for a value read back: appends may have grown a list past the size limit."""
+    if isinstance(value, list):
+        return [clean(item, depth=1) for item in value]
+    return clean(value)
+
+
+def copy_json(value: Any) -> Any:
+    """Copy a value that is already plain JSON."""
+    if isinstance(value, list):
+        return [copy_json(item) for item in value]
+    if isinstance(value, dict):
+        return {key: copy_json(item) for key, item in value.items()}
+    return value
+
+
+def _text_size(text: str) -> int:
+    size = len(text)
+    if size <= MAX_VALUE_BYTES and not text.isascii():
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError as error:
+            raise ScratchpadError(
+                f"Cannot store text with a lone surrogate ({text[error.start]!a} at position "
+                f"{error.start}): it is half of a character. Remove or replace it."
+            ) from None
+    if size > MAX_VALUE_BYTES:
+        raise ScratchpadError(_TOO_LARGE)
+    return size
+
+
+# A walk gives a value's plain copy, its size in bytes and its depth.
+_Walked = tuple[Any, int, int]
+# Containers by id. Holding the container keeps its id from being reused; `None` marks one that
+# is still being walked. With this, a value built from shared parts is measured, not expanded.
+_Seen = dict[int, tuple[object, _Walked | None]]
+
+
+def _walk(value: object, depth: int, seen: _Seen) -> _Walked:
+    if isinstance(value, str):
+        return str.__str__(value), _text_size(value), 0
+    if value is None or isinstance(value, bool):
+        return value, 4, 0
+    if isinstance(value, int | float):
+        if not in_range(value):
+            raise ScratchpadError(
+                f"Cannot store the number {quote(value)}: numbers must be finite, and integers "
+                "must fit in 64 bits. Store it as a string."
+            )
+        number = int(value) if isinstance(value, int) else float(value)
+        return number, len(repr(number)), 0
+    if isinstance(value, list | tuple | Mapping):
+        return _walk_container(value, depth, seen)
+    if isinstance(value, datetime.date | datetime.time):
+        return _walk(value.isoformat(), depth, seen)
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return _walk(_dump_model(value), depth, seen)
+    raise ScratchpadError(
+        f"Cannot store {quote(value)}, of type {type(value).__name__}. Convert it to a string, "
+        "number, boolean, None, list or dict."
+    )
+
+
+def _dump_model(model: Any) -> object:
+    try:
+        return model.__pydantic_serializer__.to_python(model, mode="json")
+    except ValueError as error:
+        raise ScratchpadError(
+            f"Cannot store this {type(model).__name__}: it has no JSON form ({error})."
+        ) from error
+
+
+def _walk_container(
+    value: list[Any] | tuple[Any, ...] | Mapping[Any, Any], depth: int, seen: _Seen
+) -> _Walked:
+    if id(value) in seen:
+        known = seen[id(value)][1]
+        if known is None:
+            raise ScratchpadError("Cannot store a value that contains itself. Break the cycle.")
+        if depth + known[2] > MAX_DEPTH:
+            raise ScratchpadError(_TOO_DEEP)
+        return known
+    if depth >= MAX_DEPTH:
+        raise ScratchpadError(_TOO_DEEP)
+    seen[id(value)] = (value, None)
+
+    size, height = 2 + len(value), 0
+    keys = None
+    if isinstance(value, Mapping):
+        keys = [clean_text(key, "A dict key") for key in value]
+        size += sum(map(_text_size, keys))
+    if size + len(value) > MAX_VALUE_BYTES:
+        raise ScratchpadError(_TOO_LARGE)
+    items = []
+    for item in value.values() if isinstance(value, Mapping) else value:
+        plain, item_size, item_height = _walk(item, depth + 1, seen)
+        items.append(plain)
+        height = max(height, item_height)
+        if (size := size + item_size) > MAX_VALUE_BYTES:
+            raise ScratchpadError(_TOO_LARGE)
+
+    walked = (items if keys is None else dict(zip(keys, items, strict=True)), size, height + 1)
+    seen[id(value)] = (value, walked)
+    return walked
+
 
 _FIELDS = frozenset({"v", "ops", "retired", "detached"})
 

@@ -4,8 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_scratchpad._crdt.checks import check_op, has_op_outline, not_a_pad
-from langchain_scratchpad._crdt.ids import is_id, leaves_room
-from langchain_scratchpad._crdt.operations import OpSet, WireOp, contains, holds, id_of, make_op_set
+from langchain_scratchpad._crdt.operations import (
+    OpSet,
+    WireOp,
+    contains,
+    holds,
+    id_of,
+    is_id,
+    leaves_room,
+    make_op_set,
+)
 
 
 def union(base: OpSet, others: Sequence[OpSet]) -> OpSet:

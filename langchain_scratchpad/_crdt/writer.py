@@ -3,30 +3,25 @@
 from collections.abc import Iterable
 from typing import Any
 
-from langchain_scratchpad._crdt.changes import Change
-from langchain_scratchpad._crdt.checks import check_op_set, not_a_pad
-from langchain_scratchpad._crdt.folding import fold
-from langchain_scratchpad._crdt.ids import (
-    clock_of,
-    head_start,
-    id_between,
-    make_id,
-    twin_of,
-    wall_clock,
-)
-from langchain_scratchpad._crdt.keys import Key
+from langchain_scratchpad._crdt.checks import check_op_set, copy_json, in_range, not_a_pad
+from langchain_scratchpad._crdt.fold import Key, View, fold
 from langchain_scratchpad._crdt.operations import (
     ALL_BEFORE,
     LIST_KINDS,
+    Change,
     Op,
     OpSet,
+    clock_of,
+    head_start,
+    id_between,
     id_of,
+    make_id,
     make_op_set,
     newest_id,
     read_ops,
+    twin_of,
+    wall_clock,
 )
-from langchain_scratchpad._crdt.plain import copy_json, in_range
-from langchain_scratchpad._crdt.view import View
 from langchain_scratchpad._errors import ScratchpadError, quote, wrong_type
 
 

@@ -1,1 +1,1 @@
-"""Logs, snapshots and Markdown memory files."""
+"""A pad in files: logs, snapshots and Markdown."""

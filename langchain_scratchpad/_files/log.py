@@ -15,15 +15,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
-from langchain_scratchpad._crdt.changes import (
+from langchain_scratchpad._crdt.checks import (
+    check_version,
+    clean,
+    clean_key,
+    clean_stored,
+    clean_text,
+    is_number,
+)
+from langchain_scratchpad._crdt.operations import (
     ACTIONS,
     KEY_ACTIONS,
     NOTE_ACTIONS,
     VALUELESS_ACTIONS,
     Change,
 )
-from langchain_scratchpad._crdt.checks import check_version
-from langchain_scratchpad._crdt.plain import clean, clean_key, clean_stored, clean_text, is_number
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._files.snapshot import (
     LINE_START,

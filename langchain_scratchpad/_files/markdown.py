@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 
-from langchain_scratchpad._text.layout import LINE_BREAK
+from langchain_scratchpad._text import LINE_BREAK
 
 _MAX_GROWTH = 1.3  # The notes' size, as a multiple of the file's.
 _ALWAYS_FITS_CHARS = 500

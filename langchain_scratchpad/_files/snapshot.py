@@ -9,16 +9,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from langchain_scratchpad._crdt.changes import ACTIONS, Change
-from langchain_scratchpad._crdt.checks import check_version
-from langchain_scratchpad._crdt.operations import VERSION
-from langchain_scratchpad._crdt.plain import (
+from langchain_scratchpad._crdt.checks import (
     MAX_DEPTH,
     RESERVED_KEY,
+    check_version,
     clean_key,
     clean_stored,
     clean_text,
 )
+from langchain_scratchpad._crdt.operations import ACTIONS, VERSION, Change
 from langchain_scratchpad._errors import ScratchpadError, quote
 
 PathLike = str | os.PathLike[str]

@@ -1,10 +1,10 @@
-"""Where a pad lives. Two tools work on the same pad if their homes are equal."""
+"""Where a pad lives, and what it starts with. Tools with equal homes work on the same pad."""
 
 import hashlib
 import json
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,16 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolRuntime
 
-from langchain_scratchpad._crdt.ids import at_call_position
-from langchain_scratchpad._crdt.merge import union
-from langchain_scratchpad._crdt.operations import OpSet
-from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._graph.seed import is_seeded
-from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._reducer import DEFAULT_KEY, require_reducer
-from langchain_scratchpad._steps import Steps, at_once
-from langchain_scratchpad._store.access import commit_stored, read_stored
-from langchain_scratchpad._store.namespaces import (
+from langchain_scratchpad._backends import (
     Incognito,
     Labels,
     NamespaceOption,
@@ -30,7 +21,51 @@ from langchain_scratchpad._store.namespaces import (
     conversation_key,
     resolve,
 )
-from langchain_scratchpad._store.turns import turn_base
+from langchain_scratchpad._crdt.checks import check_op_set
+from langchain_scratchpad._crdt.merge import union
+from langchain_scratchpad._crdt.operations import (
+    OpSet,
+    at_call_position,
+    contains,
+    make_id,
+    make_op_set,
+)
+from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._graph.stored import commit_stored, read_stored, turn_base
+from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._reducer import DEFAULT_KEY, as_update, require_reducer
+from langchain_scratchpad._steps import Steps, at_once
+
+# A retired id that no operation has. It outlasts `clear()`, and a change of `initial=`.
+_SEEDED = make_id(0, bytes(7))
+
+
+def make_seed(initial: Scratchpad | Mapping[str, Any]) -> OpSet:
+    """Return the update that starts a thread from `initial`.
+
+    Its ids come from its content, so parallel agents and other processes that each seed a thread
+    add the same operations. They are at clock 0, so every other write comes after them.
+    """
+    if isinstance(initial, Mapping):
+        initial = Scratchpad().update(initial)
+    if not isinstance(initial, Scratchpad):
+        raise ScratchpadError(f"initial takes a Scratchpad or a dict, not {quote(initial)}.")
+    contents: list[list[Any]] = [
+        ["set", key, initial.get(key)] for key in sorted(initial.snapshot())
+    ]
+    contents += [["note", None, text] for text in initial.notes]
+    digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).digest()[:3]
+    ops = []
+    for number, content in enumerate(contents, 1):
+        tail = digest + (number << 4).to_bytes(4)  # An id keeps only the tail's first 52 bits.
+        ops.append([make_id(0, tail), *content])
+    return as_update(make_op_set(ops, [_SEEDED]))
+
+
+def is_seeded(value: OpSet | None) -> bool:
+    """Tell whether a thread has had its starting pad."""
+    return contains(check_op_set(value)["retired"], _SEEDED)
+
 
 _author: ContextVar[str] = ContextVar("scratchpad_author", default="")
 

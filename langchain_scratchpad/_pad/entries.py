@@ -1,10 +1,35 @@
-"""An entry: one note or one keyed value, as a reader sees it."""
+"""A pad's notes and keyed values as a reader sees them, in text and in Jupyter."""
 
+import json
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
 from typing import Any, NamedTuple
 
-from langchain_scratchpad._crdt.view import View
-from langchain_scratchpad._pad.text import key_entry, note_entry
-from langchain_scratchpad._text.redaction import Redact, redacted
+from langchain_scratchpad._crdt.fold import View
+from langchain_scratchpad._text import LINE_BREAK, Redact, indent, redacted
+
+_MISLEADING_KEY = re.compile(r"""^$|^[\s\-"\[]|^\d+\.(\s|$)|: |\s$""")
+
+
+def key_label(key: str) -> str:
+    """Return `key`, in quotes if it could be read as a note, a list item or two entries."""
+    if not (_MISLEADING_KEY.search(key) or LINE_BREAK.search(key)):
+        return key
+    # JSON lets three of the line breaks through unescaped.
+    return LINE_BREAK.sub(lambda found: ascii(found[0])[1:-1], json.dumps(key, ensure_ascii=False))
+
+
+def key_entry(key: str, value: Any) -> str:
+    """Return the lines of one keyed value."""
+    if isinstance(value, list):
+        return "\n".join([f"{key_label(key)}:", *(f"  - {indent(item)}" for item in value)])
+    return f"{key_label(key)}: {indent(value)}"
+
+
+def note_entry(number: int, text: str) -> str:
+    """Return the lines of one note."""
+    return f"{number}. {indent(text)}"
 
 
 class Entry(NamedTuple):
@@ -79,3 +104,45 @@ def entries_of(view: View) -> Entries:
         for number, (op_id, _, first_id, text) in enumerate(view.stored_notes(), 1)
     ]
     return Entries(keys, notes)
+
+
+_MAX_ROWS = 500
+_MAX_CELL_CHARS = 2000
+_STYLE = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+
+
+def pad_table(entries: Entries) -> str:
+    """Return a pad's entries as a table."""
+    rows = []
+    for key in entries.keys:
+        content = key.value
+        if isinstance(content, list):
+            content = "\n".join(f"• {item}" for item in content)
+        rows.append((key.label, content))
+    rows += [(f"{note.label}.", note.value) for note in entries.notes]
+    caption = f"Scratchpad: {len(entries.keys):,} key(s), {len(entries.notes):,} note(s)"
+    return table(caption, ("entry", "content"), rows)
+
+
+def table(caption: str, header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
+    """Return an escaped table of the last rows."""
+    if len(rows) > _MAX_ROWS:
+        caption += f" (the last {_MAX_ROWS} of {len(rows):,} rows)"
+    body = [_row("th", header)] if rows else []
+    body += [_row("td", row) for row in rows[-_MAX_ROWS:]]
+    # The classes stop Jupyter from typesetting the text between two dollar signs.
+    return (
+        '<table class="tex2jax_ignore mathjax_ignore">'
+        f'<caption style="caption-side:top;text-align:left;white-space:nowrap">{escape(caption)}'
+        f"</caption>{''.join(body)}</table>"
+    )
+
+
+def _row(tag: str, cells: Iterable[object]) -> str:
+    html = ""
+    for cell in cells:
+        text = str(cell)
+        if len(text) > _MAX_CELL_CHARS:
+            text = text[:_MAX_CELL_CHARS] + "…"
+        html += f"<{tag} {_STYLE}>{escape(text)}</{tag}>"
+    return f"<tr>{html}</tr>"

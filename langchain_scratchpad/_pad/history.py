@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from langchain_scratchpad._crdt.changes import KEY_ACTIONS, VALUELESS_ACTIONS
+from langchain_scratchpad._crdt.operations import KEY_ACTIONS, VALUELESS_ACTIONS
 from langchain_scratchpad._files.log import Log, ScratchpadChange, fields_of, to_line
 from langchain_scratchpad._files.snapshot import PathLike, as_path, write_atomically
-from langchain_scratchpad._pad.text import key_label
+from langchain_scratchpad._pad.entries import key_label
 
 
 class ScratchpadHistory(list[ScratchpadChange]):
@@ -43,7 +43,7 @@ class ScratchpadHistory(list[ScratchpadChange]):
         write_atomically(as_path(path), text.encode())
 
     def _repr_html_(self) -> str:
-        from langchain_scratchpad._pad.html import table
+        from langchain_scratchpad._pad.entries import table
 
         return table(f"{len(self):,} change(s)", COLUMNS, [cells(each) for each in self])
 

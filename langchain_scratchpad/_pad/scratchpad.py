@@ -10,23 +10,23 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from langchain_scratchpad._crdt.changes import Change
-from langchain_scratchpad._crdt.checks import check_op_set, looks_like_pad
-from langchain_scratchpad._crdt.operations import OpSet
-from langchain_scratchpad._crdt.plain import (
+from langchain_scratchpad._crdt.checks import (
     MAX_VALUE_BYTES,
+    check_op_set,
     clean,
     clean_key,
     clean_text,
     copy_json,
     is_number,
+    looks_like_pad,
 )
+from langchain_scratchpad._crdt.operations import Change, OpSet
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, entries_of
 from langchain_scratchpad._pad.web import pydantic_schema, tell_fastapi
 from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
-from langchain_scratchpad._text.layout import indent
+from langchain_scratchpad._text import indent
 
 # The file modules are most of the import time, so each method that needs one imports it.
 if TYPE_CHECKING:
@@ -488,7 +488,7 @@ class Scratchpad:
         return pad
 
     def _repr_html_(self) -> str:
-        from langchain_scratchpad._pad.html import pad_table
+        from langchain_scratchpad._pad.entries import pad_table
 
         return pad_table(self._entries())
 

@@ -7,15 +7,14 @@ from functools import cached_property
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
 
+from langchain_scratchpad._messages.content import Event
+from langchain_scratchpad._messages.reading import Search
+from langchain_scratchpad._messages.transcript import Transcript
+from langchain_scratchpad._metadata import PAD_FIELD
 from langchain_scratchpad._search.passages import break_before
 from langchain_scratchpad._search.ranking import Hit
-from langchain_scratchpad._text.escape import escape
-from langchain_scratchpad._text.redaction import both
+from langchain_scratchpad._text import both, escape
 from langchain_scratchpad._tools.base import Call, PadTool
-from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._transcript.metadata import PAD_FIELD
-from langchain_scratchpad._transcript.times import Search
-from langchain_scratchpad._transcript.transcript import Transcript
 from langchain_scratchpad._window.quotes import quote_line
 from langchain_scratchpad._window.record import Record, read_record
 

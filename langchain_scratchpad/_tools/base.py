@@ -1,34 +1,183 @@
-"""What the tools share: from a model's call, to the pad and back."""
+"""What the tools share: from a model's call to the pad, and back in a reply with its receipt.
+
+Replies stored under format version 1 have no tags. Their wording is kept here, and only here.
+"""
 
 import asyncio
+import inspect
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from langchain_core.messages import ToolCall, ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolArg, ToolException
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, ToolException
 from langgraph.prebuilt import ToolRuntime
 from langgraph.store.base import BaseStore
 from langgraph.types import Command
-from pydantic import BaseModel, Field, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    ValidationError,
+    field_serializer,
+)
 
+from langchain_scratchpad._backends import NamespaceOption, check_option
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.snapshot import FileError, FormatError
 from langchain_scratchpad._graph.homes import Given, Home, InState, InStore, Opened, Visit
+from langchain_scratchpad._graph.stored import arun_on, run_on
+from langchain_scratchpad._metadata import PAD_FIELD, marked_as_the_pads
+from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._pad_view.record import Receipt
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._store.access import arun_on, run_on
-from langchain_scratchpad._store.namespaces import NamespaceOption, check_option
-from langchain_scratchpad._text.escape import escape
-from langchain_scratchpad._text.redaction import redacted
+from langchain_scratchpad._text import digest, escape, redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules
-from langchain_scratchpad._tools.turn import Turn, turn_of
-from langchain_scratchpad._transcript.metadata import marked_as_the_pads
+from langchain_scratchpad._tools.turn import ToolTurn, turn_of
+
+REFERENCE = "ref"
+"""The field of a reply's record that names its lines in private state."""
+
+
+class Line(NamedTuple):
+    """One entry as a reminder showed it."""
+
+    label: str | int
+    """A note's number, or the digest of a key."""
+
+    text: str
+    digest: str
+    shortened: bool = False
+
+    items: NonNegativeInt = 0
+    """A list's length."""
+
+    parts: tuple[str, ...] = ()
+    """The parts of a value that this reminder shows and no earlier one did: see `parts.py`."""
+
+
+class PadRecord(BaseModel):
+    """The pad's part of a record. It holds text, as the pad drops old values."""
+
+    model_config = ConfigDict(frozen=True)
+
+    owner: str = ""
+    """The digest of the namespace, for a pad in the store."""
+
+    newest: str = ""
+    """The pad's newest id. Another pad under the same state key does not hold it."""
+
+    entries: NonNegativeInt
+    """How many entries the pad had."""
+
+    whole: bool = False
+    """Whether it replaces all that the earlier reminders said."""
+
+    lines: list[Line] = []
+
+    versions: list[str] = []
+    """For each line, its entry's `place_of`, or `""` if it shows only part of the entry."""
+
+    keys_left_out: NonNegativeInt = 0
+    notes_left_out: NonNegativeInt = 0
+
+    redacted: str = ""
+    """The digest of what `redact` made of the lines, if that was not the lines themselves."""
+
+    @field_serializer("lines")
+    def _without_defaults(self, lines: list[Line]) -> list[tuple[Any, ...]]:
+        return [line[:] if any(line[3:]) else line[:3] for line in lines]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
+
+class Receipt(BaseModel):
+    """What one of our tools did to the pad."""
+
+    model_config = ConfigDict(frozen=True)
+
+    action: str
+    """`add_note`, or one of the edit tool's actions."""
+
+    target: str = ""
+    """The digest of the key or, for a note that was there before, of its old text."""
+
+    def to_metadata(self, state_key: str) -> dict[str, Any]:
+        return {PAD_FIELD + state_key: {"v": 1, **self.model_dump(exclude_defaults=True)}}
+
+
+def label_of(entry: Entry) -> str | int:
+    """Return what stands for an entry in a record."""
+    return entry.label if entry.is_note else digest(entry.id)
+
+
+def place_of(entry: Entry) -> str:
+    """Return what finds an entry again, as long as it has not changed or moved."""
+    return f"{entry.label}.{entry.version}" if entry.is_note else entry.version
+
+
+def without_content(fields: dict[str, Any], reference: str) -> dict[str, Any]:
+    """Return what a reply may keep of a record. A digest would give away a short value."""
+    public = {name: value for name, value in fields.items() if name not in ("lines", "redacted")}
+    return {**public, REFERENCE: reference}
+
+
+def read_pad_record(fields: dict[str, Any]) -> PadRecord | None:
+    """Return the pad's part of a record, unless it is damaged or a line could pass for two."""
+    try:
+        record = PadRecord.model_validate(fields)
+    except ValidationError:
+        return None
+    further = (each for line in record.lines for each in line.text.splitlines()[1:])
+    return record if all(each.startswith(("    ", "  - ")) for each in further) else None
+
+
+def read_receipt(result: BaseMessage, state_key: str) -> Receipt | None:
+    """Return the receipt that a tool's result holds for one pad."""
+    fields = result.response_metadata.get(PAD_FIELD + state_key)
+    if not isinstance(fields, dict) or fields.get("v") != 1:
+        return None
+    try:
+        return Receipt.model_validate(fields)
+    except ValidationError:
+        return None
+
+
+_NUMBERING = "scratchpad_numbering:"
+_UNTAGGED_WRITES = ("Saved", "Updated ", "Revised note ", "Deleted ")
+
+
+def numbering_tag(notes: Sequence[Entry], state_key: str) -> dict[str, Any]:
+    """Return the `response_metadata` that says which notes a model's numbers stood for."""
+    ids = digest([note.id for note in notes])
+    return {_NUMBERING + state_key: {"v": 1, "count": len(notes), "ids": ids}}
+
+
+def was_renumbered(messages: Sequence[BaseMessage], notes: Sequence[Entry], state_key: str) -> bool:
+    """Tell whether someone else has moved the notes since the model was shown them."""
+    reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+    tag = reply.response_metadata.get(_NUMBERING + state_key) if reply else None
+    if not isinstance(tag, dict) or tag.get("v") != 1 or not isinstance(tag.get("count"), int):
+        return False
+    return tag not in numbering_tag(notes[: tag["count"]], state_key).values()
+
+
+def confirms_a_write(message: BaseMessage, state_key: str, tool_names: Collection[str]) -> bool:
+    """Tell whether a message is the reply to a write or an edit of one pad that succeeded."""
+    if not isinstance(message, ToolMessage):
+        return False
+    if read_receipt(message, state_key):
+        return True
+    return message.name in tool_names and message.text.startswith(_UNTAGGED_WRITES)
+
 
 NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
 _logger = logging.getLogger("langchain_scratchpad")
@@ -46,7 +195,7 @@ class Call:
 
     pad: Scratchpad
     rules: Rules
-    turn: Turn
+    turn: ToolTurn
     tools: Sequence[BaseTool]
     home: Home
 
@@ -154,7 +303,7 @@ class PadTool(BaseTool):
     ) -> Steps[tuple[Opened, Call, Any]]:
         """Read a call's arguments, find its turn, and open its pad."""
         args = self._parse(sent if text is None else {"input": text})
-        home, turn, tools = self._home(), Turn(), []
+        home, turn, tools = self._home(), ToolTurn(), []
         if home.is_in_graph and isinstance(runtime, ToolRuntime):
             turn, tools = (
                 turn_of(runtime, lambda other: self._args_of(other) == args),
@@ -257,3 +406,35 @@ def blaming_the_model(outcome: str) -> Iterator[None]:
         raise
     except ScratchpadError as error:
         raise ToolException(f"{outcome}: {error}") from error
+
+
+def is_beside_writes(call: Call) -> bool:
+    """Tell whether another call of this turn might change the pad."""
+    return not call.turn.found or any_may_write(call.turn.siblings, call.tools, call.home)
+
+
+def any_may_write(calls: Sequence[ToolCall], tools: Sequence[BaseTool], home: Home) -> bool:
+    """Tell whether any of `calls` might change the pad in `home`."""
+    if not calls:
+        return False
+    by_name = {tool.name: tool for tool in tools}
+    for call in calls:
+        tool = by_name.get(call["name"])
+        if isinstance(tool, PadTool):
+            if tool.writes and tool._home() == home:
+                return True
+        elif tool is None or _may_update_state(tool):
+            return True
+    return False
+
+
+def _may_update_state(tool: BaseTool) -> bool:
+    """Tell whether someone else's tool could return a state update.
+
+    An update needs the call's id for its reply. A function that takes only the model's arguments
+    has no way to get it.
+    """
+    if not isinstance(tool, StructuredTool):
+        return True
+    functions = filter(None, (tool.func, tool.coroutine))
+    return any(inspect.signature(each).parameters.keys() - tool.args.keys() for each in functions)

@@ -1,18 +1,148 @@
-"""The guard rails: what binds the model, and never the developer's own code."""
+"""What binds the model's calls: argument schemas, the pad's schema, and limits."""
 
+import functools
+import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from langchain_core.tools import ToolException
-from pydantic import BaseModel
+from langchain_core.tools import InjectedToolArg, ToolException
+from langgraph.prebuilt import ToolRuntime
+from pydantic import BaseModel, Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import PydanticCustomError
 
+from langchain_scratchpad._backends import Incognito
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._pad.text import key_label
+from langchain_scratchpad._pad.entries import key_label
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._store.namespaces import Incognito
-from langchain_scratchpad._text.redaction import Redact, both
-from langchain_scratchpad._tools.schemas import allows_key, coerce, describe_schema, problem
+from langchain_scratchpad._text import Redact, both, escape, indent
+
+BROKEN_JSON = "invalid_json"
+"""The one argument of a call whose own could not be parsed. See `_middleware/handoff.py`."""
+
+_REFUSED = "scratchpad_refusal"
+
+# `ToolNode` injects the runtime only if the schema declares it as well as `_run`. Pydantic is
+# told to pass it through: validating it would walk the whole state on every call.
+RuntimeField = Annotated[
+    ToolRuntime[Any, Any],
+    InjectedToolArg,
+    GetPydanticSchema(lambda _, handler: handler(Any)),
+    SkipJsonSchema(),
+    Field(default=None, exclude=True),
+]
+
+
+def as_text(sent: object) -> str:
+    """Return what a model sent for a text argument as text, whatever its JSON type."""
+    if sent is None or isinstance(sent, str):
+        return sent or ""
+    return json.dumps(sent, ensure_ascii=False, default=str)
+
+
+def given(sent: Mapping[str, Any], outcome: str) -> dict[str, Any]:
+    """Return the arguments that say something, or refuse a call that could not be parsed."""
+    if BROKEN_JSON in sent:
+        raise refusal(f"{outcome}: the arguments were not valid JSON. Send the call again.")
+    return {
+        name: value for name, value in sent.items() if name != "runtime" and value not in (None, "")
+    }
+
+
+def take(sent: dict[str, Any], *names: str) -> Any:
+    """Remove and return an argument, by the first of its names that was sent, and any copies."""
+    values = [sent[name] for name in names if name in sent]
+    for name in names:
+        if name in sent and as_text(sent[name]) == as_text(values[0]):
+            del sent[name]
+    return values[0] if values else None
+
+
+def refusal(reply: str) -> Exception:
+    """Return the error for an argument schema to raise, to give the model this reply."""
+    return PydanticCustomError(_REFUSED, "{reply}", {"reply": reply})
+
+
+def explain(fallback: str, error: ValidationError) -> str:
+    """Return the reply to arguments that a schema refused."""
+    replies = [each["msg"] for each in error.errors() if each["type"] == _REFUSED]
+    return escape(replies[0]) if replies else fallback
+
+
+def describe_schema(schema: type[BaseModel]) -> str:
+    """Return what the model should know about a schema's keys."""
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        raise ScratchpadError(f"schema takes a pydantic model class, not {schema!r}.")
+    return _describe(schema)
+
+
+@functools.lru_cache(maxsize=64)
+def _describe(schema: type[BaseModel]) -> str:
+    spec = _untitled(schema.model_json_schema(by_alias=False))
+    definitions = spec.get("$defs", {})
+    fields = spec.get("properties")
+    if not fields:  # A model that refers to itself has its own fields among the definitions.
+        fields = definitions.get(schema.__name__, {}).get("properties", {})
+    lines = ["The keys, with the JSON schema of each value:"]
+    lines += [f"- {key_label(key)}: {_compact(field)}" for key, field in fields.items()]
+    if definitions:
+        lines.append(f"$defs: {_compact(definitions)}")
+    return "\n".join(lines)
+
+
+def allows_key(schema: type[BaseModel], key: str) -> bool:
+    """Tell whether a schema has room for a key."""
+    return key in schema.model_fields or schema.model_config.get("extra") == "allow"
+
+
+def coerce(schema: type[BaseModel], key: str, value: Any, *, item: bool) -> Any:
+    """Return a number or boolean that was sent in another form as the key's type, as 3 for "3".
+
+    Anything else stays as it was sent: a validator's output may be sorted, masked or incomplete.
+    """
+    field = schema.model_fields.get(key)
+    if field is None or isinstance(value, list | dict):
+        return value
+    annotation: Any = field.annotation
+    try:
+        typed = TypeAdapter(annotation).validate_json(json.dumps([value] if item else value))
+    except ValidationError:
+        return value
+    if item and isinstance(typed, list | set | tuple | frozenset):
+        typed = next(iter(typed), value)
+    return typed if type(typed) in (int, float, bool) else value
+
+
+def problem(schema: type[BaseModel], key: str, values: Mapping[str, Any]) -> str | None:
+    """Say what is wrong with `key` among `values`. Other keys may be unset, or not the model's."""
+    known = {name: values[name] for name in values if name in schema.model_fields or name == key}
+    try:
+        schema.model_validate_json(json.dumps(known), by_name=True)
+    except ValidationError as error:
+        field = schema.model_fields.get(key)
+        names = (key, field.validation_alias if field else key)
+        for each in error.errors():
+            if not each["loc"] or each["loc"][0] in names:
+                where = ".".join(map(str, each["loc"])) or key
+                return indent(f"{where}: {each['msg']}")[:300]
+    return None
+
+
+def _compact(spec: object) -> str:
+    return json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
+
+
+def _untitled(spec: Any) -> Any:
+    """Drop the titles that pydantic derives from names: they cost tokens and say nothing new."""
+    if not isinstance(spec, dict):
+        return spec
+    kept = {}
+    for name, part in spec.items():
+        if name != "title" or not isinstance(part, str):
+            kept[name] = _untitled(part)
+    return kept
+
 
 MAX_NOTE_CHARS = 20_000
 MAX_NOTES = 10_000

@@ -14,15 +14,23 @@ from langchain_core.tools import ArgsSchema, InjectedToolArg, ToolException
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, model_validator
 
-from langchain_scratchpad._pad.entries import Entry
+from langchain_scratchpad._graph.stored import arun_on
+from langchain_scratchpad._messages.reading import Search, as_time
+from langchain_scratchpad._metadata import is_the_pads
+from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
 from langchain_scratchpad._pad.scratchpad import entries_in
-from langchain_scratchpad._pad.text import key_entry, note_entry
 from langchain_scratchpad._search.ranking import Hit, passage_texts, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import normalise
-from langchain_scratchpad._store.access import arun_on
 from langchain_scratchpad._tools.archive import Archive
-from langchain_scratchpad._tools.arguments import (
+from langchain_scratchpad._tools.base import (
+    NOT_YET_LISTED,
+    Call,
+    PadTool,
+    is_beside_writes,
+    store_of,
+)
+from langchain_scratchpad._tools.rules import (
     RuntimeField,
     as_text,
     explain,
@@ -30,10 +38,6 @@ from langchain_scratchpad._tools.arguments import (
     refusal,
     take,
 )
-from langchain_scratchpad._tools.base import NOT_YET_LISTED, Call, PadTool, store_of
-from langchain_scratchpad._tools.siblings import is_beside_writes
-from langchain_scratchpad._transcript.metadata import is_the_pads
-from langchain_scratchpad._transcript.times import Search, as_time
 from langchain_scratchpad._window.quotes import excerpt
 
 _MAX_MATCHES = 10

@@ -1,4 +1,4 @@
-"""What a tool call can know about the other calls of its model turn."""
+"""What a tool call knows of the other calls of its turn, and `reply_with_pad` for users' tools."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
 
-from langchain_scratchpad._crdt.ids import at_call_position
+from langchain_scratchpad._crdt.merge import difference
+from langchain_scratchpad._crdt.operations import at_call_position
+from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
+from langchain_scratchpad._reducer import as_update, require_reducer
 
 # As each provider's client reports that a reply ran out of room.
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
@@ -23,7 +27,7 @@ _OUT_OF_ROOM = (
 
 
 @dataclass(frozen=True)
-class Turn:
+class ToolTurn:
     """A call's surroundings. Calls that were already answered, as by a rejection, are left out."""
 
     messages_key: str = "messages"
@@ -46,14 +50,14 @@ class Turn:
 class _Running(NamedTuple):
     state: object
     call_id: str | None
-    turn: Turn
+    turn: ToolTurn
 
 
 _running: ContextVar[_Running | None] = ContextVar("scratchpad_running_call", default=None)
 
 
 @contextmanager
-def running(state: object, call: ToolCall) -> Iterator[Turn]:
+def running(state: object, call: ToolCall) -> Iterator[ToolTurn]:
     """Find a call's turn for the tool that runs in this block, and keep writes in call order."""
     turn = replace(_find_turn(state, call["id"], lambda other: other == call), has_middleware=True)
     token = _running.set(_Running(state, call["id"], turn))
@@ -69,7 +73,7 @@ def is_within_a_tool() -> bool:
     return _running.get() is not None
 
 
-def turn_of(runtime: ToolRuntime[Any, Any], is_mine: Callable[[ToolCall], bool]) -> Turn:
+def turn_of(runtime: ToolRuntime[Any, Any], is_mine: Callable[[ToolCall], bool]) -> ToolTurn:
     """Return a tool's turn. It is looked up only if no middleware has done so."""
     known = _running.get()
     if known and known.state is runtime.state and known.call_id == runtime.tool_call_id:
@@ -77,7 +81,7 @@ def turn_of(runtime: ToolRuntime[Any, Any], is_mine: Callable[[ToolCall], bool])
     return _find_turn(runtime.state, runtime.tool_call_id, is_mine)
 
 
-def _find_turn(state: object, call_id: str | None, is_mine: Callable[[ToolCall], bool]) -> Turn:
+def _find_turn(state: object, call_id: str | None, is_mine: Callable[[ToolCall], bool]) -> ToolTurn:
     """Locate a call in the latest model message.
 
     Args:
@@ -100,7 +104,7 @@ def _find_turn(state: object, call_id: str | None, is_mine: Callable[[ToolCall],
             earlier = [call for call in calls[:position] if call["id"] not in answered]
             later = [call for call in calls[position + 1 :] if call["id"] not in answered]
             is_last = position == len(calls) - 1 and not reply.invalid_tool_calls
-            return Turn(
+            return ToolTurn(
                 key,
                 position,
                 earlier,
@@ -109,7 +113,7 @@ def _find_turn(state: object, call_id: str | None, is_mine: Callable[[ToolCall],
                 tool_name=calls[position]["name"],
                 is_cut_off=is_last and _reached_its_limit(reply),
             )
-    return Turn(found=False)
+    return ToolTurn(found=False)
 
 
 def _reached_its_limit(reply: AIMessage) -> bool:
@@ -127,3 +131,31 @@ def latest_reply(messages: list[Any]) -> tuple[AIMessage | None, list[ToolMessag
         if isinstance(message, ToolMessage):
             results.append(message)
     return None, []
+
+
+def reply_with_pad(runtime: ToolRuntime[Any, Any], content: str, pad: Scratchpad) -> Command[Any]:
+    """Return a tool's reply together with whatever `pad` has that the graph's state lacks.
+
+    Args:
+        runtime: The tool's `runtime` argument.
+        content: The reply that the model reads.
+        pad: Opened from `runtime.state` and changed, or from the result of an agent that the
+            tool ran.
+
+    Raises:
+        ScratchpadError: If the graph would drop the write.
+
+    Example:
+        >>> @tool
+        ... def look_up(query: str, runtime: ToolRuntime):
+        ...     '''Look something up.'''
+        ...     pad = Scratchpad.from_state(runtime.state).append("queries", query)
+        ...     return reply_with_pad(runtime, "No results.", pad)
+    """
+    (key,) = pad.to_update()  # Also refuses a delete that would do nothing.
+    require_reducer("This tool", runtime.state, key)
+    known = Scratchpad.from_state(runtime.state, state_key=key).to_input()[key]
+    update = as_update(difference(op_set_of(pad, replacing=False), known))
+    turn = turn_of(runtime, lambda _: True)
+    message = ToolMessage(content, tool_call_id=runtime.tool_call_id)
+    return Command(update={key: update, turn.messages_key: [message]})

@@ -5,9 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from langchain_scratchpad._search.passages import break_before, ends_within
-from langchain_scratchpad._search.signals import line_around, troubles_in
-from langchain_scratchpad._transcript.events import Event
+from langchain_scratchpad._messages.content import Event
+from langchain_scratchpad._search.passages import (
+    break_before,
+    ends_within,
+    line_around,
+    troubles_in,
+)
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 

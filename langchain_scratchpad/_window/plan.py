@@ -1,26 +1,28 @@
-"""The plan: all that is decided about one request. Everything else is a view of it."""
+"""The plan: all that is decided about one request, and its explanation for a developer."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from langchain_core.messages import AnyMessage
 
-from langchain_scratchpad._providers.draft import Draft
-from langchain_scratchpad._providers.table import ANY_PROVIDER, Provider, provider_of
-from langchain_scratchpad._providers.thinking import withhold_stale
+from langchain_scratchpad._messages.content import cost_of
+from langchain_scratchpad._messages.providers import ANY_PROVIDER, Draft, Provider, provider_of
+from langchain_scratchpad._messages.reading import Search
+from langchain_scratchpad._messages.thinking import withhold_stale
+from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._text.measure import estimate_tokens
-from langchain_scratchpad._transcript.blocks import cost_of
-from langchain_scratchpad._transcript.times import Search
-from langchain_scratchpad._transcript.transcript import Transcript
-from langchain_scratchpad._window import explain, render
+from langchain_scratchpad._search.words import terms_of, words_of
+from langchain_scratchpad._text import estimate_tokens, lines, paragraphs
+from langchain_scratchpad._window import render
 from langchain_scratchpad._window.cut import UNCUT, Cut
-from langchain_scratchpad._window.quotes import Quote
-from langchain_scratchpad._window.rates import UNCORRECTED, Measured, Rates, pieces_in
-from langchain_scratchpad._window.record import Chain
+from langchain_scratchpad._window.quotes import Quote, by_event, quote_lines
+from langchain_scratchpad._window.record import UNCORRECTED, Chain, Measured, Rates, pieces_in
 
 
 class PadLines(NamedTuple):
@@ -97,7 +99,7 @@ class Setup:
     pad: Callable[[Transcript, int | None], PadSection] | None = None
     """Gives the pad's section, within a number of tokens if there is one."""
 
-    other_pads: Sequence["Setup"] = ()
+    other_pads: Sequence[Setup] = ()
     """Those that are in the request already. After a cut they need room to start afresh."""
 
 
@@ -166,7 +168,7 @@ class Plan:
 
     def explain(self) -> str:
         """Say how the tokens were spent, what became of each message, and why of each quote."""
-        return explain.explain(self)
+        return explain(self)
 
     @property
     def reminders(self) -> list[Reminder]:
@@ -211,3 +213,102 @@ class Plan:
     def __repr__(self) -> str:
         shown = f"{len(self.positions):,} of {len(self.transcript):,} messages"
         return f"<Plan: {shown}, {self.tokens:,} tokens>"
+
+
+_REASONS = {
+    "question": "it bears on message {asked}",
+    "answered": "the user is answering it",
+    "agreed": "a terse message of the user's answers it",
+    "next": "it is the user's next message after a quote, and may answer it or take it back",
+    "said": "all of the user's words fit",
+    "rule": "it reads as a standing rule",
+    "latest": "it is the user's first message or one of their latest",
+    "prose": "the agent's words and its subagents' reports stay while there is room",
+    "kept": "it is meant to outlast a cut",
+    "step": "it is of the latest step, which was too large to keep",
+    "record": "it is one of the latest results in JSON, whose ids a later call may need",
+    "edit": "it is the latest edit of its path",
+    "call": "it is one of the latest calls of its kind, or how that ended",
+}
+_SHOWN_CHARS = 80
+_SHOWN_WORDS = 6
+
+
+def explain(plan: Plan) -> str:
+    """Return how the tokens were spent, what became of each message, and why of each quote."""
+    summary = f"The request has {plan.tokens:,} tokens, in a window of {plan.setup.size:,}."
+    if plan.tokens_before is not None:
+        summary += f" It is newly cut, from {plan.tokens_before:,}."
+    quoted = [(quote, each) for each in plan.reminders for quote in each.quotes]
+    taken = {quote[:3] for quote, _ in quoted}
+    left = {quote[:3]: quote for quote in plan.passed_over if quote[:3] not in taken}
+    missed = [(quote, None) for quote in left.values()]
+    parts = {
+        "Tokens": list(_tokens(plan)),
+        "Messages": list(_messages(plan)),
+        "Quotes": [_why(plan, *each) for each in sorted(quoted, key=lambda each: each[0])],
+        "Next in line, but there was no room": [_why(plan, *each) for each in missed],
+    }
+    tables = (lines(f"{title}:", *rows) for title, rows in parts.items() if rows)
+    return paragraphs(lines(summary, plan.warning), *tables)
+
+
+def _tokens(plan: Plan) -> Iterator[str]:
+    transcript = plan.transcript
+    quoted = (quote_lines(transcript, by_event(each.quotes), each.now) for each in plan.reminders)
+    quotes = sum(transcript.count(lines(*each)) for each in quoted)
+    messages, clipped = sum(map(plan.cost, plan.positions)), sum(map(plan.cost, plan.clips))
+    spent = {
+        "messages kept whole": messages - clipped,
+        "clipped results": clipped,
+        "quotes": quotes,
+        "the words around the quotes": plan.tokens - messages - quotes,
+        "free": max((plan.setup.size or 0) - plan.tokens, 0),
+    }
+    return (f"{tokens:>9,}  {name}" for name, tokens in spent.items() if tokens)
+
+
+def _messages(plan: Plan) -> Iterator[str]:
+    fates = dict.fromkeys(plan.positions, "kept") | dict.fromkeys(plan.clips, "clipped")
+    for fate, group in groupby(range(len(plan.transcript)), lambda at: fates.get(at, "cut")):
+        run = list(group)
+        numbers = f"{run[0] + 1}-{run[-1] + 1}" if len(run) > 1 else run[0] + 1
+        size = f"{sum(map(plan.transcript.cost, run)):,} tokens"
+        if fate == "clipped":
+            size += f", to {sum(map(plan.cost, run)):,}"
+        yield f"{numbers:>9}  {fate}: {size}"
+
+
+def _why(plan: Plan, quote: Quote, reminder: Reminder | None) -> str:
+    text, why = quote.event.text[quote.start : quote.end], reason_for(plan, quote, reminder)
+    return row(quote.event.position, quote.event.speaker, text, f"because {why}")
+
+
+def row(position: int, speaker: str, text: str, remark: str) -> str:
+    """Return the start of a text after its message's number, and a remark under it."""
+    flat = " ".join(text.split())
+    shown = flat if len(flat) <= _SHOWN_CHARS else f"{flat[:_SHOWN_CHARS]}…"
+    return f"{position + 1:>9}  {speaker}: {shown!r}\n{'':11}{remark}"
+
+
+def reason_for(plan: Plan, quote: Quote, reminder: Reminder | None) -> str:
+    """Return why a quote is in a reminder or, given none, why it was offered."""
+    text, host = quote.event.text[quote.start : quote.end], len(plan.transcript) - 1
+    if reminder:
+        host = plan.cut.end - 1 if reminder.is_recap else reminder.host
+    users = [
+        each for each in plan.transcript.events if each.kind == "user" and each.position <= host
+    ]
+    why = _REASONS.get(quote.reason, "an earlier request had it")
+    why = why.format(asked=users[-1].position + 1 if users else host + 1)
+    if quote.reason == "question" and users and quote.event.kind != "call":
+        terms = set(terms_of(text))
+        words = list(
+            dict.fromkeys(w for w in words_of(users[-1].text) if terms.intersection(terms_of(w)))
+        )
+        why += (
+            f", by the words: {', '.join(words[:_SHOWN_WORDS])}"
+            if words
+            else ", by its meaning or its neighbours"
+        )
+    return why

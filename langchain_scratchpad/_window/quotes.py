@@ -1,16 +1,21 @@
-"""A quote: a stretch of an event, with the reason for showing it, and how it is written out."""
+"""Quotes: stretches of events, how they read, and packing them into the room that is left.
+
+Asked about order K985, and shown what a tool said of order K342, a small model gave that as the
+answer. Without such quotes, it made the call.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from langchain_scratchpad._messages.content import Event
+from langchain_scratchpad._messages.reading import as_text
+from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._text.escape import as_read, escape
-from langchain_scratchpad._text.layout import indent
-from langchain_scratchpad._transcript.events import Event
-from langchain_scratchpad._transcript.times import as_text
-from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad._search.passages import ends_within
+from langchain_scratchpad._text import as_read, escape, indent
 
 Stretch = tuple[int, int]
 GAP, _THEN = "…", " => "
@@ -141,3 +146,107 @@ def _as_quoted(text: str) -> str:
 
 def _unless_harmless(bracket: re.Match[str]) -> str:
     return "&#91;" if _USERS_LABEL.match(as_read(bracket[1])) else bracket[0]
+
+
+_TOKEN = re.compile(r"\w[\w./@#+-]{1,200}\w")
+_ID = re.compile(r"(?=.*\d)(?:[A-Za-z][\w#-]{2,39}|\d{5,40})")
+_NEEDED = ("answered", "kept", "searched")
+_SCANNED_CHARS = 2000
+
+
+def unfetched_ids(transcript: Transcript) -> set[str]:
+    """Return the ids in a new question that no call has had, and that no tool has returned."""
+    ids = set(filter(_ID.fullmatch, _TOKEN.findall(transcript.query)))
+    if not ids or not transcript.ends_in_a_question:
+        return set()
+    steps = [event.text for event in (*transcript.past, *transcript.events) if event.tool]
+    ids = {each for each in ids if steps and not any(each in text for text in steps)}
+    if any(map(str.isdecimal, ids)):  # A number is an id only if a call had one like it.
+        calls = (e.text for e in (*transcript.past, *transcript.events) if e.kind == "call")
+        forms = {_form(each) for text in calls for each in _TOKEN.findall(text, 0, _SCANNED_CHARS)}
+        return {each for each in ids if not each.isdecimal() or _form(each) in forms}
+    return ids
+
+
+def misleads(quote: Quote, ids: set[str]) -> bool:
+    """Tell whether a quote is of a result or a reply about an id of the same form as these."""
+    event = quote.event
+    if (
+        not ids
+        or quote.reason in _NEEDED
+        or event.by_user
+        or event.kind not in ("result", "assistant")
+    ):
+        return False
+    forms = set(map(_form, ids))
+    return any(_form(each) in forms for each in _TOKEN.findall(event.text, 0, _SCANNED_CHARS))
+
+
+def _form(value: str) -> str:
+    return re.sub(r"\d", "0", value) if value.isdecimal() else re.sub(r"\d+", "0", value)
+
+
+_MAX_MISSES = 12  # After a group that does not fit, a shorter one may yet.
+
+
+@dataclass
+class Pack:
+    """The quotes that have been taken so far, and what they cost."""
+
+    transcript: Transcript
+
+    unfetched: set[str]
+    """The ids that the user asks about and no tool has had. Results for like ids are refused."""
+
+    used: int = 0
+    taken: list[Quote] = field(default_factory=list)
+    passed_over: list[Quote] = field(default_factory=list)
+    _stretches: dict[Event, list[Stretch]] = field(default_factory=dict)
+    _costs: dict[Event, int] = field(default_factory=dict)
+    _headings: set[tuple[str, str]] = field(default_factory=set)
+
+    def take(self, groups: Iterable[Group], limit: float, share: float | None = None) -> None:
+        """Take each group that keeps the whole within `limit` tokens, and these within `share`."""
+        limit, misses = limit if share is None else min(limit, self.used + share), 0
+        for group in groups if self.used < limit else ():
+            new = [q for q in group if not is_within(q, self._stretches.get(q.event, ()))]
+            refused = [quote for quote in new if misleads(quote, self.unfetched)]
+            new = [quote for quote in new if quote not in refused]
+            if not new or any(quote.reason != "agreed" for quote in refused):
+                continue
+            after = {e: self._stretches.get(e, []) + more for e, more in by_event(new).items()}
+            costs = {event: self.cost(event, stretches) for event, stretches in after.items()}
+            headings = {
+                heading_of(self.transcript, e, self.transcript.now) for e in after if e.origin
+            }
+            extra = sum(cost - self._costs.get(event, 0) for event, cost in costs.items())
+            extra += sum(
+                self.transcript.count(f"{line}\n") for _, line in headings - self._headings
+            )
+            if self.used + extra <= limit:
+                self._stretches |= after
+                self._costs |= costs
+                self._headings |= headings
+                self.taken += new
+                self.used += extra
+                continue
+            self.passed_over += new[:1]
+            if (misses := misses + 1) == _MAX_MISSES:
+                return
+
+    def cost(self, event: Event, stretches: Sequence[Stretch]) -> int:
+        """Return the tokens of an event's line, with the mark of a gap before it."""
+        line = quote_line(
+            self.transcript, event, stretches, self.transcript.now, after_its_call=True
+        )
+        return self.transcript.count(line if event.kind == "result" else f"{GAP}\n{line}\n")
+
+    def ends_of(self, event: Event, tokens: float, reason: str) -> list[Quote]:
+        """Return all of an event or else its first and last sentences, within about `tokens`."""
+        text = event.text
+        size = min(len(text), max(int(8 * tokens), 0))
+        while True:
+            ends = ends_within(text, size)
+            if size <= 0 or (cost := self.cost(event, ends)) <= tokens:
+                return [Quote(event, *each, reason) for each in ends]
+            size = min(size * 9 // 10, max(int(size * tokens / cost), 0))

@@ -10,17 +10,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, takewhile
 
-from langchain_scratchpad._search.passages import closing_from, sentences_of
-from langchain_scratchpad._search.signals import line_around
+from langchain_scratchpad._messages.content import TO_DO_TOOL, Event
+from langchain_scratchpad._search.passages import closing_from, line_around, sentences_of
 from langchain_scratchpad._search.words import distinct_terms
-from langchain_scratchpad._transcript.events import TO_DO_TOOL, Event
-from langchain_scratchpad._window import elsewhere
+from langchain_scratchpad._window import scores
 from langchain_scratchpad._window.calls import Step, calls_in, edits_in
-from langchain_scratchpad._window.lookalikes import unfetched_ids
-from langchain_scratchpad._window.pack import Pack
 from langchain_scratchpad._window.plan import Plan
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Group, Quote, by_event, is_within
+from langchain_scratchpad._window.quotes import (
+    Group,
+    Pack,
+    Quote,
+    by_event,
+    is_within,
+    unfetched_ids,
+)
 from langchain_scratchpad._window.scores import Scores
 
 
@@ -127,10 +131,10 @@ class Recap:
     def _searched(self) -> Iterator[Group]:
         """The tool's reply cannot hold these, or the thread would keep a copy past `forget`."""
         searches, vectors = self._setup.searches, self._setup.vectors
-        return chain(*(elsewhere.for_a_search(self.transcript, each, vectors) for each in searches))
+        return chain(*(scores.for_a_search(self.transcript, each, vectors) for each in searches))
 
-    def _from_elsewhere(self, floor: float = elsewhere.FLOOR) -> Iterator[Group]:
-        return elsewhere.for_the_question(self.transcript, self._setup.vectors, floor)
+    def _from_elsewhere(self, floor: float = scores.FLOOR) -> Iterator[Group]:
+        return scores.for_the_question(self.transcript, self._setup.vectors, floor)
 
     def _too_large(self, tokens: int) -> Iterator[Group]:
         """Yield the ends of the latest calls and results, if the cut could not keep them."""

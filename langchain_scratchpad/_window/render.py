@@ -8,21 +8,17 @@ from typing import TYPE_CHECKING
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
-from langchain_scratchpad._providers.table import Provider
-from langchain_scratchpad._text import tags
-from langchain_scratchpad._text.layout import lines, paragraphs
-from langchain_scratchpad._text.measure import estimate_tokens
-from langchain_scratchpad._transcript.blocks import is_question
-from langchain_scratchpad._transcript.events import Event, as_a_word
-from langchain_scratchpad._transcript.hosts import attach
-from langchain_scratchpad._transcript.metadata import without_metadata
-from langchain_scratchpad._transcript.times import as_text
-from langchain_scratchpad._transcript.transcript import Transcript
+from langchain_scratchpad import _text
+from langchain_scratchpad._messages.content import Event, as_a_word, is_question
+from langchain_scratchpad._messages.providers import Provider
+from langchain_scratchpad._messages.reading import as_text
+from langchain_scratchpad._messages.transcript import Transcript, attach
+from langchain_scratchpad._metadata import without_metadata
+from langchain_scratchpad._text import estimate_tokens, lines, paragraphs
 from langchain_scratchpad._window.cut import UNCUT
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Stretch, by_event, heading_of, quote_lines
-from langchain_scratchpad._window.rates import UNCORRECTED
-from langchain_scratchpad._window.record import Quoted, Record
+from langchain_scratchpad._window.record import UNCORRECTED, Quoted, Record
 
 if TYPE_CHECKING:
     from langchain_scratchpad._window.plan import Plan, Reminder, Setup
@@ -64,7 +60,7 @@ _SAMPLE = "Order A-1009 left the Leeds depot on 14 May, and is due on Friday. " 
 
 def frame(name: str, pad: str, quotes: str, footer: str) -> str:
     """Return a reminder that holds a pad's lines, quotes, or both. They come escaped."""
-    return lines(tags.opening(name), pad, quotes, footer, tags.CLOSING)
+    return lines(_text.opening(name), pad, quotes, footer, _text.CLOSING)
 
 
 def overhead(transcript: Transcript, setup: Setup) -> int:

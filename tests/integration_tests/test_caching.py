@@ -13,8 +13,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.graph import MessagesState
 
 from langchain_scratchpad import ScratchpadMiddleware, Window
-from langchain_scratchpad._replay import ways
-from langchain_scratchpad._replay.calls import replay
+from langchain_scratchpad._cli import ways
+from langchain_scratchpad._cli.ways import replay
 from tests.helpers import ASK, agent, tool_graph
 from tests.integration_tests.test_providers import grew
 from tests.plans import step

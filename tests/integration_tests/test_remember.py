@@ -441,7 +441,7 @@ def test_a_warm_model_call_reads_no_turn_again(store):
 
 
 def test_past_its_limit_a_namespace_recalls_the_latest(monkeypatch):
-    monkeypatch.setattr("langchain_scratchpad._conversations.past._MAX_CHARS", 1400)
+    monkeypatch.setattr("langchain_scratchpad._conversations.items._MAX_CHARS", 1400)
     assistant = Assistant()
     for day in range(1, 6):
         assistant.pads.remember(U1, day, told(f"Locker L{day}.", f"2026-01-0{day}"))

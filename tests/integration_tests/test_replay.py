@@ -17,11 +17,11 @@ from langchain_core.messages import (
 )
 
 from langchain_scratchpad import ScratchpadSaver
+from langchain_scratchpad._cli import report, ways
 from langchain_scratchpad._cli.main import main
+from langchain_scratchpad._cli.report import Figures
 from langchain_scratchpad._cli.traces import read_conversations
-from langchain_scratchpad._replay import report, ways
-from langchain_scratchpad._replay.calls import replay
-from langchain_scratchpad._replay.figures import Figures
+from langchain_scratchpad._cli.ways import replay
 from langchain_scratchpad.testing import ScriptedChatModel
 from tests.helpers import THREAD, agent, scripted
 from tests.plans import chatter, said, small_talk, step

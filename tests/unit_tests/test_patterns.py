@@ -10,22 +10,22 @@ import pytest
 from langchain_core.tools import tool
 
 from langchain_scratchpad import Scratchpad, render_scratchpad
-from langchain_scratchpad._pad_view.frame import pad_mark
-from langchain_scratchpad._text.tags import reminder_mark
-from langchain_scratchpad._transcript.hosts import as_attached
+from langchain_scratchpad._messages.transcript import as_attached
+from langchain_scratchpad._pad.showing import pad_mark
+from langchain_scratchpad._text import reminder_mark
 from langchain_scratchpad.testing import call
 from tests.backtracking import pieces_of, steps
 from tests.helpers import ASK, agent, edit, replies, scripted, text_of, write
 
-PACKAGES = ("_text", "_files", "_tools")
+PACKAGES = ("_files", "_tools")
 # These are only tried at a text's start.
 ANCHORED = {
-    "escape._ANGLE_TOKEN",
-    "escape._SQUARE_TOKEN",
-    "escape._OUR_TAG",
+    "_text._ANGLE_TOKEN",
+    "_text._SQUARE_TOKEN",
+    "_text._OUR_TAG",
     "markdown._BOLD",
     "editing._NUMBERED",
-    "keys._NOTE_NUMBER",
+    "meaning._NOTE_NUMBER",
     "search._MESSAGE",
 }
 
@@ -36,12 +36,14 @@ def patterns():
         as_attached(reminder_mark("user"), "human"): "in a user's message",
         as_attached(reminder_mark(""), "tool"): "in a tool's result",
     }
+    modules = {"_text": importlib.import_module("langchain_scratchpad._text")}
     for package in (importlib.import_module(f"langchain_scratchpad.{each}") for each in PACKAGES):
         for _, module, _ in pkgutil.iter_modules(package.__path__):
-            names = vars(importlib.import_module(f"{package.__name__}.{module}"))
-            for name, value in names.items():
-                if isinstance(value, re.Pattern):
-                    found.setdefault(value, f"{module}.{name}")
+            modules[module] = importlib.import_module(f"{package.__name__}.{module}")
+    for module, loaded in modules.items():
+        for name, value in vars(loaded).items():
+            if isinstance(value, re.Pattern):
+                found.setdefault(value, f"{module}.{name}")
     return {name: pattern for pattern, name in found.items()}
 
 

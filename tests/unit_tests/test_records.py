@@ -12,7 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware, ScratchpadStore
-from langchain_scratchpad._text.measure import digest
+from langchain_scratchpad._text import digest
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, THREAD, PlainState, agent, node, stages, stored, text_of, write
 from tests.plans import said, small_talk

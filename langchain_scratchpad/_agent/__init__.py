@@ -1,1 +1,0 @@
-"""What puts the pad in front of a model: rendering and the middleware."""

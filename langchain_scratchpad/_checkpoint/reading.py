@@ -1,0 +1,390 @@
+"""Reads a pad, and its history of changes, from a thread's checkpoints."""
+
+import json
+import sys
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
+from langgraph.types import Send
+
+from langchain_scratchpad._crdt.checks import copy_json, looks_like_pad
+from langchain_scratchpad._crdt.fold import Key, View, fold
+from langchain_scratchpad._crdt.operations import (
+    Change,
+    Op,
+    OpSet,
+    WireOp,
+    id_of,
+    make_op_set,
+    read_ops,
+)
+from langchain_scratchpad._crdt.writer import Writer
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._files.log import ScratchpadChange
+from langchain_scratchpad._graph.channels import plain_scratchpad
+from langchain_scratchpad._pad.history import ScratchpadHistory
+from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._steps import Steps, ask
+
+NO_TASK = str(uuid.UUID(int=0))  # The task id under which `Command(update=...)` input is stored.
+
+
+def replay(stored: Any, writes: Sequence[PendingWrite] = ()) -> BaseChannel[Any, Any, Any]:
+    """Return a channel that holds a stored value, in either storage form, after `writes`."""
+    if not writes and (stored is None or isinstance(stored, dict)):
+        return plain_scratchpad().from_checkpoint(stored)
+    from langchain_scratchpad._graph.delta import delta_scratchpad
+
+    channel = delta_scratchpad().from_checkpoint(stored)
+    channel.replay_writes(writes)
+    return channel
+
+
+def check_input(config: RunnableConfig, writes: Sequence[tuple[str, Any]], key: str) -> Steps[None]:
+    """Refuse a `Command(update=...)` that the pad cannot take. Stored, it blocks the thread."""
+    updates = [(channel, value) for channel, value in writes if not channel.startswith("__")]
+    saved = (yield ask("get_tuple", config)) if updates else None
+    for channel, value in updates:
+        stored = saved.checkpoint["channel_values"].get(channel) if saved else None
+        is_a_pad = looks_like_pad(stored)
+        if channel == key and (stored is None or isinstance(stored, tuple)):
+            # It is delta state, or not yet written. A graph that uses the saver only for its scope
+            # may have text or a list of its own under this key.
+            is_a_pad = not isinstance(value, str | list)
+        if is_a_pad:
+            replay(None).update([value])
+
+
+def needs_history(saved: CheckpointTuple, key: str) -> bool:
+    """Tell whether `key` has been written, but its value is not in this checkpoint."""
+    checkpoint = saved.checkpoint
+    return key in checkpoint["channel_versions"] and key not in checkpoint["channel_values"]
+
+
+def delta_counters(metadata: Mapping[str, Any]) -> Mapping[str, Sequence[int]]:
+    """Return, for each key that is stored as changes, its updates and steps since a whole copy."""
+    return metadata.get("counters_since_delta_snapshot") or {}
+
+
+def writes_to(saved: CheckpointTuple, key: str) -> list[PendingWrite]:
+    """Return the writes to `key` that were made from a checkpoint."""
+    return [(task, name, value) for task, name, value in saved.pending_writes or () if name == key]
+
+
+def find(config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+    """Return the checkpoint that `config` names, or `None` for a thread that has none yet."""
+    saved: CheckpointTuple | None = yield ask("get_tuple", config)
+    if saved is None and (wanted := config["configurable"].get("checkpoint_id")):
+        raise ScratchpadError(f"This thread has no checkpoint {wanted!r}.")
+    return saved
+
+
+def parent_of(saved: CheckpointTuple) -> Steps[CheckpointTuple | None]:
+    """Return the checkpoint before `saved`, if the saver still has it."""
+    parent = (yield ask("get_tuple", saved.parent_config)) if saved.parent_config else None
+    return parent if parent and parent.checkpoint["id"] != saved.checkpoint["id"] else None
+
+
+def can_rebuild(child: CheckpointTuple, parent: CheckpointTuple, key: str) -> bool:
+    """Tell whether the writes that changed `key` between two checkpoints are still there."""
+    before, after = (each.checkpoint["channel_versions"].get(key) for each in (parent, child))
+    return before == after or bool(writes_to(parent, key))
+
+
+def history_lost(key: str) -> ScratchpadError:
+    """Return the error for delta state whose earlier checkpoints are gone."""
+    return ScratchpadError(
+        f"{key!r} is stored as changes (delta state), and this saver does not have all of the "
+        "earlier checkpoints that hold them: it is shallow, or they were pruned or expired. With "
+        "a saver that drops history, use the default state (no `delta=True` or `Delta...State`)."
+    )
+
+
+def read_pad(config: RunnableConfig, key: str) -> Steps[Scratchpad]:
+    """Return the pad that `get_state(config)` would show."""
+    saved = yield from find(config)
+    if saved is None:
+        return Scratchpad.from_state({}, state_key=key)
+    if needs_history(saved, key):
+        history = (yield from delta_history(saved.config, [key]))[key]
+        channel = replay(history.get("seed"), history["writes"])
+    else:
+        channel = replay(saved.checkpoint["channel_values"].get(key))
+    pending = writes_to(saved, key)
+    channel.update([value for task, _, value in pending if task == NO_TASK])
+    if "checkpoint_id" not in config["configurable"]:  # Finished tasks count only at the tip.
+        channel.update([value for task, _, value in pending if task != NO_TASK])
+    return Scratchpad.from_state({key: channel.get()}, state_key=key)
+
+
+def delta_history(config: RunnableConfig, channels: Sequence[str]) -> Steps[Mapping[str, Any]]:
+    """Return what the saver has for rebuilding `channels`, unless one would come out short."""
+    request = ask("get_delta_channel_history", config=config, channels=channels)
+    histories: Mapping[str, Any] = yield request
+    saved: CheckpointTuple | None = yield ask("get_tuple", config)
+    if saved is not None:
+        for key, history in histories.items():
+            yield from _require_whole(saved, key, history)
+    return histories
+
+
+def _require_whole(saved: CheckpointTuple, key: str, history: Any) -> Steps[None]:
+    # Walking the checkpoints again would double the cost of a load, so accept the usual cases by
+    # LangGraph's own counts: enough writes, on top of a whole copy or of the thread's first step.
+    updates, steps = delta_counters(saved.metadata).get(key, (0, 0))
+    if steps and len(history["writes"]) >= updates:
+        if "seed" in history:
+            return
+        if steps == saved.metadata.get("step", 0) + 2:
+            where = saved.config["configurable"]
+            thread = {name: where.get(name, "") for name in ("thread_id", "checkpoint_ns")}
+            if (yield ask("list", {"configurable": thread}, filter={"step": -1}, limit=1)):
+                return
+
+    while needs_history(saved, key):
+        parent = yield from parent_of(saved)
+        if parent is None or not can_rebuild(saved, parent, key):
+            raise history_lost(key)
+        saved = parent
+
+
+class Traced(NamedTuple):
+    """A change, and the id that was added or retired for it, by which its author can be found."""
+
+    change: Change
+    op_id: str
+
+
+def changes_between(before: OpSet, after: OpSet) -> list[Traced]:
+    """Return changes that, made in order on a pad like `before`, give one like `after`."""
+    shared = len(before["ops"])
+    if after["ops"][:shared] == before["ops"]:
+        added = list(read_ops(after["ops"][shared:]))
+        if all(op.is_note and op.target is None for op in added):  # The usual step needs no fold.
+            return [Traced(Change("add_note", "", op.payload), op.id) for op in added]
+        if (changes := _additions(fold(before["ops"]), added)) is not None:
+            return changes
+
+    old, new = list(read_ops(before["ops"])), list(read_ops(after["ops"]))
+    added, gone = _only_in(new, old), _only_in(old, new)
+    changes = []
+    if len(gone) == len(old) and _was_cleared(old, new):
+        changes.append(Traced(Change("clear"), gone[0].id))
+        old, gone = [], []
+
+    touched = added + gone
+    if any(op.is_note for op in touched):
+        changes += _note_changes(_shown_notes(old), _shown_notes(new))
+    for name in dict.fromkeys(op.target for op in touched if not op.is_note):
+        changes += _key_changes(name, _of_key(old, name), _of_key(new, name))
+    return changes
+
+
+def _additions(view: View, added: list[Op]) -> list[Traced] | None:
+    """Return the changes of a step that only added notes, items and amounts, or else `None`."""
+    notes, by_key = [], defaultdict(list)
+    for op in added:
+        if not view.extends_with(op):
+            return None
+        view.add(op)
+        if op.is_note:
+            notes.append(Traced(Change("add_note", "", op.payload), op.id))
+        else:
+            by_key[op.target].append(Traced(Change(op.kind, op.target, op.payload), op.id))
+    return [*notes, *chain.from_iterable(by_key.values())]
+
+
+def _only_in(ops: list[Op], others: list[Op]) -> list[Op]:
+    other_ids = {op.id for op in others}
+    return [op for op in ops if op.id not in other_ids]
+
+
+def _of_key(ops: list[Op], name: str) -> list[Op]:
+    return [op for op in ops if op.target == name and not op.is_note]
+
+
+def _was_cleared(old: list[Op], new: list[Op]) -> bool:
+    """Tell whether there were several entries, and none of them is left."""
+
+    def entry_of(op: Op) -> tuple[bool, str]:
+        return op.is_note, op.place if op.is_note else op.target
+
+    entries = set(map(entry_of, old))
+    return len(entries) > 1 and entries.isdisjoint(map(entry_of, new))
+
+
+def _shown_notes(ops: list[Op]) -> dict[str, Op]:
+    return {note.place: note for note in View(op for op in ops if op.is_note).notes()}
+
+
+def _note_changes(was: dict[str, Op], now: dict[str, Op]) -> Iterator[Traced]:
+    for number, place in reversed(list(enumerate(was, 1))):
+        if place not in now:
+            yield Traced(Change("delete_note", number=number), was[place].id)
+    count = len(was.keys() & now.keys())
+    for number, (place, op) in enumerate(now.items(), 1):
+        if place not in was:
+            count += 1
+            position = number if number < count else None
+            yield Traced(Change("add_note", "", op.payload, position), op.id)
+        elif was[place].id != op.id:
+            yield Traced(Change("edit_note", "", op.payload, number), op.id)
+
+
+def _key_changes(name: str, old: list[Op], new: list[Op]) -> list[Traced]:
+    was, now = Key(old), Key(new)
+    added, gone = _only_in(new, old), _only_in(old, new)
+    if not now.exists:
+        return [Traced(Change("delete", name), (gone + added)[0].id)] if was.exists else []
+
+    changes = [Traced(Change("set", name, op.payload), op.id) for op in added if op.kind == "set"]
+    if not changes and was.exists and len(gone) == len(old) and not now.is_anchored:
+        changes.append(Traced(Change("delete", name), gone[0].id))
+    elif not changes and was.is_list and now.is_list:
+        changes += _removals(name, was, now, added)
+    for op in added:
+        only_keeps_the_list = op.kind == "extend" and not op.payload and was.is_list
+        if op.kind not in ("set", "remove") and op not in now.conflicts and not only_keeps_the_list:
+            changes.append(Traced(Change(op.kind, name, op.payload), op.id))
+
+    # Branches do not always merge as they would run in order. Then the result is what counts.
+    if _result(name, old, changes) != json.dumps(now.value):
+        author = (added + gone)[0].id if len(added) < 2 else ""
+        return [Traced(Change("set", name, now.value), author)]
+    return changes
+
+
+def _removals(name: str, was: Key, now: Key, added: list[Op]) -> Iterator[Traced]:
+    kept = {(item.source, item.offset) for item in now.items}
+    removers = {tuple(op.payload): op.id for op in added if op.kind == "remove"}
+    for source, offset, value in was.items:
+        if (source, offset) not in kept:
+            yield Traced(Change("remove", name, value), removers.get((source, offset), source))
+
+
+def _result(name: str, old: list[Op], changes: list[Traced]) -> str | None:
+    """Return, as JSON, the value that the changes lead to, or `None` if they lead to none."""
+    writer = Writer(make_op_set([list(op) for op in old], []))
+    try:
+        for change, _ in changes:
+            writer.check(change)
+            writer.apply(change)
+    except ScratchpadError:
+        return None
+    key = writer.view.find(name)
+    return json.dumps(key.value) if key else None
+
+
+@dataclass
+class _Step:
+    """What matters of one checkpoint. Whole checkpoints would not fit in memory."""
+
+    fields: dict[str, Any]
+    value: OpSet | None  # `None` if it has to be rebuilt from `writes`.
+    writes: list[tuple[PendingWrite, str | None]] | None  # With their tools; `None` if lost.
+
+
+def read_history(config: RunnableConfig, key: str) -> Steps[ScratchpadHistory]:
+    """Return the committed changes on the branch that leads to `config`, oldest first."""
+    steps: list[_Step] = []
+    pool: dict[str, WireOp] = {}
+    saved = yield from find(config)
+    while saved is not None:
+        parent = yield from parent_of(saved)
+        steps.append(_summarise(saved, parent, key, pool))
+        saved = parent
+
+    history = ScratchpadHistory()
+    shown, known = make_op_set([], []), True
+    for step in reversed(steps):
+        if step.value is not None:
+            value, known = step.value, True
+        elif known and step.writes is not None:
+            value = replay(shown, [write for write, _ in step.writes]).get()
+        else:  # Pruned. The next whole copy, if there is one, stands for all that came before.
+            known = False
+            continue
+        history += _changes(shown, value, step)
+        shown = value
+    if not known:
+        raise history_lost(key)
+    return history
+
+
+def _summarise(
+    saved: CheckpointTuple, parent: CheckpointTuple | None, key: str, pool: dict[str, WireOp]
+) -> _Step:
+    value = None
+    if not needs_history(saved, key):
+        whole = replay(saved.checkpoint["channel_values"].get(key)).get()
+        # Each checkpoint repeats the operations of the one before. Hold each only once.
+        ops = [pool.setdefault(id_of(op), op) for op in whole["ops"]]
+        value = make_op_set(ops, list(map(sys.intern, whole["retired"])))
+    whole_link = parent is not None and can_rebuild(saved, parent, key)
+    fields = {
+        "time": datetime.fromisoformat(saved.checkpoint["ts"]),
+        "step": saved.metadata.get("step", 0),
+        "checkpoint_id": saved.checkpoint["id"],
+        "node": _only_node(saved, parent) if parent else None,
+    }
+    return _Step(fields, value, list(_with_tools(parent, key)) if parent and whole_link else None)
+
+
+def _only_node(saved: CheckpointTuple, parent: CheckpointTuple) -> str | None:
+    """Return the node that ran between two checkpoints, if there was just one."""
+    if saved.metadata.get("source") != "loop":
+        return "update_state" if saved.metadata.get("source") == "update" else None
+    if saved.metadata.get("step") != parent.metadata.get("step", 0) + 1:
+        return None
+    before, after = parent.checkpoint["versions_seen"], saved.checkpoint["versions_seen"]
+    ran = {
+        node
+        for node, seen in after.items()
+        if seen and seen != before.get(node) and (node == "__start__" or not node.startswith("__"))
+    }
+    for held in parent.checkpoint["channel_values"].values():
+        if isinstance(held, list):
+            ran.update(each.node for each in held if isinstance(each, Send))
+    return ran.pop() if len(ran) == 1 else None
+
+
+def _with_tools(parent: CheckpointTuple, key: str) -> Iterator[tuple[PendingWrite, str | None]]:
+    """Pair each write to the pad with the tool whose lone reply its task wrote next."""
+    pending = parent.pending_writes or []
+    for write, following in zip_longest(pending, pending[1:]):
+        task, channel, _ = write
+        if channel == key:
+            yield write, _tool_replying(following, task)
+
+
+def _tool_replying(write: PendingWrite | None, task: str) -> str | None:
+    match write:
+        case (author, _, list([ToolMessage() as reply])) if author == task:
+            return reply.name
+        case _:
+            return None
+
+
+def _changes(before: OpSet, after: OpSet, step: _Step) -> Iterator[ScratchpadChange]:
+    tools: dict[str, str] = {}
+    for (_, _, update), tool in step.writes or ():
+        if tool and looks_like_pad(update):
+            tools |= dict.fromkeys([*map(id_of, update["ops"]), *update["retired"]], tool)
+    for change, op_id in changes_between(before, after):
+        yield ScratchpadChange(
+            op=change.action,
+            key=change.key,
+            value=copy_json(change.value),
+            number=change.number,
+            tool=tools.get(op_id),
+            **step.fields,
+        )

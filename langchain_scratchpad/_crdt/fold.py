@@ -1,0 +1,403 @@
+"""The fold: from live operations to the notes and keyed values that they add up to."""
+
+import copy
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, cast
+
+from langchain_scratchpad._crdt.checks import in_range, is_number
+from langchain_scratchpad._crdt.operations import (
+    ALL_BEFORE,
+    LIST_KINDS,
+    Op,
+    WireOp,
+    id_of,
+    payload_of,
+    read_ops,
+)
+
+
+class Item(NamedTuple):
+    """A list item, and where it came from, so that `remove` can name exactly this one."""
+
+    source: str
+    offset: int
+    value: Any
+
+
+class Items:
+    """Items in order. Prepended ones are held in reverse, so both ends grow at a dict's end."""
+
+    def __init__(self) -> None:
+        self._front: dict[tuple[str, int], Item] = {}
+        self._back: dict[tuple[str, int], Item] = {}
+        self._counts: dict[str, int] = {}
+        self._by_value: dict[Hashable, deque[Item]] | None = None  # Made for the first `find`.
+
+    def __iter__(self) -> Iterator[Item]:
+        return chain(reversed(self._front.values()), self._back.values())
+
+    def append(self, item: Item) -> None:
+        source, offset, value = item
+        self._back[source, offset] = item
+        self._counts[source] = self._counts.get(source, 0) + 1
+        if self._by_value is not None:
+            self._by_value.setdefault(_hashable(value), deque()).append(item)
+
+    def prepend(self, item: Item) -> None:
+        source, offset, value = item
+        self._front[source, offset] = item
+        self._counts[source] = 1
+        if self._by_value is not None:
+            self._by_value.setdefault(_hashable(value), deque()).appendleft(item)
+
+    def find(self, value: Any) -> Item | None:
+        """Return the first item equal to `value`."""
+        if self._by_value is None:
+            self._by_value = {}
+            for item in self:
+                self._by_value.setdefault(_hashable(item.value), deque()).append(item)
+        equal = self._by_value.get(_hashable(value))
+        return equal[0] if equal else None
+
+    def count_from(self, source: str) -> int:
+        """Return how many of one operation's items are left."""
+        return self._counts.get(source, 0)
+
+    def discard(self, source: str, offset: int) -> None:
+        item = self._back.pop((source, offset), None) or self._front.pop((source, offset), None)
+        if item is None:
+            return
+        self._counts[source] -= 1
+        if not self._counts[source]:
+            del self._counts[source]
+        if self._by_value is not None:
+            value = _hashable(item.value)
+            self._by_value[value].remove(item)
+            if not self._by_value[value]:
+                del self._by_value[value]
+
+    def copy(self) -> "Items":
+        twin = Items()
+        twin._front, twin._back = self._front.copy(), self._back.copy()
+        twin._counts = self._counts.copy()
+        return twin
+
+
+def _hashable(value: Any) -> Hashable:
+    """Return a stand-in that equals another's exactly when the two values are equal."""
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    if isinstance(value, dict):
+        return frozenset((name, _hashable(field)) for name, field in value.items())
+    return cast(Hashable, value)
+
+
+_MISSING: Any = ...  # Unlike `object()`, this is still itself after a copy.
+
+
+class Key:
+    """One key's live operations, and what they add up to."""
+
+    __slots__ = ("_ops", "_removals", "_result", "conflicts", "is_anchored")
+
+    def __init__(self, ops: Sequence[Op] = ()) -> None:
+        self._ops = {op.id: op for op in ops}
+        self._result: Any = _MISSING  # A list is held as `Items`.
+        self._removals: dict[str, list[str]] = {}  # Ids of `remove` operations, by item source.
+        self.conflicts: list[Op] = []
+        self.is_anchored = False  # Whether the key stays a list when its last item goes.
+
+        removals = [op for op in ops if op.kind == "remove"]
+        if starts := [op.payload[0] for op in removals if op.payload[1] == ALL_BEFORE]:
+            start = max(starts)
+            ops = [op for op in ops if op.id >= start]
+
+        # One set wins and the rest applies on top. Increments go last, so that a key that one
+        # branch made a list and another a counter is a list whatever their ids.
+        sets = [op for op in ops if op.kind == "set"]
+        additions = [op for op in ops if op.kind in LIST_KINDS]
+        increments = [op for op in ops if op.kind == "increment"]
+        for op in sets[-1:] + additions + increments:
+            self._apply(op)
+        self._hide(removals)
+
+    @property
+    def exists(self) -> bool:
+        return self._result is not _MISSING
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._result, Items)
+
+    @property
+    def takes_items(self) -> bool:
+        return self.is_list or self._result is None or not self.exists
+
+    @property
+    def value(self) -> Any:
+        """The key's value. It shares its parts with the operations, so never change it."""
+        if self.is_list:
+            return [item.value for item in self._result]
+        return self._result
+
+    @property
+    def items(self) -> Iterable[Item]:
+        return self._result if self.is_list else ()
+
+    @property
+    def ids(self) -> Collection[str]:
+        return self._ops.keys()
+
+    @property
+    def last_op(self) -> Op:
+        return next(reversed(self._ops.values()))
+
+    def total_after(self, amount: float) -> float | None:
+        """Return the counter plus `amount`, or `None` if the key holds something else."""
+        current = self._result if self.exists else 0
+        return current + amount if is_number(current) else None
+
+    def find_item(self, value: Any) -> Item | None:
+        """Return the first item equal to `value`."""
+        return self._result.find(value) if self.is_list else None
+
+    def has_own_op(self, item: Item) -> bool:
+        """Tell whether the operation that added an item does nothing else."""
+        return self._result.count_from(item.source) == 1 and self._ops[item.source].kind != "set"
+
+    def extends_with(self, op: Op) -> bool:
+        """Tell whether a later operation applies on top, as a new fold would have it."""
+        if self.conflicts:
+            return False
+        if op.kind == "increment":
+            total = self.total_after(op.payload)
+            return total is not None and in_range(total)
+        return op.kind in ("append", "prepend") and (self.is_list or not self._ops)
+
+    def copy(self) -> "Key":
+        """Return a key that can be changed without changing this one."""
+        twin = copy.copy(self)
+        twin._ops, twin.conflicts = self._ops.copy(), self.conflicts.copy()
+        twin._removals = {source: ids.copy() for source, ids in self._removals.items()}
+        if self.is_list:
+            twin._result = self._result.copy()
+        return twin
+
+    # A writer reports its own operations, which spares a new fold.
+
+    def add(self, op: Op) -> None:
+        """Apply a new operation, other than a `remove`."""
+        self._ops[op.id] = op
+        self._apply(op)
+
+    def add_to_last(self, amount: float) -> Op:
+        """Add to the counter through its last operation, and return what that has become."""
+        last = self.last_op
+        grown = self._ops[last.id] = Op(last.id, last.kind, last.target, last.payload + amount)
+        self._result += amount
+        return grown
+
+    def hide_item(self, item: Item, removal: Op) -> None:
+        """Take an item out of the list, by a new `remove` operation."""
+        self._ops[removal.id] = removal
+        self._removals.setdefault(item.source, []).append(removal.id)
+        self._result.discard(item.source, item.offset)
+
+    def drop_item(self, item: Item) -> list[str]:
+        """Take out an item that has its own operation. Return the ids that are now spent."""
+        self._result.discard(item.source, item.offset)
+        spent = [item.source, *self._removals.pop(item.source, ())]
+        for op_id in spent:
+            del self._ops[op_id]
+        return spent
+
+    def _apply(self, op: Op) -> None:
+        """Apply an operation on top of the result so far, or record that it does not fit."""
+        if op.kind == "set" and not isinstance(op.payload, list):
+            self._result = op.payload
+        elif op.kind == "increment":
+            total = self.total_after(op.payload)
+            if total is not None and in_range(total):
+                self._result = total
+            else:
+                self.conflicts.append(op)
+        elif self.takes_items:
+            self._add_items(op)
+        else:
+            self.conflicts.append(op)
+
+    def _add_items(self, op: Op) -> None:
+        if not self.is_list:
+            self._result = Items()
+        if op.kind == "prepend":
+            self._result.prepend(Item(op.id, 0, op.payload))
+        elif op.kind == "append":
+            self._result.append(Item(op.id, 0, op.payload))
+        else:
+            for offset, value in enumerate(op.payload):
+                self._result.append(Item(op.id, offset, value))
+            self.is_anchored |= op.kind == "set" or not op.payload
+
+    def _hide(self, removals: list[Op]) -> None:
+        if not removals or not self.is_list:
+            return
+        for op in removals:
+            source, offset = op.payload
+            self._removals.setdefault(source, []).append(op.id)
+            self._result.discard(source, offset)
+
+
+_NO_KEY = Key()
+
+
+class View:
+    """All that a pad shows. Operations that do not fit are set aside, never raised."""
+
+    def __init__(self, ops: Iterable[WireOp | Op] = ()) -> None:
+        # A pad may have thousands of notes, so each stays as it is stored until it is asked for.
+        by_place: dict[str, list[WireOp | Op]] = {}
+        by_key: dict[str, list[WireOp | Op]] = {}
+        for op in ops:
+            op_id, kind, target, _ = op
+            if kind == "note":
+                by_place.setdefault(target or op_id, []).append(op)
+            else:
+                by_key.setdefault(target, []).append(op)
+        # Parallel edits leave several versions of a note. The last is the one shown.
+        self._notes = [by_place[place] for place in sorted(by_place)]
+        self._keys = {name: Key(list(read_ops(key_ops))) for name, key_ops in by_key.items()}
+        self._borrowed: set[str] = set()  # Keys that another view has too. A change copies them.
+
+    @property
+    def note_count(self) -> int:
+        return len(self._notes)
+
+    def notes(self, first: int = 1) -> Iterator[Op]:
+        """Return the version that is shown of each note, from number `first` on."""
+        return read_ops([versions[-1] for versions in self._notes[first - 1 :]])
+
+    def stored_notes(self) -> Iterator[WireOp | Op]:
+        """As `notes`, for a caller that unpacks every one."""
+        return map(itemgetter(-1), self._notes)
+
+    def note(self, number: int) -> Op:
+        return Op(*self._notes[number - 1][-1])
+
+    def texts(self) -> list[str]:
+        return [payload_of(versions[-1]) for versions in self._notes]
+
+    def keys(self) -> list[str]:
+        return sorted(name for name, key in self._keys.items() if key.exists)
+
+    def values(self) -> dict[str, Any]:
+        """Return the keyed values, uncopied."""
+        return {name: key.value for name, key in self._keys.items() if key.exists}
+
+    def find(self, name: str) -> Key | None:
+        key = self._keys.get(name)
+        return key if key is not None and key.exists else None
+
+    def version_of(self, name: str) -> str:
+        """Return a text that changes when a key is written to."""
+        key = self._keys[name]
+        return f"{key.last_op.id}{len(key.ids)}"
+
+    def conflicts(self) -> list[Op]:
+        return [op for key in self._keys.values() for op in key.conflicts]
+
+    def copy(self) -> "View":
+        """Return a view that can be changed, as long as this one no longer is."""
+        twin = View()
+        twin._notes, twin._keys = self._notes.copy(), self._keys.copy()
+        twin._borrowed = set(self._keys)
+        return twin
+
+    def extends_with(self, op: Op) -> bool:
+        """Tell whether `add` gives what a new fold would, for the latest operation."""
+        if op.is_note:
+            return op.target is None
+        return self._keys.get(op.target, _NO_KEY).extends_with(op)
+
+    # A writer reports its own operations, which spares a new fold. Where something goes, it gets
+    # back the ids to retire.
+
+    def add(self, op: Op) -> None:
+        """Apply a new note, or a new operation on a key."""
+        if op.is_note:
+            self._notes.append([op])
+            return
+        self.key_to_change(op.target).add(op)
+
+    def key_to_change(self, name: str) -> Key:
+        if name not in self._keys:
+            self._keys[name] = Key()
+        elif name in self._borrowed:
+            self._keys[name] = self._keys[name].copy()
+        self._borrowed.discard(name)
+        return self._keys[name]
+
+    def insert_note(self, number: int, op: Op) -> None:
+        self._notes.insert(number - 1, [op])
+
+    def replace_note(self, number: int, op: Op) -> list[str]:
+        spent = [id_of(version) for version in self._notes[number - 1]]
+        self._notes[number - 1] = [op]
+        return spent
+
+    def drop_note(self, number: int) -> list[str]:
+        return [id_of(version) for version in self._notes.pop(number - 1)]
+
+    def drop_key(self, name: str) -> Collection[str]:
+        key = self._keys.pop(name, None)
+        return key.ids if key else ()
+
+    def drop_everything(self) -> list[str]:
+        spent = [id_of(version) for versions in self._notes for version in versions]
+        spent += [op_id for key in self._keys.values() for op_id in key.ids]
+        self._notes, self._keys = [], {}
+        return spent
+
+
+_MIN_OPS = 200  # A smaller pad is folded anew.
+_MAX_PADS = 16
+
+# The latest fold of a few pads, by their first id. A view in here is never changed.
+_latest: OrderedDict[str, tuple[list[WireOp], View]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def fold(ops: list[WireOp]) -> View:
+    """Return a view of these operations, for the caller to keep and to change."""
+    if len(ops) < _MIN_OPS:
+        return View(ops)
+    name = id_of(ops[0])
+    with _lock:
+        earlier = _latest.pop(name, None)
+    view = (earlier and _extended(*earlier, ops)) or View(ops)
+    with _lock:
+        _latest[name] = ops.copy(), view
+        if len(_latest) > _MAX_PADS:
+            _latest.popitem(last=False)
+    return view.copy()
+
+
+def forget_folds() -> None:
+    """Drop what is cached, which may hold the text of a pad that has been erased."""
+    with _lock:
+        _latest.clear()
+
+
+def _extended(before: list[WireOp], view: View, ops: list[WireOp]) -> View | None:
+    if ops[: len(before)] != before:
+        return None
+    added = ops[len(before) :]
+    view = view.copy() if added else view
+    for op in read_ops(added):
+        if not view.extends_with(op):
+            return None
+        view.add(op)
+    return view

@@ -1,0 +1,335 @@
+"""A pad in a LangGraph store: its items, and how it is read, committed, compacted and erased.
+
+Pages by offset lose items: a store need not keep one order, and others write between two pages.
+So a read is always one search that reaches the end, and is asked again, larger, until it does.
+
+Each commit is a new item, and a read merges them all. Compacting puts the merged item first, and
+then deletes only what it read, so every operation is in some item at every moment.
+
+Otherwise the second of two deletes would count notes that the first had already moved.
+"""
+
+import json
+import threading
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+from cachetools import TTLCache
+from langgraph.store.base import BaseStore, Op, Result
+from langgraph.store.base.batch import AsyncBatchedBaseStore
+from langgraph.store.memory import InMemoryStore
+
+from langchain_scratchpad._backends import (
+    PAGE,
+    Labels,
+    adapted,
+    delete_all,
+    search,
+    stored_namespace,
+    values_in,
+)
+from langchain_scratchpad._crdt.checks import check_op_set, check_version
+from langchain_scratchpad._crdt.fold import forget_folds
+from langchain_scratchpad._crdt.merge import difference, union
+from langchain_scratchpad._crdt.operations import (
+    VERSION,
+    OpSet,
+    clock_of,
+    has_seen,
+    id_of,
+    make_op_set,
+    read_ops,
+)
+from langchain_scratchpad._errors import ScratchpadError, quote
+from langchain_scratchpad._steps import Steps, arun, ask, run
+
+
+@dataclass(frozen=True)
+class StoredPad:
+    """What one read of a namespace found."""
+
+    op_set: OpSet
+    keys: list[str]
+    calls: list[str]
+    """For each item, the digests of the tool calls whose changes it holds, joined by spaces."""
+
+    authors: Mapping[str, list[str]]
+    """By a conversation's key, the ids of the operations that it wrote."""
+
+    has_dead_text: bool
+    """Whether an item still holds an operation that another has retired."""
+
+    def has_call(self, call: str) -> bool:
+        return any(call in held for held in self.calls)
+
+    def as_one_item(self, labels: Labels) -> dict[str, Any]:
+        """Return the value of an item that replaces all of those read."""
+        calls = " ".join(sorted({call for held in self.calls for call in held.split()}))
+        return to_item(labels, self.op_set, calls, self.authors)
+
+
+def to_item(
+    labels: Labels, op_set: OpSet, calls: str, authors: Mapping[str, list[str]]
+) -> dict[str, Any]:
+    """Return an item's value. It is one ASCII string, which no store alters or refuses."""
+    body = {"namespace": labels, "ops": op_set["ops"], "retired": op_set["retired"], "calls": calls}
+    live = set(map(id_of, op_set["ops"]))
+    written = {author: sorted(live.intersection(ids)) for author, ids in authors.items()}
+    body["authors"] = {author: ids for author, ids in written.items() if ids}
+    return {"v": VERSION, "json": json.dumps(body, separators=(",", ":"))}
+
+
+def merge_items(items: Mapping[str, Any]) -> StoredPad:
+    """Return the pad that items, by their keys, add up to."""
+    bodies = [body_of(key, value) for key, value in items.items()]
+    parts = [check_op_set(make_op_set(body["ops"], body["retired"])) for body in bodies]
+    # As in state, what has been merged before is not checked again.
+    largest, *rest = sorted(parts, key=lambda part: -len(part["ops"])) or [make_op_set([], [])]
+    op_set = union(largest, rest)
+    retired = set(op_set["retired"])
+    authors: dict[str, list[str]] = {}
+    for body in bodies:
+        for author, ids in body.get("authors", {}).items():
+            authors.setdefault(author, []).extend(ids)
+    return StoredPad(
+        op_set=op_set,
+        keys=list(items),
+        calls=[body["calls"] for body in bodies],
+        authors=authors,
+        has_dead_text=any(not retired.isdisjoint(map(id_of, part["ops"])) for part in parts),
+    )
+
+
+def body_of(key: str, value: Any) -> dict[str, Any]:
+    """Parse an item's value, or refuse it. To skip it would show part of a pad as all of it."""
+    try:
+        check_version(value.get("v"), "This stored scratchpad")
+        body: dict[str, Any] = json.loads(value["json"])
+        if isinstance(body["calls"], str) and body.keys() >= {"namespace", "ops", "retired"}:
+            return body
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    raise ScratchpadError(
+        f"The store's item {quote(key)} is damaged, or is not part of a scratchpad. Delete that "
+        "item, or erase the pad."
+    )
+
+
+class SearchPage(NamedTuple):
+    """The items, by their keys, that one search found."""
+
+    items: dict[str, Any]
+    is_whole: bool
+
+
+def all_items(labels: Labels) -> Steps[dict[str, Any]]:
+    """Return every item as of one moment. If the store will not list so many, make them fewer."""
+    while not (page := (yield from largest_page(labels))).is_whole:
+        yield from _merge(labels, page.items)
+    return page.items
+
+
+def largest_page(labels: Labels) -> Steps[SearchPage]:
+    """Return as many items as the store gives in one search."""
+    namespace, limit = stored_namespace(labels), PAGE
+    found = yield search(namespace, limit)
+    is_whole = len(found) < limit
+    try:
+        while len(found) == limit:
+            limit *= 10
+            found = yield search(namespace, limit)
+        if not is_whole:  # A store may lower a limit and not say so.
+            is_whole = not (yield search(namespace, 1, offset=len(found)))
+    except NotImplementedError:  # MongoDB takes no offset, and lowers no limit.
+        is_whole = True
+    except Exception:  # Each store refuses a limit with its own kind. Any other fault comes again.
+        is_whole = False
+    return SearchPage(values_in(namespace, found), is_whole)
+
+
+def put_item(labels: Labels, key: str, item: dict[str, Any]) -> Any:
+    """Name the call that stores an item."""
+    # Items that expired one by one would leave part of a pad, so none has a lifetime.
+    return ask("put", stored_namespace(labels), key, item, index=False, ttl=None)
+
+
+def _merge(labels: Labels, items: dict[str, Any]) -> Steps[None]:
+    """Replace some of a pad's items with one."""
+    namespace = stored_namespace(labels)
+    if len(items) < 2:
+        raise ScratchpadError(
+            f"The store did not list all of the pad under {namespace}. Try again, and keep other "
+            "items out of that namespace."
+        )
+    part, key = merge_items(items), uuid.uuid4().hex
+    yield put_item(labels, key, part.as_one_item(labels))
+    for name in items:
+        # Someone else has merged it, or has erased the pad, which our item would bring back.
+        if (yield ask("get", namespace, name, refresh_ttl=False)) is None:
+            yield ask("delete", namespace, key)
+            return
+    for name in items:
+        yield ask("delete", namespace, name)
+
+
+_T = TypeVar("_T")
+_MAX_ITEMS = 16
+_MAX_ROUNDS = 3
+_memory_lock = threading.RLock()
+
+
+def run_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
+    """Take steps through a store's sync methods."""
+    return run(_OneAtATime(store) if isinstance(store, InMemoryStore) else adapted(store), steps)
+
+
+async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
+    """Take steps through a store's async methods."""
+    if isinstance(store, InMemoryStore):  # It never waits, as our items are not embedded.
+        return run_on(store, steps)
+    if isinstance(store, AsyncBatchedBaseStore):
+        return await arun(_Unmerged(store), steps)
+    return await arun(adapted(store), steps)
+
+
+def read_stored(labels: Labels) -> Steps[StoredPad]:
+    """Return the pad, as a rule in one call of the store."""
+    return merge_items((yield from all_items(labels)))
+
+
+def commit_stored(
+    labels: Labels, update: OpSet, seen: StoredPad, call: str = "", author: str = ""
+) -> Steps[None]:
+    """Store an update, and then compact if there are many items or something was deleted.
+
+    Args:
+        seen: The latest read.
+        call: The digest of the tool call that made the update, by which a repeat is known.
+        author: The key of the conversation that the call was made in.
+    """
+    if update["ops"] or update["retired"]:
+        outranked = _outranked(union(seen.op_set, [update]))
+        update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
+        # A revised note still holds the words of those who wrote its earlier versions.
+        revised = [op.id for op in read_ops(update["ops"]) if op.is_note and op.target]
+        earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
+        authors = dict.fromkeys(earlier if revised else (), revised)
+        authors |= {author: list(map(id_of, update["ops"]))} if author else {}
+        yield put_item(labels, call or uuid.uuid4().hex, to_item(labels, update, call, authors))
+    if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
+        yield from _compact(labels)
+
+
+def erase_stored(labels: Labels) -> Steps[None]:
+    """Delete every item, also any that a compaction puts meanwhile."""
+    yield from delete_all(stored_namespace(labels))
+    forget_folds()
+
+
+def _compact(labels: Labels) -> Steps[None]:
+    pad = yield from read_stored(labels)
+    for _ in range(_MAX_ROUNDS):
+        if len(pad.keys) < 2:
+            return
+        key, item = uuid.uuid4().hex, pad.as_one_item(labels)
+        yield put_item(labels, key, item)
+
+        items = yield from all_items(labels)
+        others = {name: value for name, value in items.items() if name != key}
+        if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
+            yield ask("delete", stored_namespace(labels), key)
+            return
+        for name in pad.keys:
+            if items.pop(name, None) is not None:
+                yield ask("delete", stored_namespace(labels), name)
+
+        # Someone may have deleted text between our read and our put, which brought it back.
+        if len(items) < 2 or not (pad := merge_items(items)).has_dead_text:
+            return
+
+
+def _outranked(op_set: OpSet) -> list[str]:
+    """Return the `set` operations that lost to a later one which had not seen them."""
+    latest: dict[str, str] = {}
+    outranked = []
+    for op_id, kind, target, _ in op_set["ops"]:
+        if kind == "set":
+            if target in latest:
+                outranked.append(latest[target])
+            latest[target] = op_id
+    return outranked
+
+
+def _was_erased(read: StoredPad, now: StoredPad) -> bool:
+    """Another compaction leaves every id in some item. Only erasing takes one away."""
+    ids = chain(map(id_of, read.op_set["ops"]), read.op_set["retired"])
+    return not all(has_seen(now.op_set, op_id) for op_id in ids)
+
+
+class _OneAtATime:
+    """The memory store, whose search fails if another thread writes during it."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+
+    def __getattr__(self, name: str) -> Any:
+        def locked(*args: Any, **kwargs: Any) -> Any:
+            with _memory_lock:
+                return getattr(self._store, name)(*args, **kwargs)
+
+        return locked
+
+
+class _Unmerged(BaseStore):
+    """An async store, without the queue that merges concurrent calls into one batch.
+
+    SQLite fails a batch that reads and then writes, if a saver is writing to the same file.
+    """
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._store.batch(ops)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(ops)
+
+
+_lock = threading.Lock()
+
+
+class TurnBase:
+    """What a turn's first call read, and what the turn's calls have changed since."""
+
+    def __init__(self, first_read: OpSet) -> None:
+        self._first_read = first_read
+        self._own = make_op_set([], [])
+
+    def add(self, update: OpSet) -> None:
+        """Note a call's update. This comes before it is stored, so no sibling can read it first."""
+        with _lock:
+            self._own = union(self._own, [update])
+
+    def without_siblings(self, now: OpSet) -> OpSet:
+        """Return the pad with everyone's changes but this turn's."""
+        base = self._first_read
+        # A sibling's read may be a little newer than this one. If nothing at all of it is left, the
+        # pad has been erased.
+        written = [id_of(op) for op in base["ops"] if clock_of(id_of(op))]  # Not from `initial=`.
+        if written and not any(has_seen(now, op_id) for op_id in written):
+            base = make_op_set([], [])
+        others = difference(difference(now, base), self._own)
+        return union(base, [others])
+
+
+_turns: TTLCache[tuple[Labels, str], TurnBase] = TTLCache(maxsize=256, ttl=60)
+
+
+def turn_base(labels: Labels, step: str, now: OpSet) -> TurnBase:
+    """Return the base of the turn that runs in this step of a graph."""
+    with _lock:
+        return _turns.setdefault((labels, step), TurnBase(now))

@@ -1,0 +1,1 @@
+"""Reads messages into events, and adapts a request to its provider."""

@@ -1,0 +1,319 @@
+"""Reads messages into events, with their times and what a provider did on its own side."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple, cast
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+    get_notification_metadata,
+)
+
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._messages.content import (
+    ASKING_TOOL,
+    Event,
+    Outcome,
+    blocks_of,
+    describe_files,
+    is_question,
+    text_of,
+)
+from langchain_scratchpad._metadata import PAD_FIELD, WINDOW_FIELD, is_the_pads
+
+_USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
+
+
+def within_server_tools(messages: Sequence[BaseMessage]) -> set[int]:
+    """Return the positions that lie after a server tool's use, up to and with its result."""
+    within: set[int] = set()
+    waiting: set[str] = set()
+    for position, message in enumerate(messages):
+        if waiting and is_question(message):
+            waiting.clear()
+        elif waiting:
+            within.add(position)
+        if message.type != "human" and not isinstance(message.content, str):
+            for block in blocks_of(message):
+                if block.get("type") in _USES:
+                    waiting.add(str(block.get("id")))
+                if block.get("tool_call_id") == "":  # Gemini's results name no use.
+                    waiting.clear()
+                waiting.discard(str(block.get("tool_use_id") or block.get("tool_call_id")))
+    return within
+
+
+def goes_to_code(messages: Sequence[BaseMessage], position: int) -> bool:
+    """Tell whether a message is a result for the provider's program, which no model reads."""
+    if messages[position].type != "tool":
+        return False
+    call_id = cast(ToolMessage, messages[position]).tool_call_id
+    while position and messages[position].type == "tool":
+        position -= 1
+    for block in blocks_of(messages[position]):
+        if block.get("id") == call_id:
+            extras = block.get("extras")
+            caller = (extras if isinstance(extras, dict) else block).get("caller")
+            return isinstance(caller, dict) and "code_execution" in str(caller.get("type"))
+    return False
+
+
+def compacts(reply: BaseMessage) -> bool:
+    """Tell whether the provider put a summary in place of all that came before this reply."""
+    return compaction_in(reply) is not None
+
+
+def compaction_in(reply: BaseMessage) -> str | None:
+    """Return the provider's summary in a reply, which is `""` if it is encrypted."""
+    inner = (block.get("value", block) for block in blocks_of(reply))
+    found = (each for each in inner if isinstance(each, dict) and each.get("type") == "compaction")
+    return next((str(each.get("content") or "") for each in found), None)
+
+
+def results_cleared(reply: BaseMessage) -> int:
+    """Return how many tools' results the provider took out of the request for this reply."""
+    management = reply.response_metadata.get("context_management")
+    edits = management.get("applied_edits") if isinstance(management, dict) else None
+    if not isinstance(edits, list):
+        return 0
+    counts = (edit.get("cleared_tool_uses") for edit in edits if isinstance(edit, dict))
+    return sum(count for count in counts if isinstance(count, int))
+
+
+# Over a whole thread, `isinstance` on pydantic classes would take most of the time.
+REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
+_LASTING_SOURCES = ("summarization", "pinned_skill")
+REVIEWER = "hitl_interrupt_decision"
+COMPACTION = "compaction"
+UNPARSED = "arguments"  # The one argument of a call of which only the text is known.
+# `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
+_EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
+_AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
+_REASON = re.compile(r"User rejected the tool call for `[^`]*` with reason: ")
+_MAX_NOTICE_CHARS = 1000
+_SHORT_CHARS = 120
+
+
+def read_events(
+    messages: Sequence[BaseMessage],
+    positions: range,
+    pad_tools: Collection[str],
+    me: str,
+    user_tools: Collection[str] = (ASKING_TOOL,),
+) -> Iterator[Event]:
+    """Yield all that may be quoted from some messages, each call just before its result.
+
+    That leaves out the pad's own tools, as the pad has their text or has lost it on purpose. It
+    also leaves out the arguments of a call that a reviewer rejected or replaced.
+
+    Args:
+        me: The name of the agent that will read them.
+        user_tools: The tools whose results are the user's own words.
+    """
+    waiting: dict[int, ToolCall] = {}
+    asked_at, name = 0, ""
+    for position in positions:
+        message = messages[position]
+        role = message.type
+        if role in RESULTS:
+            result = cast(ToolMessage, message)
+            part = next((n for n, call in waiting.items() if call["id"] == result.tool_call_id), 0)
+            call = waiting.pop(part, None)
+            tool = call["name"] if call else result.name or ""
+            if tool not in pad_tools and not is_the_pads(result):
+                asked = Event(asked_at, part, "call", "", name, tool=tool, result_at=position)
+                # A result with no call has only its own word for which tool it is from.
+                asks_the_user = call is not None and tool in user_tools
+                yield from _read_step(asked, call["args"] if call else None, result, asks_the_user)
+        elif role in REPLIES:
+            calls = cast(AIMessage, message).tool_calls
+            waiting, asked_at = dict(enumerate(calls, 1)) if calls else {}, position
+            name = "" if message.name in (None, me) else str(message.name)
+            if summary := not isinstance(message.content, str) and compaction_in(message):
+                yield Event(position, len(calls) + 1, "notice", summary, COMPACTION, lasts=True)
+            if text := text_of(message):
+                yield Event(position, 0, "assistant", text, name)
+        elif is_question(message):
+            text, files = text_of(message), describe_files(message)
+            if text or files:
+                yield Event(position, 0, "user", text, message.name or "", files)
+        elif text := text_of(message):
+            notice = get_notification_metadata(message)
+            is_system, source = (
+                isinstance(message, SystemMessage),
+                notice["source"] if notice else "",
+            )
+            lasts = is_system or source in _LASTING_SOURCES
+            yield Event(position, 0, "notice", text, "system" if is_system else source, lasts=lasts)
+
+
+def mark_outdated(events: list[Event]) -> None:
+    """Mark each result whose call has run again since, and each compaction but the last."""
+    for index in [at for at, each in enumerate(events) if each.name == COMPACTION and each.lasts][
+        :-1
+    ]:
+        events[index] = events[index]._replace(outdated=True)
+    ran = set()
+    for index in reversed([at for at, each in enumerate(events) if each.kind == "call"]):
+        if (call := events[index]).outcome != "answered" and not events[index + 1].by_user:
+            if (call.tool, call.text) in ran:
+                events[index + 1] = events[index + 1]._replace(outdated=True)
+            ran.add((call.tool, call.text))
+
+
+def all_text_of(message: BaseMessage) -> str:
+    """Return all that a quote could take from a message."""
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    return "\n".join([text_of(message), *(_as_text(call["args"]) for call in calls)])
+
+
+def _read_step(
+    asked: Event, args: dict[str, Any] | None, result: ToolMessage, asks_the_user: bool
+) -> Iterator[Event]:
+    """Yield a call as it ran, and its result."""
+    text, tool, outcome = text_of(result), asked.tool, _outcome_of(result)
+    how = outcome
+    edit = _edit_in(text) if outcome in ("returned", "failed") and args is not None else None
+    if edit and edit[0] == result.name:  # A tool can write those words, but not its own name.
+        (tool, args, text), how = edit, "edited"
+    if args is not None and outcome != "rejected":
+        yield asked._replace(text=_as_text(args), tool=tool, outcome=how)
+    lasts = outcome == "returned" and _loads_a_skill(tool, args or {})
+    by_user = outcome == "answered" or (
+        asks_the_user and outcome == "returned" and tool == asked.tool
+    )
+    if outcome == "rejected" and (reason := _REASON.match(text)):
+        text, by_user = text[reason.end() :], True
+    yield Event(
+        asked.result_at, 0, "result", text, tool=tool, outcome=outcome, lasts=lasts, by_user=by_user
+    )
+
+
+def _outcome_of(result: ToolMessage) -> Outcome:
+    notice = get_notification_metadata(result) if result.additional_kwargs else None
+    if notice and notice["source"] == REVIEWER:
+        return "rejected" if result.status == "error" else "answered"
+    return "failed" if result.status == "error" else "returned"
+
+
+def _edit_in(text: str) -> tuple[str, dict[str, Any], str] | None:
+    """Return the tool and the arguments that a reviewer put in a call's place, and the result."""
+    if found := _EDIT.search(text, 0, _MAX_NOTICE_CHARS):
+        with suppress(ValueError, RecursionError):
+            args, end = json.JSONDecoder().raw_decode(text, found.end())
+            if after := _AFTER_AN_EDIT.match(text, end):
+                return found[1], args, text[after.end() :]
+    return None
+
+
+def _loads_a_skill(tool: str, args: dict[str, Any]) -> bool:
+    """Deepagents reads a skill's file. LangChain's own recipe has a tool for it."""
+    is_read = tool == "read_file" and str(args.get("file_path")).endswith("/SKILL.md")
+    return is_read or tool == "load_skill"
+
+
+def _as_text(args: dict[str, Any]) -> str:
+    """Return a call's arguments, with text as it was written and not as JSON escapes it.
+
+    The short ones come first, as they say what the call was about. That also makes the text the
+    same in whichever order the model gave them.
+    """
+    if args.keys() == {UNPARSED}:
+        return str(args[UNPARSED])
+    written = [f"{name}={value}" for name, value in args.items()]
+    return ", ".join(
+        sorted(
+            written,
+            key=lambda each: (len(each) > _SHORT_CHARS, each.count("\n"), each.count(" "), each),
+        )
+    )
+
+
+CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_LATEST_SECONDS = 10**10  # The year 2286. As milliseconds, it would be April 1970.
+
+
+class Search(NamedTuple):
+    """What the search tool was asked for: some words, within a period. Each may be left out."""
+
+    query: str
+    after: datetime | None = None
+    before: datetime | None = None
+
+    def covers(self, time: datetime | None, now: datetime | None) -> bool:
+        """Tell whether a time is in the period. One without a zone is in that of `now`."""
+        if time is None:
+            return not (self.after or self.before)
+        zone = now.tzinfo if now else UTC
+        first, at, end = (
+            each if each.tzinfo else each.replace(tzinfo=zone)
+            for each in (self.after or time, time, self.before or time)
+        )
+        return first <= at and (self.before is None or at < end)
+
+
+def time_now(clock: Callable[[], datetime] | None, messages: Sequence[BaseMessage]) -> datetime:
+    """Return the time of a request."""
+    if clock is None:
+        now = (stated_time(messages[-1]) if messages else None) or datetime.now(UTC)
+        now = now if now.tzinfo else now.replace(tzinfo=UTC)
+    elif not isinstance(now := clock(), datetime):
+        raise ScratchpadError(f"clock returned a {type(now).__name__}. {CLOCK_FIX}")
+    return (now if now.tzinfo else now.astimezone()).replace(microsecond=0)
+
+
+def time_of(messages: Sequence[BaseMessage], position: int) -> datetime | None:
+    """Return a message's own time or, failing that, the time in the record of the reply to it."""
+    if stated := stated_time(messages[position]):
+        return stated
+    if messages[position].type not in REPLIES:
+        position += 1
+        while position < len(messages) and messages[position].type in RESULTS:
+            position += 1
+    if position == len(messages) or messages[position].type not in REPLIES:
+        return None
+    for field, record in messages[position].response_metadata.items():
+        is_a_record = isinstance(record, dict) and str(field).startswith((PAD_FIELD, WINDOW_FIELD))
+        if is_a_record and (recorded := as_time(record.get("at"))):
+            return recorded
+    return None
+
+
+def stated_time(message: BaseMessage) -> datetime | None:
+    """Return a message's `created_at`."""
+    stated = as_time(message.response_metadata.get("created_at"))
+    return stated or as_time(message.additional_kwargs.get("created_at"))
+
+
+def as_time(value: object) -> datetime | None:
+    """Read ISO text, or epoch time in any unit. Years that cannot be a message's are no time."""
+    try:
+        if isinstance(value, str):
+            text = value.strip().replace(" UTC", "Z")
+            is_epoch = len(text.partition(".")[0]) > 8 and text.replace(".", "", 1).isdecimal()
+            value = float(text) if is_epoch else datetime.fromisoformat(text)
+        if isinstance(value, int | float) and value > 1:
+            seconds = (value / unit for unit in _PER_SECOND if value / unit < _LATEST_SECONDS)
+            value = datetime.fromtimestamp(next(seconds, value), UTC)
+    except (OSError, OverflowError, ValueError):
+        return None
+    return value if isinstance(value, datetime) and 1900 < value.year < 3000 else None
+
+
+def day_of(time: datetime, now: datetime) -> date:
+    """Return a time's day in the zone of `now`. One without a zone is taken to be there."""
+    return (time.astimezone(now.tzinfo) if time.tzinfo else time).date()
+
+
+def as_text(day: date) -> str:
+    """Return a day as a model is told it, whatever the locale."""
+    return f"{_WEEKDAYS[day.weekday()]} {day.isoformat()}"

@@ -1,0 +1,1 @@
+"""The middleware, which joins the pad and the window."""

@@ -1,0 +1,553 @@
+"""`ScratchpadMiddleware`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, TypeVar, get_args
+
+from langchain.agents.middleware import (
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain_core.embeddings import Embeddings
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
+from langgraph.graph import add_messages
+from langgraph.types import Command
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from langchain_scratchpad._backends import NamespaceOption, check_option
+from langchain_scratchpad._crdt.checks import check_op_set
+from langchain_scratchpad._crdt.operations import OpSet
+from langchain_scratchpad._errors import ScratchpadError, quote, require_count
+from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
+from langchain_scratchpad._graph.homes import InState, InStore, is_seeded, make_seed, writing_for
+from langchain_scratchpad._graph.stored import arun_on, run_on
+from langchain_scratchpad._messages.providers import Draft, provider_of
+from langchain_scratchpad._messages.reading import time_now
+from langchain_scratchpad._messages.transcript import Transcript, counter_of
+from langchain_scratchpad._metadata import PAD_FIELD, with_metadata
+from langchain_scratchpad._middleware.handoff import (
+    HANDOFF_FIELDS,
+    ToolResult,
+    carry_pads,
+    hands_off,
+    release_handoff,
+    with_broken_calls_answerable,
+)
+from langchain_scratchpad._middleware.placement import Placement, Source
+from langchain_scratchpad._middleware.remembering import (
+    CLASS_FOR,
+    Hook,
+    HookedMiddleware,
+    Recalled,
+    Remembering,
+    fields_of,
+    thread_of_the_caller,
+)
+from langchain_scratchpad._middleware.render import Renderer, with_read_only
+from langchain_scratchpad._middleware.request import KeptRequest, with_pad
+from langchain_scratchpad._middleware.section import PadNow, Section
+from langchain_scratchpad._middleware.state import (
+    PadStream,
+    about_the_summariser,
+    pad_field,
+    shown_fields,
+    shown_in,
+    warn_if_lost,
+    withhold,
+)
+from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
+from langchain_scratchpad._pad.showing import MAX_TOKENS, Display, pad_label, reminder_name
+from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
+from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._text import both, digest, redacted
+from langchain_scratchpad._tools.base import PadTool, numbering_tag
+from langchain_scratchpad._tools.rules import Rules, read_only_keys
+from langchain_scratchpad._tools.search import searches_in
+from langchain_scratchpad._tools.toolkit import OwnTools, ScratchpadToolkit
+from langchain_scratchpad._tools.turn import running
+from langchain_scratchpad._window.pipeline import (
+    CUT,
+    Retries,
+    WarnOnce,
+    areport_cut,
+    figures_of,
+    report_cut,
+)
+from langchain_scratchpad._window.plan import Plan, Setup
+from langchain_scratchpad._window.planner import sized, to_embed
+from langchain_scratchpad._window.window import Window, WrappedModel
+
+_FEW_OPERATIONS = 200  # A pad this small is not worth a thread.
+_WRAPPED = (
+    "The model comes from Window.wrap(), which would hide the pad. Give the agent the model "
+    "itself, and the window to the middleware as window=."
+)
+_CANNOT_REMEMBER = (
+    "remember=True needs window=, to recall with, and namespace=, to say whose conversations they "
+    'are. Write `window=8000, namespace=lambda runtime: ("users", runtime.context.user_id)`.'
+)
+_NOTHING_TO_HIDE_FROM = (
+    "incognito= keeps a run out of its namespace, and there is none. Pass namespace=, or leave "
+    "incognito out."
+)
+_T = TypeVar("_T")
+_ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
+
+
+class ScratchpadMiddleware(HookedMiddleware):
+    """Gives an agent a scratchpad: the state key, the tools, and the pad in every model call.
+
+    The pad is added to requests only, never to stored messages, and is carried through handoffs.
+
+    Example:
+        >>> script = [call("write_to_scratchpad", notes="Gate 12."), "Noted."]
+        >>> model = ScriptedChatModel(script=script)
+        >>> agent = create_agent(model, middleware=[ScratchpadMiddleware()])
+        >>> Scratchpad.from_state(agent.invoke({"messages": "It is gate 12."})).notes
+        ['Gate 12.']
+    """
+
+    def __init__(
+        self,
+        *,
+        placement: Placement = "auto",
+        window: int | Literal["auto"] | Window | None = None,
+        embeddings: Embeddings | None = None,
+        max_tokens: int | None = MAX_TOKENS,
+        token_counter: Callable[[Any], int] | None = None,
+        guidance: str | None = None,
+        redact: Callable[[str], str] | None = None,
+        tools: Sequence[BaseTool] | None = None,
+        initial: Scratchpad | Mapping[str, Any] | None = None,
+        read_only: Collection[str] = (),
+        schema: type[BaseModel] | None = None,
+        max_note_chars: int | None = None,
+        max_notes: int | None = None,
+        delta: bool = False,
+        snapshot_every: int = SNAPSHOT_EVERY,
+        state_key: str = DEFAULT_KEY,
+        namespace: NamespaceOption | None = None,
+        remember: bool = False,
+        incognito: bool | Callable[[Any], bool] = False,
+        stream: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """Configure the pad. The guard rails bind the model, never your own code.
+
+        Args:
+            placement: Where the pad goes. `"inline"` adds reminders to the newest message, so
+                that a request only grows at its end. `"system"` rewrites the system prompt, and
+                `"tail"` a last user message. `"auto"` is `"inline"` for a model that may cache
+                or needs it, and with `window` or `embeddings`. Otherwise it is `"system"`.
+            window: `"auto"`, the most tokens that a request's messages may take, or a `Window`.
+                Older messages are cut from the request, and what matters in them is recalled.
+            embeddings: Ranks by meaning as well as by words, in recall and in search.
+            max_tokens: How much of the pad to show: 2,000 by default, or `None` for all.
+            token_counter: Counts the tokens in a string, or in a list of `messages`. The default
+                is an estimate.
+            guidance: Replaces the instructions on when to write. `""` gives none.
+            redact: Changes the pad's text before a model sees it, in prompts and tool replies.
+            tools: The scratchpad tools that the model gets. The default is all four.
+            initial: The pad, or keyed values, that each thread or namespace gets once, with its
+                first model call. Other writes outrank it.
+            read_only: Keys that the model may not change.
+            schema: A pydantic model whose fields are the keys that the model may change, unless
+                it has `extra="allow"`. Each edit is validated.
+            max_note_chars: The longest note or value that the model may send: 20,000 by default.
+            max_notes: How many notes the model may fill the pad with: 10,000 by default.
+            delta: Store only changes in checkpoints, as `DeltaScratchpadState` does.
+            snapshot_every: With `delta`, store the whole pad after this many updates: 1,000
+                by default.
+            state_key: The key that holds the pad. The tools are named after it, as in
+                `write_to_private`, so choose one that gives no other tool's name.
+            namespace: Keeps the pad in the graph's store, where it outlives the thread. It is a
+                tuple of ids, or a function from the runtime to one.
+            remember: Keeps each finished turn under the namespace, and shows those of other
+                conversations that bear on a question. It needs `window` and `namespace`.
+            incognito: `True`, or a function of the runtime. Such a run reads and stores nothing
+                under the namespace, and its pad lives in the thread.
+            stream: Sends `{state_key: pad.to_dict()}` on LangGraph's custom stream, at the start
+                of each run and whenever the pad has changed, and `{"scratchpad_cut": {...}}` at
+                each cut.
+            name: The middleware's name. In deepagents it replaces a built-in one of that name.
+        """
+        if placement not in get_args(Placement):
+            raise ScratchpadError(
+                f'placement is "auto", "inline", "system" or "tail", not {quote(placement)}.'
+            )
+        if window is not None and placement in ("system", "tail"):
+            raise ScratchpadError(
+                f'window needs inline placement, not "{placement}". Leave placement out.'
+            )
+        if remember and (window is None or namespace is None):
+            raise ScratchpadError(_CANNOT_REMEMBER)
+        if not (isinstance(incognito, bool) or callable(incognito)):
+            raise ScratchpadError(f"incognito takes True or a function, not {quote(incognito)}.")
+        if incognito and namespace is None:
+            raise ScratchpadError(_NOTHING_TO_HIDE_FROM)
+        if placement == "auto" and (window is not None or embeddings is not None):
+            placement = "inline"
+        self._window = window if window is None or isinstance(window, Window) else Window(window)
+        if self._window:
+            embeddings = self._window.embeddings or embeddings
+            token_counter = self._window.token_counter or token_counter
+        limits = {"max_note_chars": max_note_chars, "max_notes": max_notes}
+        for option, limit in limits.items():
+            if limit is not None:
+                require_count(option, limit)
+
+        self._key, self._name = state_key, name
+        self._placement = placement
+        self._vectors = None if embeddings is None else Vectors(embeddings)
+        fixed_keys = read_only_keys(read_only)
+        self._display = Display(max_tokens, counter_of(token_counter), redact, fixed_keys)
+        self._warn_once = WarnOnce()
+        self._guidance = guidance
+        self._seed = None if initial is None else make_seed(initial)
+        self._home: InState | InStore = InState(state_key)
+        if namespace is not None:
+            self._home = InStore(check_option(namespace), incognito)
+        schemas = () if schema is None else (schema,)
+        redact_cut = self._window.redact if self._window else None
+        self._redact_cut = both(redact, redact_cut)
+        rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
+        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors)
+        self._user_tools = self._window.user_tools if self._window else ()
+        rules = replace(rules, remembers=remember, incognito=incognito, user_tools=self._user_tools)
+        rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
+        self._own = OwnTools(state_key, self._home, rules)
+
+        if tools is None:
+            tools = ScratchpadToolkit().get_tools()
+        self.tools = [self._own.adopt(tool) for tool in tools]
+
+        # Only our own keys: declaring `messages` too would override how deepagents stores them.
+        fields: dict[str, Any] = HANDOFF_FIELDS | shown_fields(delta=delta)
+        if namespace is None or incognito:
+            fields[state_key] = pad_field(delta=delta, snapshot_every=snapshot_every)
+        elif delta:
+            raise ScratchpadError("With namespace= the pad is not in state. Leave delta out.")
+        self._stream = PadStream(state_key) if stream else None
+        if self._stream:
+            fields |= self._stream.state_fields()
+        self._remembering = None
+        if remember and isinstance(self._home, InStore):
+            self._remembering = Remembering(self._home, self._redact_cut, state_key)
+            fields |= self._remembering.state_fields()
+            self._add_hook("before_agent")
+        if stream or remember:
+            self._add_hook("after_agent")
+        self.state_schema = TypedDict("ScratchpadKey", fields)  # type: ignore[misc]
+
+    @property
+    def name(self) -> str:
+        """Differs for each state key, as `create_agent` refuses two middlewares of one name."""
+        suffix = "" if self._key == DEFAULT_KEY else f"[{pad_label(self._key)}]"
+        return self._name or super().name + suffix
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> _ModelResult:
+        """Show the pad to the model."""
+        release_handoff(request.state)
+        store = getattr(request.runtime, "store", None)
+        op_set, recalled = run_on(store, self._load(request))
+        update = self._begin(request, op_set)
+        source = self._source(request, op_set, recalled)
+        if self._vectors:
+            for query, texts in to_embed(source.transcript, source.setup):
+                self._vectors.fetch(query, texts)
+        retries = Retries()
+        while True:
+            kept = with_pad(request, source)
+            plan = kept.scratchpad_version.plan_of(source)
+            retries.check(plan)
+            try:
+                with kept.scratchpad_version.call.sent.listening():
+                    response = handler(kept)
+                break
+            except Exception as error:
+                source = run_on(store, self._again(request, source, retries, error, plan, recalled))
+        if figures := self._cut_in(kept, source, response):
+            report_cut(figures)
+        return self._finish(kept, source, response, update, recalled)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> _ModelResult:
+        """Show the pad to the model."""
+        release_handoff(request.state)
+        store = getattr(request.runtime, "store", None)
+        op_set, recalled = await arun_on(store, self._load(request))
+        update = self._begin(request, op_set)
+        run: Any = asyncio.to_thread if self._may_take_long(op_set) else _run_here
+        source = await run(self._source, request, op_set, recalled)
+        if self._vectors:
+            for query, texts in await run(to_embed, source.transcript, source.setup):
+                await self._vectors.afetch(query, texts)
+        retries = Retries()
+        while True:
+            kept = await run(with_pad, request, source)
+            plan = kept.scratchpad_version.plan_of(source)
+            retries.check(plan)
+            try:
+                with kept.scratchpad_version.call.sent.listening():
+                    response = await handler(kept)
+                break
+            except Exception as error:
+                again = self._again(request, source, retries, error, plan, recalled)
+                source = await arun_on(store, again)
+        if figures := self._cut_in(kept, source, response):
+            await areport_cut(figures)
+        return self._finish(kept, source, response, update, recalled)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
+    ) -> ToolResult:
+        """Keep a turn's writes in call order, and carry the pad through a handoff."""
+        request = self._own.guard(request)
+        with running(request.state, request.tool_call) as turn, self._credited(request.state):
+            result = carry_pads(handler(request), request, turn)
+        return run_on(request.runtime.store, self._after_a_tool(result, request))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        """Keep a turn's writes in call order, and carry the pad through a handoff."""
+        request = self._own.guard(request)
+        with running(request.state, request.tool_call) as turn, self._credited(request.state):
+            result = carry_pads(await handler(request), request, turn)
+        return await arun_on(request.runtime.store, self._after_a_tool(result, request))
+
+    def _after_a_tool(self, result: ToolResult, request: ToolCallRequest) -> Steps[ToolResult]:
+        """Store the turn at a handoff, after which no `after_agent` hook runs."""
+        if self._remembering and hands_off(result):
+            state, history = request.state, self._history(request.state["messages"])
+            yield from self._remembering.end(history, state, request.runtime, answered=False)
+        return result
+
+    def _credited(self, state: Mapping[str, Any]) -> AbstractContextManager[None]:
+        """Name the conversation that a tool writes for, so that forgetting it finds the writes."""
+        name = self._remembering.conversation_in(state) if self._remembering else ""
+        return writing_for(name or (thread_of_the_caller() if self._home.is_shared else ""))
+
+    def _in_store(self, runtime: Any) -> InStore | None:
+        """Return the pad's home in the store, unless this run keeps its pad in state."""
+        home = self._home
+        return home if isinstance(home, InStore) and not home.is_incognito(runtime) else None
+
+    def _needs_seed(self, state: Mapping[str, Any], runtime: Any) -> bool:
+        is_due = self._seed is not None and not self._in_store(runtime)
+        return is_due and not is_seeded(state.get(self._key))
+
+    def _may_take_long(self, op_set: OpSet) -> bool:
+        is_large = len(op_set["ops"]) > _FEW_OPERATIONS
+        return is_large or self._window is not None or self._vectors is not None
+
+    def _read(self, state: Mapping[str, Any], runtime: Any) -> Steps[OpSet]:
+        if in_store := self._in_store(runtime):
+            return (yield from in_store.read(runtime, self._seed))
+        op_set = check_op_set(state.get(self._key))
+        return merge_scratchpad(op_set, self._seed) if self._needs_seed(state, runtime) else op_set
+
+    def _load(self, request: ModelRequest[Any]) -> Steps[tuple[OpSet, Recalled | None]]:
+        state, runtime = request.state, request.runtime
+        op_set = yield from self._read(state, runtime)
+        if self._remembering is None:
+            return op_set, None
+        history = self._history(state.get("messages", []))
+        return op_set, (yield from self._remembering.recall(history, state, runtime))
+
+    def _again(
+        self,
+        request: ModelRequest[Any],
+        source: Source,
+        retries: Retries,
+        error: Exception,
+        plan: Plan | None,
+        recalled: Recalled | None,
+    ) -> Steps[Source]:
+        """Return the source for a shorter request, or store the user's message and raise."""
+        try:
+            retries.after(error, plan)
+        except Exception:
+            if self._remembering and recalled:
+                state = {**request.state, **recalled.update}
+                history = self._history(request.state.get("messages", []))
+                yield from self._remembering.end(history, state, request.runtime, answered=False)
+            raise
+        return source.under(retries.ceiling)
+
+    def _step(self, hook: Hook, state: Any, runtime: Any, update: Any) -> Steps[Any]:
+        fields = fields_of(update)
+        if self._stream and hook == "after_agent":  # A `return_direct` tool may have written.
+            try:
+                op_set = yield from self._read(state, runtime)
+            except Exception:  # The store has failed. Saving the turn will warn of that.
+                if not self._remembering:
+                    raise
+            else:
+                self._stream.send(self._stream.after(op_set, fields), state, runtime)
+        if self._remembering:
+            messages: Any = state.get("messages", [])
+            theirs = fields.get("messages", [])
+            theirs = theirs if isinstance(theirs, list) else [theirs]
+            messages = add_messages(messages, theirs) if theirs else messages
+            step = self._remembering.end if hook == "after_agent" else self._remembering.begin
+            ours = yield from step(self._history(messages), state, runtime)
+            if "messages" in ours:
+                ours["messages"] = [*theirs, *ours["messages"]]
+            if ours:
+                merged = {**fields, **ours}
+                return replace(update, update=merged) if isinstance(update, Command) else merged
+        return update
+
+    def _history(self, messages: Sequence[Any], tools: Sequence[Any] = ()) -> Transcript:
+        names = {each.name for each in (*self.tools, *tools) if isinstance(each, PadTool)}
+        now = time_now(self._window.clock, messages) if self._window else None
+        count, redact = self._display.count, self._redact_cut
+        return Transcript(
+            messages, count, redact, names, me=_agents_name(), now=now, user_tools=self._user_tools
+        )
+
+    def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
+        """Start a model call, and return the state update that goes with its reply."""
+        if isinstance(request.model, WrappedModel):
+            raise ScratchpadError(_WRAPPED)
+        if self._window:
+            self._warn_once(about_the_summariser(request, self._window.size))
+        if isinstance(self._home, InState):
+            warn_if_lost(request.state, self._key, self.tools)
+        update: dict[str, Any] = {}
+        # Seeding here, and not in `before_agent`, spares every run of every agent a graph step.
+        if self._needs_seed(request.state, request.runtime):
+            update[self._key] = self._seed
+        if self._stream:
+            update |= self._stream.send(op_set, request.state, request.runtime)
+        return update
+
+    def _source(
+        self, request: ModelRequest[Any], value: OpSet, recalled: Recalled | None
+    ) -> Source:
+        stored, field = request.state.get("messages", []), PAD_FIELD + self._key
+        in_store = self._in_store(request.runtime)
+        if self._remembering and recalled and recalled.run and recalled.run.owner:
+            self._remembering.shown.sending(recalled.run, self._history(stored), request.messages)
+        entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
+        transcript = replace(
+            self._history(request.messages, request.tools),
+            stored=stored,
+            past=recalled.past.events() if recalled and recalled.past else (),
+        )
+        renderer = Renderer(
+            self._key,
+            entries,
+            self._display,
+            self._guidance,
+            self._own.among,
+            has_window=self._window is not None,
+            lasts=in_store is not None,
+            # "auto" uses the system prompt only where there is no cache that a change could spoil.
+            query=transcript.query if self._placement == "auto" else "",
+        )
+        placement = self._placement
+        replies = (each for each in reversed(stored) if each.type == "ai")
+        if placement == "auto" and any(field in each.response_metadata for each in replies):
+            placement = "inline"
+
+        owner = digest(in_store.labels(request.runtime)) if in_store else ""
+        own = self._own.among(request.tools)
+        display = with_read_only(self._display, own)
+        searches = searches_in(request.messages, own) if transcript.past else []
+        shown = shown_in(request.state, field)
+        pad = PadNow(self._key, owner, value, entries, display, self._vectors, shown)
+        window = self._window.size if self._window else None
+        setup = Setup(
+            size=None,
+            estimates=display.token_counter is None,
+            field=field,
+            vectors=self._vectors if placement == "inline" else None,
+            keep_tools=self._window.keep_tools if self._window else (),
+            name=reminder_name(self._key),
+            searches=[s._replace(query=redacted(s.query, self._redact_cut)) for s in searches],
+            pad=partial(Section, pad),
+        )
+        if window is not None:
+            setup = sized(setup, window, _bare(request), transcript, self._warn_once)
+        return Source(placement, renderer, transcript, setup, self._warn_once, window)
+
+    def _cut_in(
+        self, request: KeptRequest, source: Source, response: ModelResponse[Any]
+    ) -> dict[str, Any] | None:
+        """Return the figures of a new cut in the request that was sent, and stream them."""
+        plan = request.scratchpad_version.call.version_for(response).plan_of(source)
+        figures = figures_of(plan) if plan else None
+        if figures and self._stream:
+            request.runtime.stream_writer({CUT: figures})
+        return figures
+
+    def _finish(
+        self,
+        request: KeptRequest,
+        source: Source,
+        response: ModelResponse[Any],
+        update: dict[str, Any],
+        recalled: Recalled | None,
+    ) -> _ModelResult:
+        response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
+        version = request.scratchpad_version
+        if len(version.pads) == 1:  # The first pad's middleware does it for all.
+            response, shown = withhold(version.call.with_records(response), request.state)
+            update = {**update, **shown}
+        result = response.result
+        if source.renderer.lasts:
+            tag = numbering_tag(source.renderer.entries.notes, self._key)
+            result = [
+                with_metadata(each, tag) if getattr(each, "tool_calls", None) else each
+                for each in result
+            ]
+        if self._remembering and recalled:
+            result = self._remembering.marked(result, recalled.run) if recalled.run else result
+            update = {**update, **recalled.update}
+        response = replace(response, result=result)
+        return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+
+class _Streaming(ScratchpadMiddleware):
+    """What `ScratchpadMiddleware` makes with `stream=True`."""
+
+    @property
+    def name(self) -> str:
+        return super().name.replace(type(self).__name__, ScratchpadMiddleware.__name__, 1)
+
+
+class _Remembering(_Streaming):
+    """What it makes with `remember=True`."""
+
+
+CLASS_FOR[ScratchpadMiddleware, "stream"] = _Streaming
+CLASS_FOR[ScratchpadMiddleware, "remember"] = _Remembering
+
+
+async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:
+    return work(*args)
+
+
+def _bare(request: ModelRequest[Any]) -> Draft:
+    """Return a request's model alone, for a first idea of the window's size."""
+    return Draft(provider_of(request.model, ()), [])
+
+
+def _agents_name() -> str:
+    """Return the `name` that `create_agent` was given, which it puts on each reply."""
+    return str(ensure_config()["metadata"].get("lc_agent_name") or "")

@@ -1,0 +1,175 @@
+"""The agent's state keys: declaring them, streaming the pad, and warning of misuse.
+
+Later requests must repeat each reminder, though the pad drops old values. So a reminder's lines
+go in a private state key, and the reply's record only refers to them.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NotRequired, cast
+
+from langchain.agents import AgentState
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import BaseTool
+from langgraph.channels import UntrackedValue
+from langgraph.runtime import Runtime
+
+from langchain_scratchpad._crdt.checks import check_op_set
+from langchain_scratchpad._crdt.operations import OpSet
+from langchain_scratchpad._graph.channels import ScratchpadState, plain_scratchpad
+from langchain_scratchpad._metadata import PAD_FIELD, with_metadata
+from langchain_scratchpad._pad.scratchpad import Scratchpad
+from langchain_scratchpad._reducer import DEFAULT_KEY, ScratchpadValue
+from langchain_scratchpad._tools.base import REFERENCE, confirms_a_write, without_content
+from langchain_scratchpad._window.record import read_record
+
+
+class ScratchpadAgentState(AgentState[Any], ScratchpadState):
+    """`AgentState` plus the `scratchpad` key, for agents given the tools without the middleware.
+
+    Example:
+        >>> script = [call("write_to_scratchpad", notes="Gate 12."), "Noted."]
+        >>> model = ScriptedChatModel(script=script)
+        >>> agent = create_agent(model, [WriteToScratchPad()], state_schema=ScratchpadAgentState)
+        >>> Scratchpad.from_state(agent.invoke({"messages": "It is gate 12."})).notes
+        ['Gate 12.']
+    """
+
+
+def pad_field(*, delta: bool, snapshot_every: int) -> Any:
+    """Return the annotation of a key that holds a pad."""
+    channel = plain_scratchpad()
+    if delta:
+        from langchain_scratchpad._graph.delta import delta_scratchpad
+
+        channel = delta_scratchpad(snapshot_every=snapshot_every)
+    return NotRequired[Annotated[ScratchpadValue, channel]]
+
+
+SHOWN = "scratchpad_shown"
+_Shown = dict[str, dict[str, Any]]
+"""By reference: the `pad` part of a record, its `field`, and whether it is a chain's `first`."""
+
+
+def shown_fields(*, delta: bool) -> dict[str, Any]:
+    """Return the state key, which all of an agent's pads share."""
+    if not delta:
+        return {SHOWN: NotRequired[Annotated[Any, PrivateStateAttr, _add]]}
+    from langgraph.channels import DeltaChannel
+
+    return {SHOWN: NotRequired[Annotated[_Shown, PrivateStateAttr, DeltaChannel(_add_all)]]}
+
+
+def shown_in(state: Mapping[str, Any], field: str) -> _Shown:
+    """Return what state keeps of one pad's records, by reference."""
+    kept = state.get(SHOWN) or {}
+    return {name: each["pad"] for name, each in kept.items() if each["field"] == field}
+
+
+def withhold(
+    response: ModelResponse[Any], state: Mapping[str, Any]
+) -> tuple[ModelResponse[Any], dict[str, Any]]:
+    """Return a response without its pads' lines, and the state update that keeps them."""
+    result, shown = list(response.result), {}
+    for at, message in enumerate(result):
+        for field, fields in message.response_metadata.items():
+            record = read_record(message, field) if str(field).startswith(PAD_FIELD) else None
+            if record is None or REFERENCE in record.pad:
+                continue
+            name = os.urandom(8).hex()
+            is_first = record.count == record.has_reminder + (record.recap is not None)
+            # A fresh start on an erased pad shows no lines, and the earlier ones must still go.
+            if record.pad or (is_first and any(shown_in(state, field).values())):
+                shown[name] = {"field": field, "first": is_first, "pad": record.pad}
+            if record.pad:
+                public = {**fields, "pad": without_content(record.pad, name)}
+                result[at] = with_metadata(result[at], {field: public})
+    return dataclasses.replace(response, result=result), {SHOWN: shown} if shown else {}
+
+
+def _add(kept: _Shown, new: _Shown) -> _Shown:
+    """A fresh start withdraws a pad's earlier reminders, so their lines go."""
+    restarted = {each["field"] for each in new.values() if each["first"]}
+    return {name: each for name, each in kept.items() if each["field"] not in restarted} | new
+
+
+def _add_all(kept: _Shown, updates: Sequence[_Shown]) -> _Shown:
+    return functools.reduce(_add, updates, kept)
+
+
+class PadStream:
+    """Sends one pad whenever it differs from what this run sent last."""
+
+    def __init__(self, state_key: str) -> None:
+        self._key = state_key
+        self._sent_key = f"{state_key}_streamed"
+
+    def state_fields(self) -> dict[str, Any]:
+        """Return the key that remembers the last send. It lasts for one run, and is not stored."""
+        return {self._sent_key: NotRequired[Annotated[str, UntrackedValue, PrivateStateAttr]]}
+
+    def after(self, op_set: OpSet, update: Mapping[str, Any]) -> OpSet:
+        """Return the pad as it will be once a hook's update, the only one of its step, is in."""
+        if self._key not in update:
+            return op_set
+        channel = plain_scratchpad().from_checkpoint(op_set)
+        channel.update([update[self._key]])
+        return cast(OpSet, channel.get())
+
+    def send(
+        self, op_set: OpSet, state: Mapping[str, Any], runtime: Runtime[Any]
+    ) -> dict[str, str]:
+        """Send the pad if it has changed, and return the update that remembers it."""
+        shown = Scratchpad.from_state({DEFAULT_KEY: op_set}).to_dict()
+        digest = hashlib.blake2b(json.dumps(shown).encode(), digest_size=16).hexdigest()
+        if digest == state.get(self._sent_key):
+            return {}
+        runtime.stream_writer({self._key: shown})
+        return {self._sent_key: digest}
+
+
+_logger = logging.getLogger("langchain_scratchpad")
+
+
+def warn_if_lost(state: Mapping[str, Any], key: str, tools: Sequence[BaseTool]) -> None:
+    """At the start of a turn, notice a history of writes beside a pad never written to."""
+    value, messages = check_op_set(state.get(key)), state.get("messages", [])
+    starts_a_turn = bool(messages) and isinstance(messages[-1], HumanMessage)
+    if value["ops"] or value["retired"] or not starts_a_turn:
+        return
+    names = {tool.name for tool in tools}
+    replies = [message for message in messages if message.type == "tool"]
+    if any(confirms_a_write(reply, key, names) for reply in replies):
+        _logger.warning(
+            "This conversation wrote to its pad earlier, but its %r state is empty. Unless you "
+            "reset it, the pad was lost between turns: add ScratchpadState to the parent "
+            "graph's state, or keep the thread with a checkpointer.",
+            key,
+        )
+
+
+def about_the_summariser(request: ModelRequest[Any], size: int | str) -> str:
+    """Return a warning if deepagents has summarised a request before the window could see it."""
+    summaries = {
+        each.id
+        for each in request.messages[:1]
+        if each.additional_kwargs.get("lc_source") == "summarization"
+    }
+    # Other summarisers write to state, and an old summary there is no cause to warn.
+    if not summaries or summaries <= {each.id for each in request.state.get("messages", [])}:
+        return ""
+    return (
+        "deepagents has summarised the history before the window saw it. That takes a large model "
+        "call, and what it summarises can no longer be recalled. To have the window take its "
+        "place in every agent and subagent, put this before create_deep_agent, with your model's "
+        "provider: `register_harness_profile(provider, HarnessProfile("
+        f"extra_middleware=[ScratchpadMiddleware(window={size!r})], "
+        'excluded_middleware={"SummarizationMiddleware"}))`.'
+    )

@@ -1,1 +1,0 @@
-"""What each provider takes, and how a request is adapted to it."""

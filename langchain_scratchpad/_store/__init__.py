@@ -1,1 +1,0 @@
-"""A pad in LangGraph's store."""

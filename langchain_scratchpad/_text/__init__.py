@@ -1,1 +1,0 @@
-"""Escaping, redacting, laying out and measuring plain text."""

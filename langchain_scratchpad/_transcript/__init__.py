@@ -1,1 +1,0 @@
-"""Reads messages into events. Only this package looks inside their content."""
