@@ -18,7 +18,8 @@ from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files.snapshot import as_path, decode, read_file
 from langchain_scratchpad._messages.content import text_of
 from langchain_scratchpad._messages.formats import Remark, dated, field_in, warn_of
-from langchain_scratchpad._messages.reading import as_time, stated_time
+from langchain_scratchpad._messages.reading import stated_time
+from langchain_scratchpad._search.query import as_time
 
 _MAX_TRIED, _MAX_COMPARED = 200, 20  # Many histories may have one reply, such as "Done."
 

@@ -73,6 +73,7 @@ from langchain_scratchpad._tools.rules import Rules, read_only_keys
 from langchain_scratchpad._tools.search import searches_in
 from langchain_scratchpad._tools.toolkit import OwnTools, ScratchpadToolkit
 from langchain_scratchpad._tools.turn import running
+from langchain_scratchpad._window.archive import open_archive
 from langchain_scratchpad._window.pipeline import (
     CUT,
     Retries,
@@ -219,9 +220,10 @@ class ScratchpadMiddleware(HookedMiddleware):
         redact_cut = self._window.redact if self._window else None
         self._redact_cut = both(redact, redact_cut)
         rules = Rules(max_note_chars, max_notes, fixed_keys, schemas, redact)
-        rules = replace(rules, redact_cut=redact_cut, vectors=self._vectors)
+        rules = replace(rules, vectors=self._vectors)
         self._user_tools = self._window.user_tools if self._window else ()
-        rules = replace(rules, remembers=remember, incognito=incognito, user_tools=self._user_tools)
+        archive = partial(open_archive, PAD_FIELD + state_key, redact_cut, self._user_tools)
+        rules = replace(rules, remembers=remember, incognito=incognito, open_archive=archive)
         rules.describe_keys()  # Refuse a schema that cannot be shown now, not mid-run.
         self._own = OwnTools(state_key, self._home, rules)
 

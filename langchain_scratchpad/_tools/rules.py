@@ -2,10 +2,11 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
+from langchain_core.messages import AnyMessage
 from langchain_core.tools import InjectedToolArg, ToolException
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, GetPydanticSchema, TypeAdapter, ValidationError
@@ -15,6 +16,8 @@ from pydantic_core import PydanticCustomError
 from langchain_scratchpad._backends import Incognito
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.entries import key_label
+from langchain_scratchpad._search.query import Search
+from langchain_scratchpad._search.ranking import Hit
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text import Redact, both, escape, indent
 
@@ -148,6 +151,25 @@ MAX_NOTE_CHARS = 20_000
 MAX_NOTES = 10_000
 
 
+class SearchableMessages(Protocol):
+    """Messages that the model no longer sees. `_window/archive.py` implements this."""
+
+    def texts(self, asked: Search) -> list[str]:
+        """Return the texts to search, of the period asked for."""
+
+    def quote(self, asked: Search, hits: Sequence[Hit]) -> list[str]:
+        """Return a reply's lines for `hits` in `texts(asked)`."""
+
+    def fetch(self, number: int, part: int) -> str:
+        """Return one part of a message, or raise `ToolException`."""
+
+
+OpenArchive = Callable[
+    [Sequence[AnyMessage], Collection[str], Redact | None], SearchableMessages | None
+]
+"""Takes a history, the names of the pad's tools and the search tool's `redact`."""
+
+
 @dataclass(frozen=True)
 class Rules:
     """A set of guard rails. A limit that nobody has set is `None`, and yields to any that is."""
@@ -158,11 +180,8 @@ class Rules:
     schemas: tuple[type[BaseModel], ...] = ()
     redact: Redact | None = None
 
-    redact_cut: Redact | None = None
-    """A window's own `redact`, for the messages that it has cut."""
-
-    user_tools: Collection[str] = ()
-    """A window's, whose results are the user's own words."""
+    open_archive: OpenArchive | None = None
+    """Gives the search tool the messages that a window has cut."""
 
     vectors: Vectors | None = None
     """No guard rail, but it reaches the tools in the same way."""
@@ -186,8 +205,7 @@ class Rules:
             read_only=self.read_only | other.read_only,
             schemas=tuple(dict.fromkeys(self.schemas + other.schemas)),
             redact=both(self.redact, other.redact),
-            redact_cut=other.redact_cut or self.redact_cut,
-            user_tools=other.user_tools or self.user_tools,
+            open_archive=other.open_archive or self.open_archive,
             vectors=other.vectors or self.vectors,
             incognito=other.incognito or self.incognito,
             remembers=self.remembers or other.remembers,

@@ -15,14 +15,13 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, model_validator
 
 from langchain_scratchpad._graph.stored import arun_on
-from langchain_scratchpad._messages.reading import Search, as_time
 from langchain_scratchpad._metadata import is_the_pads
 from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
 from langchain_scratchpad._pad.scratchpad import entries_in
+from langchain_scratchpad._search.query import Search, as_time
 from langchain_scratchpad._search.ranking import Hit, passage_texts, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import normalise
-from langchain_scratchpad._tools.archive import Archive
 from langchain_scratchpad._tools.base import (
     NOT_YET_LISTED,
     Call,
@@ -32,16 +31,15 @@ from langchain_scratchpad._tools.base import (
 )
 from langchain_scratchpad._tools.rules import (
     RuntimeField,
+    SearchableMessages,
     as_text,
     explain,
     given,
     refusal,
     take,
 )
-from langchain_scratchpad._window.quotes import excerpt
 
 _MAX_MATCHES = 10
-_MAX_QUOTES = 5
 _EXCERPT_CHARS = 1000
 _NOTHING_HERE = "Nothing on your scratchpad matches. Any matches in other conversations follow."
 _LISTED = "The first and last exchange of the latest other conversations follow, if there are any."
@@ -112,7 +110,7 @@ class SearchScratchPad(PadTool):
             return _LISTED
         if not query:
             raise ToolException("The query is empty. Send the words to look for in `query`.")
-        archive = Archive.of(call, self.state_key)
+        archive = _archive_for(call)
         if archive and (wanted := _MESSAGE.fullmatch(query)):
             return archive.fetch(int(wanted[1]), int(wanted[2] or 1))
 
@@ -120,8 +118,8 @@ class SearchScratchPad(PadTool):
         entries = [entry.redacted(call.rules.redact) for entry in entries_in(call.pad).all]
         named = [entry for entry in entries if _is_named(entry, query)]
         candidates = list(_candidates(entry for entry in entries if not _is_named(entry, query)))
-        events = archive.events(args.search) if archive else []
-        texts = [each.prefix + each.text for each in candidates] + [each.text for each in events]
+        texts = [each.prefix + each.text for each in candidates]
+        texts += archive.texts(args.search) if archive else []
         if vectors := call.rules.vectors:
             self._embed(vectors, query, passage_texts(texts))
         hits = search(query, texts, vectors)
@@ -133,7 +131,7 @@ class SearchScratchPad(PadTool):
         if archive and (earlier := [hit for hit in hits if hit.source >= len(candidates)]):
             spans = [hit._replace(source=hit.source - len(candidates)) for hit in earlier]
             lines = lines if matches else []
-            lines += archive.quote(events, spans[:_MAX_QUOTES], len(spans))
+            lines += archive.quote(args.search, spans)
         elif call.rules.remembers and call.is_shared and not matches:
             lines = [_NOTHING_HERE]
         if is_beside_writes(call):
@@ -183,6 +181,14 @@ def searches_in(messages: Sequence[AnyMessage], tools: Sequence[PadTool]) -> lis
     return [each for tool in searchers for each in tool._searches_in(messages)]
 
 
+def _archive_for(call: Call) -> SearchableMessages | None:
+    """Return the messages that a window hid from the model when it made this call, if any."""
+    if call.rules.open_archive is None:
+        return None
+    pad_tools = {tool.name for tool in call.tools if isinstance(tool, PadTool)}
+    return call.rules.open_archive(call.turn.messages, pad_tools, call.rules.redact)
+
+
 def _is_named(entry: Entry, query: str) -> bool:
     if entry.is_note:
         return str(entry.label) == query.casefold().removeprefix("note").strip("#. ")
@@ -201,7 +207,10 @@ def _lines_for(candidate: _Candidate, hit: Hit) -> str:
     shown = candidate.text
     if len(shown) > _EXCERPT_CHARS:
         start = max(hit.start - len(candidate.prefix) - _EXCERPT_CHARS // 4, 0)
-        shown = excerpt(shown, [(start, start + _EXCERPT_CHARS)])
+        end = start + _EXCERPT_CHARS
+        before = "… " if shown[:start].strip() else ""
+        after = " …" if shown[end:].strip() else ""
+        shown = before + shown[start:end].strip() + after
     if isinstance(candidate.label, int):
         return note_entry(candidate.label, shown)
     return key_entry(candidate.label, [shown] if candidate.is_item else shown)

@@ -13,9 +13,9 @@ from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._messages.content import cost_of
 from langchain_scratchpad._messages.providers import ANY_PROVIDER, Draft, Provider, provider_of
-from langchain_scratchpad._messages.reading import Search
 from langchain_scratchpad._messages.thinking import withhold_stale
 from langchain_scratchpad._messages.transcript import Transcript
+from langchain_scratchpad._search.query import Search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import terms_of, words_of
 from langchain_scratchpad._text import estimate_tokens, lines, paragraphs

@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import accumulate, islice, takewhile
 
 from langchain_scratchpad._messages.content import PAST, Event, text_of
-from langchain_scratchpad._messages.reading import Search
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._search.passages import (
     closing_from,
@@ -20,6 +19,7 @@ from langchain_scratchpad._search.passages import (
     rules_in,
     sentences_of,
 )
+from langchain_scratchpad._search.query import Search
 from langchain_scratchpad._search.ranking import Hit, Ranking, rank_messages, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import distinct_terms

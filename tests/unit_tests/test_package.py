@@ -55,5 +55,20 @@ print(Scratchpad.from_state(pad.to_input()).to_text())
     assert python("-S", "-c", code) == "1. a\n"  # -S hides every installed package.
 
 
+def test_the_tools_the_reducer_and_the_saver_load_nothing_of_the_window():
+    code = """
+import sys
+from langchain_scratchpad import (
+    EditScratchPad, ReadFromScratchPad, Scratchpad, ScratchpadSaver, ScratchpadState,
+    ScratchpadToolkit, SearchScratchPad, WriteToScratchPad, merge_scratchpad,
+)
+SearchScratchPad(pad=Scratchpad().add_note("a")).invoke({"query": "a", "after": "2026-01-01"})
+print(*(name.split(".")[1] for name in sys.modules if name.startswith("langchain_scratchpad.")))
+"""
+    loaded = set(python("-c", code).split())
+    assert {"_tools", "_checkpoint"} <= loaded
+    assert not loaded & {"_window", "_messages", "_conversations", "_middleware"}
+
+
 def test_a_users_program_passes_strict_mypy():
     assert "Success" in python("-m", "mypy", "--strict", "tests/typed_usage.py")
