@@ -70,7 +70,7 @@ def _overhead() -> None:
             ["State after 1,000 rewrites of 2 kB", f"{overhead.rewrites_kb():.1f} kB"],
             ["Importing `Scratchpad`", f"{overhead.import_ms():.0f} ms"],
         ]
-        placements = ("inline", "tail", "system")
+        placements = ("inline", "system")
         shares = [
             [size, *(f"{overhead.repeated_prefix(at, size):.1%}" for at in placements)]
             for size in (40, 80, 200)

@@ -171,7 +171,7 @@ def main() -> None:
     """Ask each kind of question under each placement, and print a table of right answers."""
     parser = argparse.ArgumentParser(description=__doc__)
     add_model_options(parser)
-    parser.add_argument("--only", action="append", choices=("system", "inline", "tail"))
+    parser.add_argument("--only", action="append", choices=("system", "inline"))
     args = parser.parse_args()
     model, placements = load_model(args), args.only or ["system", "inline"]
 

@@ -37,7 +37,7 @@ def look_up(query: str, runtime: ToolRuntime) -> Command[Any]:
 saver = ls.ScratchpadSaver(InMemorySaver(), scope=("user_id",))
 graph = StateGraph(State).add_node("search", search).add_edge(START, "search").compile(saver)
 model = ScriptedChatModel(script=[call("write_to_scratchpad", notes="a"), "ok"])
-middleware = ls.ScratchpadMiddleware(placement="tail", schema=Plan, token_counter=len)
+middleware = ls.ScratchpadMiddleware(placement="inline", schema=Plan, token_counter=len)
 ls.ScratchpadMiddleware(placement="inline", redact=str.lower)
 window = ls.Window(8000, token_counter=len, redact=str.lower)
 ls.ScratchpadMiddleware(window=window)

@@ -1,8 +1,7 @@
 """What each provider takes, and where a request's cache breakpoints go.
 
 Some providers write their cache only at breakpoints, and the automatic one falls on the last block.
-So the system prompt needs its own, or it is paid for again after each cut. And where the last block
-is a tail, which no later request repeats, a breakpoint has to go before it.
+So the system prompt needs its own, or it is paid for again after each cut.
 """
 
 import functools
@@ -25,13 +24,11 @@ from langchain_core.tools import BaseTool
 
 
 class Breakpoint(NamedTuple):
-    """How a cache breakpoint is written, and on which messages it may stand."""
+    """How a cache breakpoint is written."""
 
     marker: Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"]
     field: tuple[str, str]
-    hosts: tuple[type, ...] = (HumanMessage, ToolMessage)
     takes_a_lifetime: bool = True
-    only_if_asked: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,9 +43,6 @@ class Provider:
 
     price_step: int = 0
     """The size above which every token of a request costs more."""
-
-    may_be_a_gateway: bool = True
-    """Asked for `cache_control`, it is taken to pass Anthropic's breakpoints on."""
 
     keeps_history: bool = False
     """The server holds the conversation, so that only new messages are sent."""
@@ -81,9 +75,7 @@ ANY_PROVIDER = Provider()
 ANTHROPIC = Breakpoint("cache_control", ("type", "ephemeral"))
 CONVERSE = Breakpoint("cachePoint", ("type", "default"))
 OPENAI = Breakpoint("prompt_cache_breakpoint", ("mode", "explicit"), takes_a_lifetime=False)
-_NOVA = CONVERSE._replace(hosts=(HumanMessage,), takes_a_lifetime=False, only_if_asked=True)
-# This client leaves a result's marker inside the result, where Claude refuses it.
-_INVOKE = ANTHROPIC._replace(hosts=(HumanMessage, AIMessage), takes_a_lifetime=False)
+_INVOKE = ANTHROPIC._replace(takes_a_lifetime=False)
 # Part of the name of a client's class, or of a class that it extends. The first match counts.
 _CLIENTS = (
     *("Anthropic", "ChatBedrockConverse", "ChatBedrock", "ChatOpenAI"),
@@ -98,10 +90,7 @@ _TABLE: list[tuple[str, str, dict[str, Any]]] = [
     ("", "stral", {"takes_user_after_result": False}),
     ("", "qwen3", {"takes_user_after_result": False}),
     ("Anthropic", "", {"breakpoint": ANTHROPIC}),
-    ("ChatBedrock", "", {"may_be_a_gateway": False}),
     ("ChatBedrock", "claude", {"breakpoint": _INVOKE}),
-    ("ChatBedrockConverse", "", {"may_be_a_gateway": False}),
-    ("ChatBedrockConverse", "nova", {"breakpoint": _NOVA}),
     ("ChatBedrockConverse", "claude", {"breakpoint": CONVERSE}),
     ("ChatBedrockConverse", "llama", {"takes_user_after_result": False}),
     ("ChatOpenAI", "", {"breakpoint": OPENAI}),
@@ -204,17 +193,17 @@ class _Ours(dict[str, Any]):
     """Whether the content that it marks was a string."""
 
 
-def turn_on(draft: Draft, *, has_a_tail: bool = False) -> None:
+def turn_on(draft: Draft) -> None:
     """Cache the history, and the tools and system prompt, as far as others have left room."""
     kind, chosen = draft.provider.breakpoint, {**draft.provider.settings, **draft.settings}
-    if kind is None or kind.only_if_asked or not draft.provider.caches or _is_turned_off(chosen):
+    if kind is None or not draft.provider.caches or _is_turned_off(chosen):
         return
     theirs = _breakpoints(draft)
     last_is_marked = any(_markers_in(draft.messages[-1].content if draft.messages else ""))
-    is_free = not (has_a_tail or last_is_marked) and len(theirs) < _MAX_BREAKPOINTS
+    is_free = not last_is_marked and len(theirs) < _MAX_BREAKPOINTS
     if is_free and kind != OPENAI and "cache_control" not in chosen:
         if kind == CONVERSE and _longest(theirs):  # The setting would put shorter ones before it.
-            add_breakpoints(draft, len(draft.messages), None)
+            _mark_the_history(draft, kind)
         else:
             chosen["cache_control"] = draft.settings["cache_control"] = _Ours(type="ephemeral")
 
@@ -227,6 +216,14 @@ def _is_turned_off(settings: dict[str, Any]) -> bool:
     """Tell whether the user wants no cache, or only breakpoints of their own."""
     mode = (settings.get("prompt_cache_options") or {}).get("mode")
     return mode == "explicit" or not settings.get("cache_control", True)
+
+
+def _mark_the_history(draft: Draft, kind: Breakpoint) -> None:
+    """Put a breakpoint on the last user message or tool result that is not empty."""
+    for position, message in reversed(list(enumerate(draft.messages))):
+        if isinstance(message, HumanMessage | ToolMessage) and message.content:
+            draft.messages[position] = _marked(message, kind, None)
+            return
 
 
 def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -> None:
@@ -294,38 +291,6 @@ def without_the_default(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if not isinstance(value, _Ours)}
 
 
-def add_breakpoints(draft: Draft, end: int, earlier: Control | None) -> Control | None:
-    """Put a breakpoint at the end of the history, in place of the automatic one.
-
-    Args:
-        draft: The request.
-        end: The position of the first tail.
-        earlier: What this returned for the request that `draft` was made from.
-
-    Returns:
-        The `cache_control` setting that other middleware asked for.
-    """
-    asked = draft.settings.pop("cache_control", None)
-    control = asked or earlier
-    kind = draft.provider.breakpoint
-    if asked and draft.provider.may_be_a_gateway:
-        kind = ANTHROPIC
-    if kind is None or (kind.only_if_asked and not control):
-        return control
-
-    ends, room = [end], _MAX_BREAKPOINTS
-    if kind == OPENAI:
-        # A prefix is read only at a breakpoint, so the previous request's end is marked as well.
-        ends += [at for at in range(end) if isinstance(draft.messages[at], AIMessage)][-1:]
-        room -= 1  # The implicit one.
-    lifetime = _lifetime(draft, control) if kind.takes_a_lifetime else None
-    for before in ends:
-        at = _last(draft, before, kind.hosts)
-        if at is not None and len(_breakpoints(draft)) < room:
-            draft.messages[at] = _marked(draft.messages[at], kind, lifetime)
-    return control
-
-
 def unmark(message: _Message) -> _Message:
     """Take our breakpoints off, as later middleware may change the messages or the model."""
     ours = [each for each in _markers_in(message.content) if isinstance(each, _Ours)]
@@ -351,16 +316,6 @@ def without_markers(blocks: Sequence[Any]) -> list[Any]:
     return bare
 
 
-def _last(draft: Draft, end: int, kinds: Any) -> int | None:
-    """Return the position of the last message of these kinds before `end` that is not empty."""
-    for position in reversed(range(end)):
-        message = draft.messages[position]
-        has_content = message.text if isinstance(message, AIMessage) else message.content
-        if isinstance(message, kinds) and has_content:
-            return position
-    return None
-
-
 def _marked(message: _Message, kind: Breakpoint, lifetime: str | None) -> _Message:
     """Return a message with a breakpoint at its end, unless it has one there or is empty."""
     if not message.content or any(_markers_in(message.content[-1:])):
@@ -372,22 +327,13 @@ def _marked(message: _Message, kind: Breakpoint, lifetime: str | None) -> _Messa
     if kind.marker == "cachePoint":
         blocks.append({kind.marker: marker})
     else:
-        last = len(blocks) - 1
-        while isinstance(message, AIMessage) and blocks[last].get("type") != "text":
-            last -= 1
-        blocks[last] = {**blocks[last], kind.marker: marker}
+        blocks[-1] = {**blocks[-1], kind.marker: marker}
     return message.model_copy(update={"content": blocks})
 
 
 def _longest(markers: Sequence[Control]) -> str | None:
     """Return the longest lifetime among some markers, unless that is the default."""
     return "1h" if any(each.get("ttl") == "1h" for each in markers) else None
-
-
-def _lifetime(draft: Draft, control: Control | None) -> str | None:
-    """Return the lifetime that was asked for, unless a shorter breakpoint comes before ours."""
-    lifetime = control.get("ttl") if control else None
-    return lifetime if all(each.get("ttl") == lifetime for each in _breakpoints(draft)) else None
 
 
 def _breakpoints(draft: Draft) -> list[Control]:

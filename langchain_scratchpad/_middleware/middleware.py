@@ -91,6 +91,10 @@ _WRAPPED = (
     "The model comes from Window.wrap(), which would hide the pad. Give the agent the model "
     "itself, and the window to the middleware as window=."
 )
+_NO_TAIL = (
+    'placement="tail" has been removed: inline does its job, keeps Claude\'s thinking, and is '
+    'refused by no provider. Use placement="inline", or leave placement out.'
+)
 _CANNOT_REMEMBER = (
     "remember=True needs window=, to recall with, and namespace=, to say whose conversations they "
     'are. Write `window=8000, namespace=lambda runtime: ("users", runtime.context.user_id)`.'
@@ -145,9 +149,9 @@ class ScratchpadMiddleware(HookedMiddleware):
 
         Args:
             placement: Where the pad goes. `"inline"` adds reminders to the newest message, so
-                that a request only grows at its end. `"system"` rewrites the system prompt, and
-                `"tail"` a last user message. `"auto"` is `"inline"` for a model that may cache
-                or needs it, and with `window` or `embeddings`. Otherwise it is `"system"`.
+                that a request only grows at its end. `"system"` rewrites the system prompt.
+                `"auto"` is `"inline"` for a model that may cache or needs it, and with `window`
+                or `embeddings`. Otherwise it is `"system"`.
             window: `"auto"`, the most tokens that a request's messages may take, or a `Window`.
                 Older messages are cut from the request, and what matters in them is recalled.
             embeddings: Ranks by meaning as well as by words, in recall and in search.
@@ -180,11 +184,13 @@ class ScratchpadMiddleware(HookedMiddleware):
                 each cut.
             name: The middleware's name. In deepagents it replaces a built-in one of that name.
         """
+        if str(placement) == "tail":
+            raise ScratchpadError(_NO_TAIL)
         if placement not in get_args(Placement):
             raise ScratchpadError(
-                f'placement is "auto", "inline", "system" or "tail", not {quote(placement)}.'
+                f'placement is "auto", "inline" or "system", not {quote(placement)}.'
             )
-        if window is not None and placement in ("system", "tail"):
+        if window is not None and placement == "system":
             raise ScratchpadError(
                 f'window needs inline placement, not "{placement}". Leave placement out.'
             )

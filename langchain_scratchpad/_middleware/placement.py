@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 
 from langchain_scratchpad._messages.providers import Draft
@@ -19,7 +19,7 @@ from langchain_scratchpad._messages.transcript import (
     map_text,
 )
 from langchain_scratchpad._middleware.render import Renderer
-from langchain_scratchpad._pad.showing import TAIL_FOOTER, pad_mark
+from langchain_scratchpad._pad.showing import pad_mark
 from langchain_scratchpad._text import CLOSING, digest, paragraphs, reminder_mark
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.cut import UNCUT
@@ -121,93 +121,6 @@ def _replace(draft: Draft, old: str, new: str) -> None:
     draft.system = system if system.content else None
 
 
-_ID_PREFIX = "scratchpad:"
-
-
-@dataclass(frozen=True)
-class Tail:
-    """One pad's last message, as later middleware last left it."""
-
-    mark: re.Pattern[str]
-    message: HumanMessage
-    is_edited: bool = False
-
-    @classmethod
-    def of(cls, mark: re.Pattern[str], state_key: str, text: str) -> "Tail":
-        """Make the message for a framed pad."""
-        return cls(mark, HumanMessage(text, id=_ID_PREFIX + state_key))
-
-    def add_to(self, draft: Draft) -> None:
-        """Put the message at the end, unless the model is in the middle of its turn."""
-        if not _turn_is_open(draft.messages):
-            draft.messages.append(self.message)
-
-    def keep_in(self, draft: Draft, before: Sequence[AnyMessage], text: str) -> "Tail":
-        """Keep the message last, with any edits that later middleware has made to it.
-
-        Args:
-            draft: The request.
-            before: The messages that this middleware was given.
-            text: The pad as it would be rendered now, which is used if nobody has edited it.
-        """
-        position = self._position(draft.messages, before)
-        tail = self
-        if position is not None:
-            found = draft.messages[position]
-            if not self.mark.match(found.text.lstrip()) and found.id != self.message.id:
-                # It was merged into another message, and stays there.
-                frame = find([found], self.mark)[-1]
-                merged = self.mark.sub(lambda _: frame, self.message.text)
-                return replace(self._with(merged), is_edited=True)
-            del draft.messages[position]
-            if found.content != self.message.content:
-                tail = replace(self._with(found.content), is_edited=True)
-        if not tail.is_edited:
-            tail = self._with(text)
-        tail.add_to(draft)
-        return tail
-
-    def _with(self, content: Any) -> "Tail":
-        return replace(self, message=HumanMessage(content, id=self.message.id))
-
-    def _position(self, messages: Sequence[AnyMessage], before: Sequence[AnyMessage]) -> int | None:
-        """Find the message by its id or, if it was rebuilt without that, by its frame."""
-        for position, message in enumerate(messages):
-            if message.id == self.message.id:
-                return position
-        ours = find([self.message], self.mark)
-        quoted = [frame for frame in find(before, self.mark) if frame not in ours]
-        for position in reversed(range(len(messages))):
-            if any(frame not in quoted for frame in find([messages[position]], self.mark)):
-                return position
-        return None
-
-
-def is_tail(message: AnyMessage) -> bool:
-    """Tell whether a message of a request is some pad's tail."""
-    return isinstance(message, HumanMessage) and (message.id or "").startswith(_ID_PREFIX)
-
-
-def _turn_is_open(messages: Sequence[AnyMessage]) -> bool:
-    """Tell whether Claude has paused, or waits for a server tool. It then refuses user text."""
-    for position, message in enumerate(reversed(messages)):
-        if isinstance(message, AIMessage):
-            is_paused = message.response_metadata.get("stop_reason") == "pause_turn"
-            return (is_paused and position == 0) or _awaits_server_tool(message)
-        if not isinstance(message, ToolMessage):
-            return False
-    return False
-
-
-def _awaits_server_tool(reply: AIMessage) -> bool:
-    if reply.response_metadata.get("model_provider") != "anthropic":
-        return False
-    blocks = reply.content_blocks
-    called = {block["id"] for block in blocks if block["type"] == "server_tool_call"}
-    answered = {block["tool_call_id"] for block in blocks if block["type"] == "server_tool_result"}
-    return bool(called - answered)
-
-
 @dataclass(frozen=True)
 class Inline:
     """One pad's plan, as it stands in a request."""
@@ -232,7 +145,7 @@ class Inline:
         draft.messages = [detach(message, mark) for message in draft.messages]
 
     def put_back(self, draft: Draft) -> None:
-        """Undo `take_from`. A tail may have been added since."""
+        """Undo `take_from`."""
         draft.messages = render.with_reminders(draft.messages, self.plan, draft.provider)
 
     def to_metadata(self) -> dict[str, Any]:
@@ -280,16 +193,12 @@ def _found(draft: Draft, plan: Plan) -> list[str]:
     return [text for text in found if text.lower().endswith(CLOSING)]
 
 
-Placement = Literal["auto", "inline", "system", "tail"]
+Placement = Literal["auto", "inline", "system"]
 
 _FIX = 'Use placement="inline", or leave placement out.'
 _NEVER_SENT = (
     'With use_previous_response_id=True the system prompt is sent only once, so placement="system" '
     f"does not show the model what is written later. {_FIX}"
-)
-_AFTER_A_RESULT = (
-    'placement="tail" puts a user message after a tool\'s result. Some Mistral servers and Llama '
-    f"on Bedrock refuse that, and Qwen3 loses its reasoning. {_FIX}"
 )
 
 
@@ -340,7 +249,6 @@ class Override:
 
     system_text: str
     """The system prompt as it left it."""
-    messages_before: Sequence[AnyMessage]
     changed_messages: bool
     changed_tools: bool
 
@@ -351,7 +259,6 @@ class Placed:
 
     source: Source
     system: SystemText
-    tail: Tail | None = None
     inline: Inline | None = None
 
     @classmethod
@@ -364,22 +271,11 @@ class Placed:
         if is_inline:
             system = SystemText(mark, guidance).add_to(draft)
             return cls(source, system, inline=source.add_inline(draft, others))
-        if source.placement != "tail":
-            return cls(source, SystemText(mark, guidance, renderer.pad(draft.tools)).add_to(draft))
-
-        system = SystemText(mark, guidance).add_to(draft)
-        text = renderer.pad(draft.tools, TAIL_FOOTER)
-        if not text:
-            return cls(source, system)
-        tail = Tail.of(mark, renderer.state_key, text)
-        tail.add_to(draft)
-        return cls(source, system, tail=tail)
+        return cls(source, SystemText(mark, guidance, renderer.pad(draft.tools)).add_to(draft))
 
     @property
     def texts(self) -> list[str]:
         """What it has put in the request's messages."""
-        if self.tail:
-            return [str(self.tail.message.text)]
         return self.inline.texts if self.inline else []
 
     def turns_inline(self, draft: Draft) -> bool:
@@ -394,15 +290,10 @@ class Placed:
             guidance = renderer.guidance(draft.tools, inline=self.inline is not None)
             system = system.reword(draft, guidance, system.pad and renderer.pad(draft.tools))
 
-        tail, inline = self.tail, self.inline
-        if tail:
-            text = str(tail.message.text)
-            if override.changed_tools:
-                text = renderer.pad(draft.tools, TAIL_FOOTER)
-            tail = tail.keep_in(draft, override.messages_before, text)
+        inline = self.inline
         if inline and override.changed_messages:
             inline = inline.keep_in(draft, {text for other in others for text in other.texts})
-        return replace(self, system=system, tail=tail, inline=inline)
+        return replace(self, system=system, inline=inline)
 
     def turn_inline(self, draft: Draft, others: Sequence["Placed"]) -> "Placed":
         """Move the pad from the system prompt to a reminder."""
@@ -411,12 +302,6 @@ class Placed:
         return Placed(self.source, system, inline=self.source.add_inline(draft, others))
 
     def warn_if_unfit(self, draft: Draft) -> None:
-        """Say so if the provider will refuse this placement, or never pass it to the model."""
-        provider = draft.provider
-        if self.tail:
-            history = [message for message in draft.messages if not is_tail(message)]
-            is_after_a_result = bool(history) and isinstance(history[-1], ToolMessage)
-            if is_after_a_result and not provider.takes_user_after_result:
-                self.source.warn(_AFTER_A_RESULT)
-        elif provider.keeps_history and not self.inline and self.source.placement != "tail":
+        """Warn if the provider will never pass a changed system prompt to the model."""
+        if draft.provider.keeps_history and not self.inline:
             self.source.warn(_NEVER_SENT)

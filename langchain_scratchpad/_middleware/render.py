@@ -60,7 +60,7 @@ class Renderer:
         searches = [tool for tool in self.own_tools(tools) if isinstance(tool, SearchScratchPad)]
         return searches[0].name if searches else None
 
-    def pad(self, tools: Sequence[Any], footer: str = "") -> str:
+    def pad(self, tools: Sequence[Any]) -> str:
         """Return the framed pad within its budget, or `""` for an empty pad."""
         if not self.entries.keys and not self.entries.notes:
             return ""
@@ -68,7 +68,7 @@ class Renderer:
         names = getters(own)
 
         def frame(selection: Selection) -> str:
-            return frame_pad(selection, self.state_key, names, footer, lasts=self.lasts)
+            return frame_pad(selection, self.state_key, names, lasts=self.lasts)
 
         def relevant() -> list[Entry]:
             redact = self.display.redact

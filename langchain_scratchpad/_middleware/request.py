@@ -26,7 +26,7 @@ from langchain_scratchpad._messages.providers import Draft, Provider, provider_o
 from langchain_scratchpad._messages.reading import goes_to_code
 from langchain_scratchpad._messages.transcript import without_imitations
 from langchain_scratchpad._metadata import with_metadata, without_metadata
-from langchain_scratchpad._middleware.placement import Override, Placed, Source, is_tail
+from langchain_scratchpad._middleware.placement import Override, Placed, Source
 from langchain_scratchpad._window.plan import Plan
 
 VERSION = "scratchpad_version"  # On requests only.
@@ -87,7 +87,6 @@ class Version:
     request: ModelRequest[Any]
     draft: Draft
     pads: Sequence[Placed] = ()
-    cache_control: providers.Control | None = None
     before_the_window: "Version | None" = None
 
     def plan_of(self, source: Source) -> Plan | None:
@@ -175,11 +174,10 @@ def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
 
 def _with_source(version: Version, source: Source) -> Version:
     draft, pads = _unadjusted(version.request), list(version.pads)
-    before = draft.messages
     pads.append(Placed.add_to(draft, source, pads))
     if source.window is None:
         return _ready(version, version.request, draft, pads)
-    override = Override(draft.system_text, before, changed_messages=True, changed_tools=False)
+    override = Override(draft.system_text, changed_messages=True, changed_tools=False)
     if len(pads) > 1 and (window := pads[-1].inline):
         # The others mend theirs first, so that the order is the same as in the next request.
         window.take_from(draft)
@@ -197,7 +195,7 @@ def _changed(version: Version, overrides: dict[str, Any]) -> Version:
     request = version.request.override(**overrides)
     draft = _unadjusted(request)
     draft.messages = version.call.stamped(draft.messages)
-    override = Override(draft.system_text, before, "messages" in overrides, "tools" in overrides)
+    override = Override(draft.system_text, "messages" in overrides, "tools" in overrides)
     if override.changed_messages and any(pad.texts for pad in pads):
         _keep_the_turn(draft, before)
 
@@ -206,9 +204,7 @@ def _changed(version: Version, overrides: dict[str, Any]) -> Version:
     if override.changed_messages and any(pad.inline for pad in pads):
         genuine = {text for pad in pads for text in pad.texts}
         draft.messages = [
-            each
-            if is_tail(each) or goes_to_code(draft.messages, at)
-            else without_imitations(each, genuine)
+            each if goes_to_code(draft.messages, at) else without_imitations(each, genuine)
             for at, each in enumerate(draft.messages)
         ]
     for at, pad in enumerate(pads):
@@ -238,12 +234,9 @@ def _ready(
     for pad in pads:
         pad.warn_if_unfit(draft)
     thinking.withhold_stale(draft)
-    call, cache_control = last.call, last.cache_control
-    has_a_tail = any(pad.tail for pad in pads)
-    if has_a_tail and (tails := [at for at, each in enumerate(draft.messages) if is_tail(each)]):
-        cache_control = providers.add_breakpoints(draft, tails[0], cache_control)
+    call = last.call
     if any(pad.source.window for pad in pads):
-        providers.turn_on(draft, has_a_tail=has_a_tail)
+        providers.turn_on(draft)
     providers.drop_a_surplus(draft)
 
     messages = list(draft.messages)
@@ -251,18 +244,18 @@ def _ready(
         messages[0] = with_metadata(messages[0], {VERSION: VersionNumber(len(call.versions))})
     fields = _fields(request)
     fields.update(system_message=draft.system, messages=messages, model_settings=draft.settings)
-    call.versions.append(Version(call, ModelRequest(**fields), draft, pads, cache_control))
+    call.versions.append(Version(call, ModelRequest(**fields), draft, pads))
     return call.versions[-1]
 
 
 def _keep_the_turn(draft: Draft, before: Sequence[AnyMessage]) -> None:
     """Bring back the user's question, and what followed it, if a trimmer has left nothing.
 
-    Our text counts towards its limit, and a tail passes for the user's latest message.
+    Our text counts towards its limit.
     """
-    if not all(is_tail(each) or isinstance(each, SystemMessage) for each in draft.messages):
+    if not all(isinstance(each, SystemMessage) for each in draft.messages):
         return
-    history = [_plain(each) for each in before if not is_tail(each)]
+    history = [_plain(each) for each in before]
     questions = [at for at, each in enumerate(history) if isinstance(each, HumanMessage)]
     if questions:
         draft.messages += history[questions[-1] :]

@@ -4,8 +4,6 @@ import json
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ContextEditingMiddleware, wrap_model_call
-from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
@@ -76,60 +74,6 @@ def payload(providers, name, *middleware, system="Be brief."):
 
 def system():
     return ScratchpadMiddleware(placement="system")
-
-
-def tail():
-    return ScratchpadMiddleware(placement="tail")
-
-
-def test_openai_gets_the_tail_as_a_user_message_after_the_tool_result(providers):
-    sent = payload(providers, "openai", tail())
-    assert [each["role"] for each in sent["messages"]] == [
-        "system",
-        "user",
-        "assistant",
-        "tool",
-        "user",
-    ]
-    assert sent["messages"][3]["content"] == "Saved."
-    assert "1. the note" in sent["messages"][4]["content"]
-    assert "cache_control" not in json.dumps(sent)
-
-
-def test_gemini_gets_the_tail_after_the_function_response(providers):
-    sent = payload(providers, "gemini", tail())
-    *_, response, pad = sent["contents"]
-    assert [list(part) for part in response["parts"]] == [["functionResponse"]]
-    assert (pad["role"], "1. the note" in pad["parts"][0]["text"]) == ("user", True)
-
-
-@pytest.mark.parametrize("caching", ["none", "before", "after"])
-def test_anthropics_last_breakpoint_sits_just_before_the_tail(providers, caching):
-    hour = [AnthropicPromptCachingMiddleware(ttl="1h")]
-    order = {"none": [tail()], "before": [*hour, tail()], "after": [tail(), *hour]}[caching]
-    sent = payload(providers, "anthropic", *order, ContextEditingMiddleware())
-    result, pad = sent["messages"][-1]["content"]
-    assert result["type"] == "tool_result"
-    assert result["cache_control"] == (MARK if caching == "none" else {**MARK, "ttl": "1h"})
-    assert "1. the note" in pad["text"]
-    assert "cache_control" not in pad
-    assert "cache_control" not in sent  # The automatic breakpoint would land on the pad.
-    assert json.dumps(sent).count("cache_control") == (1 if caching == "none" else 3)
-
-
-def test_anthropic_never_gets_a_fifth_breakpoint(providers):
-    system = SystemMessage([{"type": "text", "text": t, "cache_control": MARK} for t in "abcd"])
-    sent = payload(providers, "anthropic", tail(), system=system)
-    assert json.dumps(sent).count("cache_control") == 4
-
-
-def test_the_breakpoint_does_not_follow_a_request_to_another_provider(providers):
-    @wrap_model_call
-    def switch(request, handler):
-        return handler(request.override(model=providers.openai))
-
-    sent = payload(providers, "anthropic", tail(), switch)
-    assert sent["messages"][3]["content"] == "Saved."
 
 
 def test_the_system_prompt_keeps_its_blocks_and_cache_markers(providers):

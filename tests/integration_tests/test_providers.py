@@ -22,7 +22,7 @@ from langchain_anthropic.middleware import (
     AnthropicPauseTurnMiddleware,
     AnthropicPromptCachingMiddleware,
 )
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from langgraph_swarm import SwarmState, create_handoff_tool, create_swarm
@@ -43,7 +43,7 @@ from tests.helpers import (
     write,
 )
 from tests.integration_tests.long_run import build
-from tests.providers import CLIENTS, PAUSED, OpenServerTool, mock_providers
+from tests.providers import CLIENTS, PAUSED, OpenServerTool
 from tests.reading import belief, fetch
 from tests.savers import open_saver
 
@@ -295,7 +295,7 @@ def test_gemini_gets_a_json_result_in_its_own_shape(mock, result):
 
 
 @pytest.mark.parametrize("side", ["before", "after"])
-@pytest.mark.parametrize("placement", ["auto", "system", "tail"])
+@pytest.mark.parametrize("placement", ["auto", "system"])
 def test_a_paused_turn_and_an_open_server_tool_take_no_user_text(mock, placement, side):
     mock.script = [PAUSED, PAUSED, OpenServerTool(write("a")), FETCH, "ok"]
     options = {
@@ -310,11 +310,10 @@ def test_a_paused_turn_and_an_open_server_tool_take_no_user_text(mock, placement
         assert all(grew(mock.exchanges))
 
 
-@pytest.mark.parametrize("placement", ["system", "tail"])
 @pytest.mark.parametrize("client", [*BINDING, "anthropic-older", "openai-responses", "gemini"])
-def test_the_other_placements_are_not_refused(mock, client, placement, caplog):
+def test_the_system_placement_is_not_refused(mock, client, caplog):
     mock.script = ten_steps(0)
-    result = build(mock.url, client, placement=placement).invoke(ASK)
+    result = build(mock.url, client, placement="system").invoke(ASK)
     assert pad_of(result).to_text() in mock.exchanges[-1].text
     assert [each for each in caplog.records if each.name == "langchain_scratchpad"] == []
 
@@ -325,55 +324,12 @@ def test_the_system_placement_keeps_thinking_while_the_pad_is_unchanged(mock):
     assert [each.thinking for each in mock.exchanges] == [0, 1, 0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    "client",
-    ["anthropic-older", "anthropic", "bedrock-converse", "openai-chat", "openai-responses"],
-)
-def test_the_tail_leaves_the_history_cached(mock, client):
-    mock.script = [write(f"note {n}") for n in range(4)] + [call("fetch", page="p" * 500)] * 16
-    build(mock.url, client, placement="tail").invoke(ASK)
-    assert cached_share(mock.exchanges[-5:]) > 0.85
-
-
-def test_the_tail_on_chat_bedrock_caches_up_to_the_users_message(mock):
-    mock.script = [FETCH, FETCH, "ok"]
-    graph = build(mock.url, "bedrock-invoke", placement="tail", initial={"k": "v"})
-    graph.invoke({"messages": "A long question. " * 50})
-    last = mock.exchanges[-1]
-    assert "A long question." not in last.text[last.cached :]
-
-
-def test_the_tails_breakpoint_does_not_outlive_an_earlier_one(mock):
-    @wrap_model_call
-    def ask_for_an_hour(request, handler):
-        control = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
-        return handler(request.override(model_settings=control))
-
-    block = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
-    middleware = [ask_for_an_hour, ScratchpadMiddleware(placement="tail", initial={"k": "v"})]
-    model = mock.client("anthropic")
-    create_agent(model, system_prompt=SystemMessage([block]), middleware=middleware).invoke(ASK)
-    assert json.dumps(mock.exchanges[0].body).count("cache_control") == 2
-
-
 def test_the_system_placement_says_once_that_it_never_arrives(mock, caplog):
     mock.script = [write("a"), FETCH, "ok"]
     build(mock.url, "openai-previous-id", placement="system").invoke(ASK)
     assert "1. a" not in mock.exchanges[-1].text
     (warning,) = caplog.messages
     assert "use_previous_response_id" in warning
-    assert 'Use placement="inline"' in warning
-
-
-@pytest.mark.parametrize("client", ["mistral", "bedrock-llama"])
-def test_the_tail_says_once_that_it_may_be_refused(client, caplog):
-    with mock_providers() as mock:
-        graph = build(mock.url, client, placement="tail")
-        for _ in range(2):
-            mock.script = [write("a")]
-            with pytest.raises(Exception, match=r"400|ValidationException"):
-                graph.invoke(ASK)
-    (warning,) = [each.message for each in caplog.records if each.name == "langchain_scratchpad"]
     assert 'Use placement="inline"' in warning
 
 

@@ -79,19 +79,18 @@ FORGETTERS = {
 }
 
 
-@pytest.mark.parametrize("placement", ["system", "tail"])
 @pytest.mark.parametrize("side", ["before", "after"])
 @pytest.mark.parametrize("forgetter", FORGETTERS)
-def test_the_pad_is_always_in_view_once_and_never_stored(forgetter, side, placement, run):
+def test_the_pad_is_always_in_view_once_and_never_stored(forgetter, side, run):
     model = scripted(write("gate 12"), *[call("fetch", page="p")] * 3, "ok")
-    result = run(agent(model, [fetch], placement=placement, **{side: [FORGETTERS[forgetter]]}), ASK)
+    result = run(agent(model, [fetch], placement="system", **{side: [FORGETTERS[forgetter]]}), ASK)
     for prompt in model.prompts[1:]:
-        assert "1. gate 12" in prompt[0 if placement == "system" else -1].text
+        assert "1. gate 12" in prompt[0].text
         assert text_of(prompt).count("<scratchpad>") == text_of(prompt).count("is kept") == 1
     assert "scratchpad>" not in repr(result["messages"])
 
 
-@pytest.mark.parametrize("placement", ["system", "tail"])
+@pytest.mark.parametrize("placement", ["system", "inline"])
 def test_a_later_middlewares_redaction_of_the_pad_stands(placement):
     @wrap_model_call
     def redact(request, handler):
@@ -114,8 +113,8 @@ def test_the_system_prompt_changes_only_with_the_pad():
     assert text == render_scratchpad(result, tools=ScratchpadMiddleware().tools)
 
 
-@pytest.mark.parametrize(("placement", "cacheable"), [("tail", True), ("system", False)])
-def test_the_tail_keeps_nine_tenths_of_a_long_run_cacheable(placement, cacheable):
+@pytest.mark.parametrize(("placement", "cacheable"), [("inline", True), ("system", False)])
+def test_inline_keeps_nine_tenths_of_a_long_run_cacheable(placement, cacheable):
     steps = [
         [write(f"finding {i}: ".ljust(80, "x")), call("fetch", page="p" * 1000)] for i in range(60)
     ]
@@ -231,8 +230,7 @@ class Trip(BaseModel):
     budget: int = 0
 
 
-@pytest.mark.parametrize("placement", ["system", "tail"])
-def test_the_transcript_that_the_model_sees(placement, snapshot):
+def test_the_transcript_that_the_model_sees(snapshot):
     model = scripted(
         write("Trains leave hourly.\nNot on Sundays."),
         [write("x" * 500), edit("append", "stops", "Ghent"), READ],
@@ -243,9 +241,8 @@ def test_the_transcript_that_the_model_sees(placement, snapshot):
         "ok",
     )
     options = {"schema": Trip, "read_only": ["budget"], "initial": {"budget": 300}}
-    agent(model, placement=placement, max_tokens=120, **options).invoke(ASK)
-    at = 0 if placement == "system" else -1
-    assert [prompt[at].text for prompt in model.prompts] == snapshot(name="pad")
+    agent(model, placement="system", max_tokens=120, **options).invoke(ASK)
+    assert [prompt[0].text for prompt in model.prompts] == snapshot(name="pad")
     assert [f"{each.type}: {each.text}" for each in model.prompts[-1]] == snapshot(name="last")
 
 

@@ -22,7 +22,7 @@ from tests.helpers import ASK, agent, edit, pad_of, text_of, write
 from tests.reading import Thread, belief, grows, reminders
 
 FETCH = call("fetch", page="p")
-PLACEMENTS = ["inline", "system", "tail"]
+PLACEMENTS = ["inline", "system"]
 
 
 def overriding(name, **changes):
@@ -195,10 +195,9 @@ TRIMMERS = {
 
 
 @pytest.mark.parametrize("trimmer", TRIMMERS)
-@pytest.mark.parametrize("placement", ["inline", "tail"])
-def test_a_trimmer_does_not_trade_the_question_for_the_pad(placement, trimmer):
+def test_a_trimmer_does_not_trade_the_question_for_the_pad(trimmer):
     trim = overriding("trim", messages=lambda request: TRIMMERS[trimmer](request.messages))
-    thread = Thread(placement=placement, initial={"k": "v"}, after=[trim])
+    thread = Thread(placement="inline", initial={"k": "v"}, after=[trim])
     thread.say("An old question?")
     text = thread.say("A new question?", FETCH)
     assert [text.count(each) for each in ("A new question?", "The text of p.", "k: v")] == [1, 1, 1]

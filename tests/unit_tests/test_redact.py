@@ -43,7 +43,7 @@ def full_pad():
     return pad.set("long", f"Our contact is {ADDRESS}, and after that {'x' * 90} {ADDRESS}")
 
 
-@pytest.mark.parametrize("placement", ["inline", "system", "tail"])
+@pytest.mark.parametrize("placement", ["inline", "system"])
 def test_no_prompt_or_reply_shows_it_and_the_pad_keeps_it(placement):
     tools = [*ScratchpadToolkit().get_tools()[1:], WriteToScratchPad(return_history=True)]
     thread = Thread(

@@ -240,7 +240,7 @@ def test_a_new_key_that_does_not_fit_is_counted():
     assert re.findall(r"(\d+) key", thread.say()) == [before, str(int(before) + 1)]
 
 
-@pytest.mark.parametrize("placement", ["inline", "system", "tail"])
+@pytest.mark.parametrize("placement", ["inline", "system"])
 def test_the_guidance_never_says_that_all_is_shown(placement):
     thread = Thread(placement=placement, initial={"big": "x" * 10**5})
     assert "always" not in thread.say() + render_scratchpad(thread.pad)

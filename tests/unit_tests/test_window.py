@@ -248,7 +248,7 @@ def test_a_damaged_cut_is_made_again(cut):
     [
         ({"window": 0}, "window must be"),
         ({"window": 4000, "placement": "system"}, "inline"),
-        ({"window": 4000, "placement": "tail"}, "inline"),
+        ({"placement": "tail"}, "inline does its job"),
         ({"embeddings": "openai:small"}, "init_embeddings"),
     ],
 )
