@@ -1,6 +1,5 @@
 """`ScratchpadMiddleware`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -66,7 +65,7 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._pad.showing import MAX_TOKENS, Display, pad_label, reminder_name
 from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._steps import Steps, at_once
 from langchain_scratchpad._text import both, digest, redacted
 from langchain_scratchpad._tools.base import PadTool, numbering_tag
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
@@ -76,14 +75,17 @@ from langchain_scratchpad._tools.turn import running
 from langchain_scratchpad._window.archive import open_archive
 from langchain_scratchpad._window.pipeline import (
     CUT,
-    Retries,
     WarnOnce,
-    areport_cut,
-    figures_of,
+    arun_call,
+    call_model,
+    either,
+    fetch_vectors,
+    in_a_thread,
     report_cut,
+    run_call,
 )
-from langchain_scratchpad._window.plan import Plan, Setup
-from langchain_scratchpad._window.planner import sized, to_embed
+from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
+from langchain_scratchpad._window.planner import sized
 from langchain_scratchpad._window.window import Window, WrappedModel
 
 _FEW_OPERATIONS = 200  # A pad this small is not worth a thread.
@@ -265,28 +267,12 @@ class ScratchpadMiddleware(HookedMiddleware):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _ModelResult:
         """Show the pad to the model."""
-        release_handoff(request.state)
-        store = getattr(request.runtime, "store", None)
-        op_set, recalled = run_on(store, self._load(request))
-        update = self._begin(request, op_set)
-        source = self._source(request, op_set, recalled)
-        if self._vectors:
-            for query, texts in to_embed(source.transcript, source.setup):
-                self._vectors.fetch(query, texts)
-        retries = Retries()
-        while True:
-            kept = with_pad(request, source)
-            plan = kept.scratchpad_version.plan_of(source)
-            retries.check(plan)
-            try:
-                with kept.scratchpad_version.call.sent.listening():
-                    response = handler(kept)
-                break
-            except Exception as error:
-                source = run_on(store, self._again(request, source, retries, error, plan, recalled))
-        if figures := self._cut_in(kept, source, response):
-            report_cut(figures)
-        return self._finish(kept, source, response, update, recalled)
+
+        def send(kept: KeptRequest) -> ModelResponse[Any]:
+            with kept.scratchpad_version.call.sent.listening():
+                return handler(kept)
+
+        return run_call(self._call(request, send))
 
     async def awrap_model_call(
         self,
@@ -294,30 +280,12 @@ class ScratchpadMiddleware(HookedMiddleware):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> _ModelResult:
         """Show the pad to the model."""
-        release_handoff(request.state)
-        store = getattr(request.runtime, "store", None)
-        op_set, recalled = await arun_on(store, self._load(request))
-        update = self._begin(request, op_set)
-        run: Any = asyncio.to_thread if self._may_take_long(op_set) else _run_here
-        source = await run(self._source, request, op_set, recalled)
-        if self._vectors:
-            for query, texts in await run(to_embed, source.transcript, source.setup):
-                await self._vectors.afetch(query, texts)
-        retries = Retries()
-        while True:
-            kept = await run(with_pad, request, source)
-            plan = kept.scratchpad_version.plan_of(source)
-            retries.check(plan)
-            try:
-                with kept.scratchpad_version.call.sent.listening():
-                    response = await handler(kept)
-                break
-            except Exception as error:
-                again = self._again(request, source, retries, error, plan, recalled)
-                source = await arun_on(store, again)
-        if figures := self._cut_in(kept, source, response):
-            await areport_cut(figures)
-        return self._finish(kept, source, response, update, recalled)
+
+        async def send(kept: KeptRequest) -> ModelResponse[Any]:
+            with kept.scratchpad_version.call.sent.listening():
+                return await handler(kept)
+
+        return await arun_call(self._call(request, send))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -326,7 +294,9 @@ class ScratchpadMiddleware(HookedMiddleware):
         request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn, self._credited(request.state):
             result = carry_pads(handler(request), request, turn)
-        return run_on(request.runtime.store, self._after_a_tool(result, request))
+        if hands_off(result):
+            run_on(request.runtime.store, self._store_unanswered(request.state, request.runtime))
+        return result
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
@@ -335,14 +305,46 @@ class ScratchpadMiddleware(HookedMiddleware):
         request = self._own.guard(request)
         with running(request.state, request.tool_call) as turn, self._credited(request.state):
             result = carry_pads(await handler(request), request, turn)
-        return await arun_on(request.runtime.store, self._after_a_tool(result, request))
-
-    def _after_a_tool(self, result: ToolResult, request: ToolCallRequest) -> Steps[ToolResult]:
-        """Store the turn at a handoff, after which no `after_agent` hook runs."""
-        if self._remembering and hands_off(result):
-            state, history = request.state, self._history(request.state["messages"])
-            yield from self._remembering.end(history, state, request.runtime, answered=False)
+        if hands_off(result):
+            steps = self._store_unanswered(request.state, request.runtime)
+            await arun_on(request.runtime.store, steps)
         return result
+
+    def _call(self, request: ModelRequest[Any], send: Callable[..., Any]) -> Steps[_ModelResult]:
+        """Make one model call: load, prepare, send and record. `send` is sync or async."""
+        state, runtime = request.state, request.runtime
+        release_handoff(state)
+        op_set, recalled = yield from _on_store(runtime, self._load(request))
+        update = self._begin(request, op_set)
+        is_slow = self._window or self._vectors or len(op_set["ops"]) > _FEW_OPERATIONS
+        compute: Any = in_a_thread if is_slow else lambda work, *args: at_once(work(*args))
+        source: Source = yield from compute(self._source, request, op_set, recalled)
+        yield from fetch_vectors(source.transcript, source.setup)
+
+        def prepare(ceiling: Ceiling | None) -> Steps[tuple[Plan | None, KeptRequest]]:
+            nonlocal source
+            source = source.under(ceiling) if ceiling else source
+            kept = yield from compute(with_pad, request, source)
+            return kept.scratchpad_version.plan_of(source), kept
+
+        try:
+            kept, response = yield from call_model(prepare, partial(either, send, send))
+        except Exception:
+            if recalled:
+                steps = self._store_unanswered({**state, **recalled.update}, runtime)
+                yield from _on_store(runtime, steps)
+            raise
+        sent = kept.scratchpad_version.call.version_for(response)
+        figures = yield from report_cut(sent.plan_of(source))
+        if figures and self._stream:
+            runtime.stream_writer({CUT: figures})
+        return self._finish(kept, source, response, update, recalled)
+
+    def _store_unanswered(self, state: Any, runtime: Any) -> Steps[None]:
+        """Store the turn after a failure or a handoff, when no `after_agent` hook will run."""
+        if self._remembering:
+            history = self._history(state.get("messages", []))
+            yield from self._remembering.end(history, state, runtime, answered=False)
 
     def _credited(self, state: Mapping[str, Any]) -> AbstractContextManager[None]:
         """Name the conversation that a tool writes for, so that forgetting it finds the writes."""
@@ -358,10 +360,6 @@ class ScratchpadMiddleware(HookedMiddleware):
         is_due = self._seed is not None and not self._in_store(runtime)
         return is_due and not is_seeded(state.get(self._key))
 
-    def _may_take_long(self, op_set: OpSet) -> bool:
-        is_large = len(op_set["ops"]) > _FEW_OPERATIONS
-        return is_large or self._window is not None or self._vectors is not None
-
     def _read(self, state: Mapping[str, Any], runtime: Any) -> Steps[OpSet]:
         if in_store := self._in_store(runtime):
             return (yield from in_store.read(runtime, self._seed))
@@ -375,26 +373,6 @@ class ScratchpadMiddleware(HookedMiddleware):
             return op_set, None
         history = self._history(state.get("messages", []))
         return op_set, (yield from self._remembering.recall(history, state, runtime))
-
-    def _again(
-        self,
-        request: ModelRequest[Any],
-        source: Source,
-        retries: Retries,
-        error: Exception,
-        plan: Plan | None,
-        recalled: Recalled | None,
-    ) -> Steps[Source]:
-        """Return the source for a shorter request, or store the user's message and raise."""
-        try:
-            retries.after(error, plan)
-        except Exception:
-            if self._remembering and recalled:
-                state = {**request.state, **recalled.update}
-                history = self._history(request.state.get("messages", []))
-                yield from self._remembering.end(history, state, request.runtime, answered=False)
-            raise
-        return source.under(retries.ceiling)
 
     def _step(self, hook: Hook, state: Any, runtime: Any, update: Any) -> Steps[Any]:
         fields = fields_of(update)
@@ -494,16 +472,6 @@ class ScratchpadMiddleware(HookedMiddleware):
             setup = sized(setup, window, _bare(request), transcript, self._warn_once)
         return Source(placement, renderer, transcript, setup, self._warn_once, window)
 
-    def _cut_in(
-        self, request: KeptRequest, source: Source, response: ModelResponse[Any]
-    ) -> dict[str, Any] | None:
-        """Return the figures of a new cut in the request that was sent, and stream them."""
-        plan = request.scratchpad_version.call.version_for(response).plan_of(source)
-        figures = figures_of(plan) if plan else None
-        if figures and self._stream:
-            request.runtime.stream_writer({CUT: figures})
-        return figures
-
     def _finish(
         self,
         request: KeptRequest,
@@ -547,8 +515,9 @@ CLASS_FOR[ScratchpadMiddleware, "stream"] = _Streaming
 CLASS_FOR[ScratchpadMiddleware, "remember"] = _Remembering
 
 
-async def _run_here(work: Callable[..., _T], /, *args: Any) -> _T:
-    return work(*args)
+def _on_store(runtime: Any, steps: Steps[_T]) -> Steps[_T]:
+    """Run steps that call the graph's store, as one step of a model call."""
+    return either(run_on, arun_on, getattr(runtime, "store", None), steps)
 
 
 def _bare(request: ModelRequest[Any]) -> Draft:

@@ -1,89 +1,28 @@
-"""Around a model call: making the plan, reporting it, and retrying a request that is too long."""
+"""One model call, for the middleware and `Window.wrap`: prepare, send, and retry if too long.
+
+The logic is written once, as steps (see `_steps.py`). Each step names a sync function and its
+async twin: `run_call` takes the first, and `arun_call` the second.
+"""
 
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Any, cast
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.language_models import LanguageModelInput
-from langchain_core.messages import AnyMessage, convert_to_messages
-from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
-from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._messages.content import cost_of_file, files_in
-from langchain_scratchpad._messages.providers import Draft, provider_of
-from langchain_scratchpad._messages.reading import time_now
-from langchain_scratchpad._messages.thinking import needs_its_opening
 from langchain_scratchpad._messages.transcript import Transcript
-from langchain_scratchpad._text import Redact
+from langchain_scratchpad._steps import Steps, arun, ask, run
 from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
-from langchain_scratchpad._window.planner import make_plan, sized, to_embed
+from langchain_scratchpad._window.planner import to_embed
 from langchain_scratchpad._window.policy import POLICY
 
 CUT = "scratchpad_cut"
-
-
-class WarnOnce:
-    """Logs each warning the first time that it is given."""
-
-    def __init__(self) -> None:
-        self._given: set[str] = set()
-
-    def __call__(self, message: str) -> None:
-        if message and message not in self._given:
-            self._given.add(message)
-            logging.getLogger("langchain_scratchpad").warning(message)
-
-
-def figures_of(plan: Plan) -> dict[str, Any] | None:
-    """Return what to report if a plan makes a new cut. It holds no text."""
-    if plan.tokens_before is None:
-        return None
-    return {
-        "window": plan.setup.size,
-        "tokens_before": plan.tokens_before,
-        "tokens_after": plan.tokens,
-        "messages_cut": len(plan.transcript) - len(plan.positions),
-        "messages_clipped": len(plan.clips),
-        "messages_quoted": len({q.event.position for each in plan.reminders for q in each.quotes}),
-    }
-
-
-def report_cut(figures: dict[str, Any], config: RunnableConfig | None = None) -> None:
-    """Give a cut's figures to the callbacks."""
-    _REPORT.invoke(figures, _as_a_side_run(config))
-
-
-async def areport_cut(figures: dict[str, Any], config: RunnableConfig | None = None) -> None:
-    """The async form of `report_cut`."""
-    await _REPORT.ainvoke(figures, _as_a_side_run(config))
-
-
-def _as_a_side_run(config: RunnableConfig | None) -> RunnableConfig:
-    """Leave the caller's id and name for a run to the model's."""
-    side = (config or RunnableConfig()).copy()
-    side.pop("run_id", None)
-    side["run_name"] = CUT
-    return side
-
-
-def _dispatch(figures: dict[str, Any], config: RunnableConfig) -> None:
-    dispatch_custom_event(CUT, figures, config=config)
-
-
-async def _adispatch(figures: dict[str, Any], config: RunnableConfig) -> None:
-    await adispatch_custom_event(CUT, figures, config=config)
-
-
-# A run of its own: tracers keep runs but not custom events, and an event needs a run to belong to.
-_REPORT = RunnableLambda(_dispatch, _adispatch)
-
 
 # Some clients raise no `ContextOverflowError`, or only for some of their provider's wordings.
 _TOO_LONG = re.compile(
@@ -98,37 +37,126 @@ _TOO_HEAVY = re.compile(
     re.IGNORECASE,
 )
 _COUNT = re.compile(r"(?<![\w.-])\d{4,8}(?![\w-])")
+_T = TypeVar("_T")
+_Request = TypeVar("_Request")
 
 
-@dataclass
-class Retries:
-    """The refusals of one model call."""
+def call_model(
+    prepare: Callable[[Ceiling | None], Steps[tuple[Plan | None, _Request]]],
+    send: Callable[[_Request], Steps[_T]],
+) -> Steps[tuple[_Request, _T]]:
+    """Send a request, and then shorter ones while the provider refuses it for its size.
 
-    ceiling: Ceiling | None = None
-    _refused: list[tuple[int, Exception]] = field(default_factory=list)
+    Args:
+        prepare: Makes the window's plan and the request, within any ceiling that a refusal has
+            set. With no window the plan is `None`, and nothing is retried.
+        send: Calls the model.
 
-    def after(self, error: Exception, plan: Plan | None) -> None:
-        """Lower the ceiling, or raise the error if that cannot help."""
-        status, text = _status_of(error) or _status_of(error.__cause__), str(error)[:2000]
-        said = text if status in (None, 400, 413, 422) else ""
-        for_tokens = isinstance(error, ContextOverflowError) or bool(_TOO_LONG.search(said))
-        can_help = for_tokens or status == 413 or _TOO_HEAVY.search(said)
-        if plan is None or len(self._refused) == POLICY.retries or not can_help:
-            raise error
-        share, tokens = POLICY.after_a_refusal, plan.tokens
-        counts = sorted(set(map(int, _COUNT.findall(text.replace(",", "")))))[-2:]
-        if for_tokens and len(counts) == 2:  # As in "210000 tokens > 200000 maximum".
-            share = max(share * counts[0] / counts[1], POLICY.least_after_a_refusal)
-        elif not for_tokens and self._refused:  # The cut kept the files, so leave them less room.
-            tokens = _tokens_of_files(plan) or tokens
-        self.ceiling = Ceiling(max(int(share * tokens), 1), lasts=for_tokens)
-        self._refused.append((plan.tokens, error))
+    Returns:
+        The request that was answered, and its answer.
+    """
+    plan, request = yield from prepare(None)
+    refusals = 0
+    while True:
+        try:
+            return request, (yield from send(request))
+        except Exception as error:
+            if plan is None or refusals == POLICY.retries:
+                raise
+            ceiling = _ceiling_after(error, plan, is_a_retry=refusals > 0)
+            if ceiling is None:
+                raise
+            shorter, request = yield from prepare(ceiling)
+            if shorter is None or shorter.tokens >= plan.tokens:
+                raise
+            plan, refusals = shorter, refusals + 1
 
-    def check(self, plan: Plan | None) -> None:
-        """Raise the last refusal again if a new plan is no smaller."""
-        for tokens, error in self._refused[-1:]:
-            if plan is None or plan.tokens >= tokens:
-                raise error
+
+def fetch_vectors(transcript: Transcript, setup: Setup) -> Steps[None]:
+    """Embed the texts that a plan may rank, so that planning itself needs no I/O."""
+    if setup.vectors:
+        for query, texts in (yield from in_a_thread(to_embed, transcript, setup)):
+            yield from either(setup.vectors.fetch, setup.vectors.afetch, query, texts)
+
+
+def report_cut(
+    plan: Plan | None, config: RunnableConfig | None = None
+) -> Steps[dict[str, Any] | None]:
+    """If a plan makes a new cut, give its figures to the callbacks, and return them."""
+    if plan is None or plan.tokens_before is None:
+        return None
+    figures = {
+        "window": plan.setup.size,
+        "tokens_before": plan.tokens_before,
+        "tokens_after": plan.tokens,
+        "messages_cut": len(plan.transcript) - len(plan.positions),
+        "messages_clipped": len(plan.clips),
+        "messages_quoted": len({q.event.position for each in plan.reminders for q in each.quotes}),
+    }
+    side_run = (config or RunnableConfig()).copy()
+    side_run.pop("run_id", None)  # The caller's id and name are for the model's run.
+    side_run["run_name"] = CUT
+    yield from either(_REPORT.invoke, _REPORT.ainvoke, figures, side_run)
+    return figures
+
+
+def either(sync: Callable[..., _T], twin: Callable[..., Awaitable[Any]], *args: Any) -> Steps[_T]:
+    """Call `sync` with these arguments under `run_call`, or await its `twin` under `arun_call`."""
+    result: _T = yield ask("call", sync, twin, *args)
+    return result
+
+
+def in_a_thread(work: Callable[..., _T], *args: Any) -> Steps[_T]:
+    """Call a slow function. Under `arun_call` it runs in a thread, to keep the event loop free."""
+    return either(work, partial(asyncio.to_thread, work), *args)
+
+
+def run_call(steps: Steps[_T]) -> _T:
+    """Run a model call's steps through their sync functions."""
+    return run(_Caller(), steps)
+
+
+async def arun_call(steps: Steps[_T]) -> _T:
+    """Run a model call's steps through their async functions."""
+    return await arun(_Caller(), steps)
+
+
+class _Caller:
+    """The backend that answers the steps of `either`."""
+
+    def call(self, sync: Any, _: Any, *args: Any) -> Any:
+        return sync(*args)
+
+    async def acall(self, _: Any, twin: Any, *args: Any) -> Any:
+        return await twin(*args)
+
+
+class WarnOnce:
+    """Logs each warning the first time that it is given."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if message and message not in self._given:
+            self._given.add(message)
+            logging.getLogger("langchain_scratchpad").warning(message)
+
+
+def _ceiling_after(error: Exception, plan: Plan, *, is_a_retry: bool) -> Ceiling | None:
+    """Return the size to retry a refused request at, or `None` if size was not the reason."""
+    status, text = _status_of(error) or _status_of(error.__cause__), str(error)[:2000]
+    said = text if status in (None, 400, 413, 422) else ""
+    for_tokens = isinstance(error, ContextOverflowError) or bool(_TOO_LONG.search(said))
+    if not (for_tokens or status == 413 or _TOO_HEAVY.search(said)):
+        return None
+    share, tokens = POLICY.after_a_refusal, plan.tokens
+    counts = sorted(set(map(int, _COUNT.findall(text.replace(",", "")))))[-2:]
+    if for_tokens and len(counts) == 2:  # As in "210000 tokens > 200000 maximum".
+        share = max(share * counts[0] / counts[1], POLICY.least_after_a_refusal)
+    elif not for_tokens and is_a_retry:  # The cut kept the files, so leave them less room.
+        tokens = _tokens_of_files(plan) or tokens
+    return Ceiling(max(int(share * tokens), 1), lasts=for_tokens)
 
 
 def _status_of(error: BaseException | None) -> int | None:
@@ -147,56 +175,13 @@ def _tokens_of_files(plan: Plan) -> int:
     return sum(cost_of_file(each) for message in shown for each in files_in(message))
 
 
-@dataclass(frozen=True)
-class Standalone:
-    """Loads the vectors that a plan needs, and makes it."""
-
-    size: int | str
-    setup: Setup
-    count: Callable[[str], int]
-    redact: Redact | None
-    clock: Callable[[], datetime] | None
-    user_tools: Collection[str]
-    warn: WarnOnce = field(default_factory=WarnOnce)
-
-    def plan(self, draft: Draft, ceiling: Ceiling | None = None) -> Plan:
-        transcript, setup = self._load(draft, ceiling)
-        if setup.vectors:
-            for query, texts in to_embed(transcript, setup):
-                setup.vectors.fetch(query, texts)
-        return self._plan(transcript, setup)
-
-    async def aplan(self, draft: Draft, ceiling: Ceiling | None = None) -> Plan:
-        transcript, setup = self._load(draft, ceiling)
-        if setup.vectors:
-            for query, texts in await asyncio.to_thread(to_embed, transcript, setup):
-                await setup.vectors.afetch(query, texts)
-        return await asyncio.to_thread(self._plan, transcript, setup)
-
-    def _load(self, draft: Draft, ceiling: Ceiling | None) -> tuple[Transcript, Setup]:
-        now = time_now(self.clock, draft.messages)
-        history = Transcript(
-            draft.messages, self.count, self.redact, now=now, user_tools=self.user_tools
-        )
-        return history, replace(
-            sized(self.setup, self.size, draft, history, self.warn),
-            ceiling=ceiling,
-            provider=draft.provider,
-            keeps_opening=needs_its_opening(draft),
-        )
-
-    def _plan(self, transcript: Transcript, setup: Setup) -> Plan:
-        plan = make_plan(transcript, setup)
-        self.warn(plan.warning)
-        return plan
+def _dispatch(figures: dict[str, Any], config: RunnableConfig) -> None:
+    dispatch_custom_event(CUT, figures, config=config)
 
 
-def draft_of(model: object, given: LanguageModelInput) -> Draft:
-    """Return the request for all that a chat model takes as its input."""
-    if isinstance(given, Mapping):
-        raise ScratchpadError('A window takes messages, not a dict. Give it `state["messages"]`.')
-    if isinstance(given, PromptValue):
-        given = given.to_messages()
-    converted = convert_to_messages([given] if isinstance(given, str) else given)
-    messages = cast(list[AnyMessage], converted)
-    return Draft(provider_of(model, messages), messages)
+async def _adispatch(figures: dict[str, Any], config: RunnableConfig) -> None:
+    await adispatch_custom_event(CUT, figures, config=config)
+
+
+# A run of its own: tracers keep runs but not custom events, and an event needs a run to belong to.
+_REPORT = RunnableLambda(_dispatch, _adispatch)

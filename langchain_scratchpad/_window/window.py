@@ -1,12 +1,16 @@
 """`Window`, and the model that `Window.wrap` returns."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal
+from functools import partial
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple, cast
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import (
     Runnable,
     RunnableConfig,
@@ -23,202 +27,28 @@ from pydantic import BaseModel
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._messages import providers, thinking
 from langchain_scratchpad._messages.content import ASKING_TOOL, TO_DO_TOOL
-from langchain_scratchpad._messages.providers import Draft
-from langchain_scratchpad._messages.reading import CLOCK_FIX
-from langchain_scratchpad._messages.transcript import counter_of
+from langchain_scratchpad._messages.providers import Draft, provider_of
+from langchain_scratchpad._messages.reading import CLOCK_FIX, time_now
+from langchain_scratchpad._messages.transcript import Transcript, counter_of
 from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._search.vectors import Vectors
+from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import check_redact, estimate_tokens
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.pipeline import (
-    Retries,
-    Standalone,
-    areport_cut,
-    draft_of,
-    figures_of,
+    WarnOnce,
+    arun_call,
+    call_model,
+    either,
+    fetch_vectors,
+    in_a_thread,
     report_cut,
+    run_call,
 )
-from langchain_scratchpad._window.plan import Plan, Setup
+from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
+from langchain_scratchpad._window.planner import make_plan, sized
 
-
-class WrappedModel(Runnable[LanguageModelInput, Any]):
-    """Plans each request, calls the model, and puts the plan's record on the reply."""
-
-    def __init__(self, window: Standalone, model: Runnable[Any, Any]) -> None:
-        self._window = window
-        self._model = model
-
-    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, Any]:
-        """Return the model with these tools, behind the same window."""
-        model: Any = self._model
-        return wrap(self._window, model.bind_tools(tools, **options))
-
-    def with_structured_output(self, schema: Any, **options: Any) -> Runnable[Any, Any]:
-        """Return the model with this schema for its output, behind the same window."""
-        model: Any = self._model
-        return wrap(self._window, model.with_structured_output(schema, **options))
-
-    def invoke(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Any:
-        retries = Retries()
-        while True:
-            plan, sent = self._prepare(input, config, kwargs, retries)
-            try:
-                reply = self._model.invoke(sent.messages, config, **_options(kwargs, sent))
-                return _recorded(reply, plan, sent)
-            except Exception as error:
-                retries.after(error, plan)
-
-    async def ainvoke(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Any:
-        retries = Retries()
-        while True:
-            plan, sent = await self._aprepare(input, config, kwargs, retries)
-            try:
-                reply = await self._model.ainvoke(sent.messages, config, **_options(kwargs, sent))
-                return _recorded(reply, plan, sent)
-            except Exception as error:
-                retries.after(error, plan)
-
-    def stream(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Iterator[Any]:
-        retries = Retries()
-        while True:
-            plan, sent = self._prepare(input, config, kwargs, retries)
-            reply = _StreamedReply(plan, sent)
-            try:
-                for chunk in self._model.stream(sent.messages, config, **_options(kwargs, sent)):
-                    yield reply.add(chunk)
-                break
-            except Exception as error:
-                retries.after(error, None if reply.has_begun else plan)
-        yield from reply.ending()
-
-    async def astream(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AsyncIterator[Any]:
-        retries = Retries()
-        while True:
-            plan, sent = await self._aprepare(input, config, kwargs, retries)
-            reply, options = _StreamedReply(plan, sent), _options(kwargs, sent)
-            try:
-                async for chunk in self._model.astream(sent.messages, config, **options):
-                    yield reply.add(chunk)
-                break
-            except Exception as error:
-                retries.after(error, None if reply.has_begun else plan)
-        for chunk in reply.ending():
-            yield chunk
-
-    def _prepare(
-        self, given: Any, config: RunnableConfig | None, kwargs: dict[str, Any], retries: Retries
-    ) -> tuple[Plan, Draft]:
-        draft = self._draft(given, config, kwargs)
-        plan = self._window.plan(draft, retries.ceiling)
-        retries.check(plan)
-        if figures := figures_of(plan):
-            report_cut(figures, config)
-        return plan, _adapted(plan, draft)
-
-    async def _aprepare(
-        self, given: Any, config: RunnableConfig | None, kwargs: dict[str, Any], retries: Retries
-    ) -> tuple[Plan, Draft]:
-        draft = self._draft(given, config, kwargs)
-        plan = await self._window.aplan(draft, retries.ceiling)
-        retries.check(plan)
-        if figures := figures_of(plan):
-            await areport_cut(figures, config)
-        return plan, _adapted(plan, draft)
-
-    def _draft(
-        self, given: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
-    ) -> Draft:
-        model, options = _chat_model_in(self._model, ensure_config(config))
-        draft = draft_of(model, given)
-        draft.settings = {**options, **kwargs}
-        draft.tools = list(draft.settings.get("tools") or ())
-        return draft
-
-
-def _options(kwargs: dict[str, Any], sent: Draft) -> dict[str, Any]:
-    """Return the caller's options for the model, with any that we have added."""
-    added = sent.settings.keys() - providers.without_the_default(sent.settings).keys()
-    return {**kwargs, **{name: sent.settings[name] for name in added}}
-
-
-def _chat_model_in(model: Any, config: RunnableConfig) -> tuple[object, dict[str, Any]]:
-    """Look through bindings, parsers and configurable fields for the model and what is bound."""
-    options: dict[str, Any] = {}
-    while True:
-        if isinstance(model, RunnableBindingBase):
-            options, config = {**model.kwargs, **options}, merge_configs(model.config, config)
-            model = model.bound
-        elif isinstance(model, RunnableSequence):
-            model = model.first
-        elif isinstance(model, RunnableParallel) and "raw" in model.steps__:
-            model = model.steps__["raw"]
-        elif isinstance(model, DynamicRunnable):
-            model, config = model.prepare(config)
-        elif model is None or isinstance(model, BaseModel):
-            return model, options
-        else:
-            # `init_chat_model`'s stand-in passes an attribute on to the model that it would call.
-            chosen = model.with_config(config)
-            copy = None if isinstance(chosen, BaseModel) else getattr(chosen, "model_copy", None)
-            model = copy() if copy else None
-
-
-def wrap(window: Standalone, model: Runnable[Any, Any]) -> Runnable[Any, Any]:
-    """Return a model behind a window. Each of its fallbacks gets a request for its own provider."""
-    if not isinstance(model, RunnableWithFallbacks):
-        return WrappedModel(window, model)
-    first, *others = (wrap(window, each) for each in model.runnables)
-    return model.model_copy(update={"runnable": first, "fallbacks": others})
-
-
-class _StreamedReply:
-    """Follows a stream, to end it with a chunk that holds the record."""
-
-    def __init__(self, plan: Plan, sent: Draft) -> None:
-        self.plan, self.sent = plan, sent
-        self.has_begun = False
-        self._chunks: list[AIMessageChunk] = []
-
-    def add(self, chunk: Any) -> Any:
-        self.has_begun = True
-        if not isinstance(chunk, AIMessageChunk):
-            return _recorded(chunk, self.plan, self.sent)  # A model that cannot stream.
-        self._chunks.append(chunk)
-        return chunk
-
-    def ending(self) -> Iterator[AIMessageChunk]:
-        if self._chunks:
-            first, *rest = self._chunks
-            reply = first + rest
-            metadata = _metadata_for(reply, self.plan, self.sent)
-            yield AIMessageChunk(content="", id=reply.id, response_metadata=metadata)
-
-
-def _adapted(plan: Plan, draft: Draft) -> Draft:
-    draft.messages = render.messages_of(plan, draft.provider)
-    thinking.withhold_stale(draft)
-    providers.turn_on(draft)
-    return draft
-
-
-def _recorded(reply: Any, plan: Plan, sent: Draft) -> Any:
-    if isinstance(reply, dict) and type(reply.get("raw")) is AIMessage:  # From `include_raw=True`.
-        return {**reply, "raw": _recorded(reply["raw"], plan, sent)}
-    if not isinstance(reply, AIMessage):
-        return reply
-    return with_metadata(reply, _metadata_for(reply, plan, sent))
-
-
-def _metadata_for(reply: AIMessage, plan: Plan, sent: Draft) -> dict[str, Any]:
-    return {WINDOW_FIELD: render.record_of(plan).to_json(), **thinking.stamp_for(reply, sent)}
+_Planner = Callable[[Draft, Ceiling | None], Steps[Plan]]
 
 
 class Window:
@@ -276,11 +106,8 @@ class Window:
         self.embeddings = embeddings
         self.token_counter = counter
         self.redact = redact
-        vectors = None if embeddings is None else Vectors(embeddings)
-        setup = Setup(None, WINDOW_FIELD, vectors, self.keep_tools, estimates=counter is None)
-        self._standalone = Standalone(
-            size, setup, counter or estimate_tokens, redact, clock, self.user_tools
-        )
+        self._vectors = None if embeddings is None else Vectors(embeddings)
+        self._warn_once = WarnOnce()
 
     def plan(self, messages: LanguageModelInput) -> Plan:
         """Work out what a model would be sent, without calling one.
@@ -296,11 +123,11 @@ class Window:
             >>> "because all of the user's words fit" in plan.explain()
             True
         """
-        return self._standalone.plan(draft_of(None, messages))
+        return run_call(self._plan(_draft_of(None, messages)))
 
     async def aplan(self, messages: LanguageModelInput) -> Plan:
         """The async form of `plan`."""
-        return await self._standalone.aplan(draft_of(None, messages))
+        return await arun_call(self._plan(_draft_of(None, messages)))
 
     def wrap(self, model: Runnable[Any, Any]) -> Runnable[LanguageModelInput, Any]:
         """Return the model behind this window, as a `Runnable` for a graph of your own.
@@ -320,10 +147,206 @@ class Window:
                 f"wrap() takes a chat model, not {quote(model)}. "
                 'Write `wrap(init_chat_model("provider:model"))`.'
             )
-        return wrap(self._standalone, model)
+        return _wrap(self._plan, model)
 
     def __repr__(self) -> str:
         return f"Window({self.size!r})"
+
+    def _plan(self, draft: Draft, ceiling: Ceiling | None = None) -> Steps[Plan]:
+        """Plan a request that has no pad. The middleware makes its own plans."""
+        count, now = self.token_counter or estimate_tokens, time_now(self.clock, draft.messages)
+        history = Transcript(
+            draft.messages, count, self.redact, now=now, user_tools=self.user_tools
+        )
+        estimates = self.token_counter is None
+        setup = Setup(None, WINDOW_FIELD, self._vectors, self.keep_tools, estimates=estimates)
+        setup = replace(
+            sized(setup, self.size, draft, history, self._warn_once),
+            ceiling=ceiling,
+            provider=draft.provider,
+            keeps_opening=thinking.needs_its_opening(draft),
+        )
+        yield from fetch_vectors(history, setup)
+        plan = yield from in_a_thread(make_plan, history, setup)
+        self._warn_once(plan.warning)
+        return plan
+
+
+class _Request(NamedTuple):
+    """A request that is ready to send, and the plan that it was made from."""
+
+    plan: Plan
+    draft: Draft
+
+    def record_on(self, reply: Any) -> Any:
+        """Return the model's output with the plan's record, if it holds an `AIMessage`."""
+        if isinstance(reply, dict) and type(reply.get("raw")) is AIMessage:  # `include_raw=True`.
+            return {**reply, "raw": self.record_on(reply["raw"])}
+        if not isinstance(reply, AIMessage):
+            return reply
+        return with_metadata(reply, self.metadata_for(reply))
+
+    def metadata_for(self, reply: AIMessage) -> dict[str, Any]:
+        """Return what later requests need to know of this one: its record and thinking stamp."""
+        record = render.record_of(self.plan).to_json()
+        return {WINDOW_FIELD: record, **thinking.stamp_for(reply, self.draft)}
+
+
+class WrappedModel(Runnable[LanguageModelInput, Any]):
+    """Plans each request, calls the model, and puts the plan's record on the reply."""
+
+    def __init__(self, planner: _Planner, model: Runnable[Any, Any]) -> None:
+        self._planner = planner
+        self._model = model
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, Any]:
+        """Return the model with these tools, behind the same window."""
+        model: Any = self._model
+        return _wrap(self._planner, model.bind_tools(tools, **options))
+
+    def with_structured_output(self, schema: Any, **options: Any) -> Runnable[Any, Any]:
+        """Return the model with this schema for its output, behind the same window."""
+        model: Any = self._model
+        return _wrap(self._planner, model.with_structured_output(schema, **options))
+
+    def invoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Any:
+        request, reply = run_call(self._call(self._model.invoke, input, config, kwargs))
+        return request.record_on(reply)
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Any:
+        request, reply = await arun_call(self._call(self._model.ainvoke, input, config, kwargs))
+        return request.record_on(reply)
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        request, (first, rest) = run_call(self._call(self._start, input, config, kwargs))
+        reply = _StreamedReply(request)
+        yield from map(reply.add, chain(first, rest))
+        yield from reply.ending()
+
+    async def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        request, (first, rest) = await arun_call(self._call(self._astart, input, config, kwargs))
+        reply = _StreamedReply(request)
+        for chunk in first:
+            yield reply.add(chunk)
+        async for chunk in rest:
+            yield reply.add(chunk)
+        for chunk in reply.ending():
+            yield chunk
+
+    def _start(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Iterator[Any]]:
+        """Return a stream's first chunk, if any, and the rest. Only the first can be retried."""
+        chunks = iter(self._model.stream(*args, **kwargs))
+        return list(islice(chunks, 1)), chunks
+
+    async def _astart(self, *args: Any, **kwargs: Any) -> tuple[list[Any], AsyncIterator[Any]]:
+        """The async form of `_start`."""
+        chunks = aiter(self._model.astream(*args, **kwargs))
+        async for first in chunks:
+            return [first], chunks
+        return [], chunks
+
+    def _call(
+        self,
+        method: Callable[..., Any],
+        given: LanguageModelInput,
+        config: RunnableConfig | None,
+        kwargs: dict[str, Any],
+    ) -> Steps[tuple[_Request, Any]]:
+        """Return the steps that fit the input to the window and pass it to a model's `method`."""
+
+        def prepare(ceiling: Ceiling | None) -> Steps[tuple[Plan, _Request]]:
+            model, options = _chat_model_in(self._model, ensure_config(config))
+            draft = _draft_of(model, given)
+            draft.settings = {**options, **kwargs}
+            draft.tools = list(draft.settings.get("tools") or ())
+            plan = yield from self._planner(draft, ceiling)
+            draft.messages = render.messages_of(plan, draft.provider)
+            thinking.withhold_stale(draft)
+            providers.turn_on(draft)
+            return plan, _Request(plan, draft)
+
+        def send(request: _Request) -> Steps[Any]:
+            yield from report_cut(request.plan, config)
+            call = partial(method, **_options(kwargs, request.draft))
+            return (yield from either(call, call, request.draft.messages, config))
+
+        return call_model(prepare, send)
+
+
+def _draft_of(model: object, given: LanguageModelInput) -> Draft:
+    """Return a draft request from any input that a chat model takes."""
+    if isinstance(given, Mapping):
+        raise ScratchpadError('A window takes messages, not a dict. Give it `state["messages"]`.')
+    if isinstance(given, PromptValue):
+        given = given.to_messages()
+    converted = convert_to_messages([given] if isinstance(given, str) else given)
+    messages = cast(list[AnyMessage], converted)
+    return Draft(provider_of(model, messages), messages)
+
+
+def _options(kwargs: dict[str, Any], sent: Draft) -> dict[str, Any]:
+    """Return the caller's options for the model, with any that we have added."""
+    added = sent.settings.keys() - providers.without_the_default(sent.settings).keys()
+    return {**kwargs, **{name: sent.settings[name] for name in added}}
+
+
+def _chat_model_in(model: Any, config: RunnableConfig) -> tuple[object, dict[str, Any]]:
+    """Look through bindings, parsers and configurable fields for the model and what is bound."""
+    options: dict[str, Any] = {}
+    while True:
+        if isinstance(model, RunnableBindingBase):
+            options, config = {**model.kwargs, **options}, merge_configs(model.config, config)
+            model = model.bound
+        elif isinstance(model, RunnableSequence):
+            model = model.first
+        elif isinstance(model, RunnableParallel) and "raw" in model.steps__:
+            model = model.steps__["raw"]
+        elif isinstance(model, DynamicRunnable):
+            model, config = model.prepare(config)
+        elif model is None or isinstance(model, BaseModel):
+            return model, options
+        else:
+            # `init_chat_model`'s stand-in passes an attribute on to the model that it would call.
+            chosen = model.with_config(config)
+            copy = None if isinstance(chosen, BaseModel) else getattr(chosen, "model_copy", None)
+            model = copy() if copy else None
+
+
+def _wrap(planner: _Planner, model: Runnable[Any, Any]) -> Runnable[Any, Any]:
+    """Return a model behind a window. Each of its fallbacks gets a request for its own provider."""
+    if not isinstance(model, RunnableWithFallbacks):
+        return WrappedModel(planner, model)
+    first, *others = (_wrap(planner, each) for each in model.runnables)
+    return model.model_copy(update={"runnable": first, "fallbacks": others})
+
+
+class _StreamedReply:
+    """Follows a stream, to end it with a chunk that holds the record."""
+
+    def __init__(self, request: _Request) -> None:
+        self._request = request
+        self._chunks: list[AIMessageChunk] = []
+
+    def add(self, chunk: Any) -> Any:
+        if not isinstance(chunk, AIMessageChunk):
+            return self._request.record_on(chunk)  # A model that cannot stream.
+        self._chunks.append(chunk)
+        return chunk
+
+    def ending(self) -> Iterator[AIMessageChunk]:
+        if self._chunks:
+            first, *rest = self._chunks
+            reply = first + rest
+            metadata = self._request.metadata_for(reply)
+            yield AIMessageChunk(content="", id=reply.id, response_metadata=metadata)
 
 
 def _tool_names(option: str, given: Collection[str]) -> frozenset[str]:
