@@ -25,9 +25,10 @@ from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._graph.channels import ScratchpadState, plain_scratchpad
 from langchain_scratchpad._metadata import PAD_FIELD, with_metadata
+from langchain_scratchpad._middleware.section import REFERENCE, without_content
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY, ScratchpadValue
-from langchain_scratchpad._tools.base import REFERENCE, confirms_a_write, without_content
+from langchain_scratchpad._tools.base import confirms_a_write
 from langchain_scratchpad._window.record import read_record
 
 

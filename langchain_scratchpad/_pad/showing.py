@@ -28,15 +28,9 @@ from langchain_scratchpad._text import (
     digest,
     escape,
     estimate_tokens,
-    indent,
     lines,
     loosely,
 )
-
-_GAP = re.compile(r"… \[([\d,]{1,15}) more characters\] …")
-_REMARK = re.compile(r" \[[\d,]{1,15} earlier item\(s\) (left out|as before)\]\Z")
-_ITEM = "\n  - "
-_MAX_GAPS = 8  # A value may hold the words for a gap itself.
 
 
 def ends_of(text: str, size: int) -> str:
@@ -55,37 +49,6 @@ def last_items(entry: Entry, count: int, about_the_rest: str) -> str:
         return lines
     header = f"{key_label(str(entry.label))}:"
     return f"{header} [{skipped:,} earlier item(s) {about_the_rest}]{lines.removeprefix(header)}"
-
-
-def continued(before: str, lines: str) -> str:
-    """Return what a model makes of a list's lines that may only add to those `before`."""
-    heading, newline, items = lines.partition("\n")
-    adds = heading.endswith("as before]") and _bare(heading) == _bare(before.partition("\n")[0])
-    return before + newline + items if adds else lines
-
-
-def is_a_view(shown: str, entry: Entry) -> bool:
-    """Tell whether these very lines can be made from an entry."""
-    if shown == entry.text:
-        return True
-    if not isinstance(entry.value, list):
-        label = entry._replace(value="").text
-        return shown.startswith(label) and _is_from(shown.removeprefix(label), str(entry.value))
-    heading, *items = shown.split(_ITEM)
-    skipped = len(entry.value) - len(items)
-    if skipped < 0 or heading != last_items(entry, len(items), "left out").partition("\n")[0]:
-        return False
-    return all(map(_is_from, items, map(str, entry.value[skipped:])))
-
-
-def _bare(heading: str) -> str:
-    return _REMARK.sub("", heading)
-
-
-def _is_from(shown: str, text: str) -> bool:
-    gaps = [int(f"0{gap}".replace(",", "")) for gap in _GAP.findall(shown)[:_MAX_GAPS]]
-    sizes = (len(text) - gap for gap in (0, *gaps) if gap <= len(text))
-    return any(indent(ends_of(text, size)) == shown for size in sizes)
 
 
 _FLOOR = 0.1  # The share of the best entry's score that another needs.
@@ -379,6 +342,48 @@ _FOLLOW = (
 _LASTING_HEADING = f"Your own notes, kept across conversations. {_FOLLOW}"
 _EMPTY = "Your scratchpad is now empty."
 _MAX_LABEL_CHARS = 54  # With "read_from_", that is the 64 that providers allow in a name.
+
+
+def parts_of(value: object) -> set[str]:
+    """Return a digest for each field or list item of a value that holds something.
+
+    A counter or a status is overwritten at every step, and must not cost a fresh start. So a value
+    counts as having lost text only if one of these parts is gone.
+    """
+    return set(map(digest, _paths(value, "")))
+
+
+def parts_shown(shown: Shown) -> set[str]:
+    """Return the parts that a reminder shows, and perhaps a few more if it shortens the value."""
+    value = shown.entry.value
+    if not shown.shortened:
+        return parts_of(value)
+    if isinstance(value, list):
+        lines = shown.text.count("\n")
+        value = value[::-1][:lines]
+    most = len(shown.text) // 2  # A part takes at least two characters to show.
+    paths = list(_paths(value, ""))
+    return set(map(digest, paths[:most] + paths[-most:]))
+
+
+def _paths(value: object, path: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _paths(inner, f"{path}\0{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths(item, f"{path}\1{_name_of(item)}")
+    elif value is not None and value != "":
+        yield path
+
+
+def _name_of(item: object) -> str:
+    """Name a list item by its longest text, which ticking a step of a plan leaves alone."""
+    if isinstance(item, dict):
+        return max(
+            (field for field in item.values() if isinstance(field, str)), key=len, default=""
+        )
+    return "" if isinstance(item, list) else str(item)
 
 
 def pad_label(state_key: str) -> str:

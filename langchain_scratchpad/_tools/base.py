@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, ToolException
@@ -21,10 +21,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    NonNegativeInt,
     PlainValidator,
     ValidationError,
-    field_serializer,
 )
 
 from langchain_scratchpad._backends import NamespaceOption, check_option
@@ -41,63 +39,6 @@ from langchain_scratchpad._text import digest, escape, redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules
 from langchain_scratchpad._tools.turn import ToolTurn, turn_of
 
-REFERENCE = "ref"
-"""The field of a reply's record that names its lines in private state."""
-
-
-class Line(NamedTuple):
-    """One entry as a reminder showed it."""
-
-    label: str | int
-    """A note's number, or the digest of a key."""
-
-    text: str
-    digest: str
-    shortened: bool = False
-
-    items: NonNegativeInt = 0
-    """A list's length."""
-
-    parts: tuple[str, ...] = ()
-    """The parts of a value that this reminder shows and no earlier one did: see `parts.py`."""
-
-
-class PadRecord(BaseModel):
-    """The pad's part of a record. It holds text, as the pad drops old values."""
-
-    model_config = ConfigDict(frozen=True)
-
-    owner: str = ""
-    """The digest of the namespace, for a pad in the store."""
-
-    newest: str = ""
-    """The pad's newest id. Another pad under the same state key does not hold it."""
-
-    entries: NonNegativeInt
-    """How many entries the pad had."""
-
-    whole: bool = False
-    """Whether it replaces all that the earlier reminders said."""
-
-    lines: list[Line] = []
-
-    versions: list[str] = []
-    """For each line, its entry's `place_of`, or `""` if it shows only part of the entry."""
-
-    keys_left_out: NonNegativeInt = 0
-    notes_left_out: NonNegativeInt = 0
-
-    redacted: str = ""
-    """The digest of what `redact` made of the lines, if that was not the lines themselves."""
-
-    @field_serializer("lines")
-    def _without_defaults(self, lines: list[Line]) -> list[tuple[Any, ...]]:
-        return [line[:] if any(line[3:]) else line[:3] for line in lines]
-
-    @property
-    def text(self) -> str:
-        return "\n".join(line.text for line in self.lines)
-
 
 class Receipt(BaseModel):
     """What one of our tools did to the pad."""
@@ -112,32 +53,6 @@ class Receipt(BaseModel):
 
     def to_metadata(self, state_key: str) -> dict[str, Any]:
         return {PAD_FIELD + state_key: {"v": 1, **self.model_dump(exclude_defaults=True)}}
-
-
-def label_of(entry: Entry) -> str | int:
-    """Return what stands for an entry in a record."""
-    return entry.label if entry.is_note else digest(entry.id)
-
-
-def place_of(entry: Entry) -> str:
-    """Return what finds an entry again, as long as it has not changed or moved."""
-    return f"{entry.label}.{entry.version}" if entry.is_note else entry.version
-
-
-def without_content(fields: dict[str, Any], reference: str) -> dict[str, Any]:
-    """Return what a reply may keep of a record. A digest would give away a short value."""
-    public = {name: value for name, value in fields.items() if name not in ("lines", "redacted")}
-    return {**public, REFERENCE: reference}
-
-
-def read_pad_record(fields: dict[str, Any]) -> PadRecord | None:
-    """Return the pad's part of a record, unless it is damaged or a line could pass for two."""
-    try:
-        record = PadRecord.model_validate(fields)
-    except ValidationError:
-        return None
-    further = (each for line in record.lines for each in line.text.splitlines()[1:])
-    return record if all(each.startswith(("    ", "  - ")) for each in further) else None
 
 
 def read_receipt(result: BaseMessage, state_key: str) -> Receipt | None:
