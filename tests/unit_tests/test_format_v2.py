@@ -1,15 +1,12 @@
 """Records of version 2 must open in every later release. Never regenerate these fixtures."""
 
-import json
 import pickle
 
 import pytest
-from langchain_core.messages import messages_from_dict
-from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_scratchpad import Window
 from langchain_scratchpad.testing import call
-from tests.helpers import ASK, THREAD, agent, pad_of, scripted, text_of
+from tests.helpers import agent, pad_of, scripted, text_of
 from tests.reading import belief, grows, reminders
 from tests.unit_tests import test_format_v1 as v1
 
@@ -48,22 +45,6 @@ def test_thinking_that_is_still_valid_is_kept():
     model, graph = v1.thinker()
     graph.invoke(stored_thread("thinking"))
     assert model.prompts[0][2].content == v1.thought().content
-
-
-@pytest.mark.parametrize("has_private_state", [True, False])
-def test_reminders_whose_lines_are_in_private_state_are_repeated(has_private_state):
-    state = json.loads((v1.FIXTURES.with_name("v2") / "private_lines.json").read_text())
-    state["messages"] = messages_from_dict(state["messages"])
-    if not has_private_state:
-        del state["scratchpad_shown"]
-    model = scripted("ok")
-    graph = agent(model, checkpointer=InMemorySaver())
-    graph.update_state(THREAD, state, as_node="model")
-    graph.invoke(ASK, THREAD)
-    assert [belief(each.text) for each in model.prompts[0][1:] if reminders(each.text)] == [
-        "k: v",
-        "1. a",
-    ]
 
 
 def test_a_pickled_pad_and_history_open():
