@@ -17,35 +17,6 @@ from langchain_scratchpad._errors import ScratchpadError, quote
 # Every character that `str.splitlines` breaks at.
 LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
-
-def indent(value: object) -> str:
-    """Return `value` as text, its further lines indented deeper than any label or list item."""
-    text = str(value)
-    return text if text.isprintable() else LINE_BREAK.sub("\n    ", text)
-
-
-def lines(*parts: str) -> str:
-    """Join the parts that are not empty, each on its own line."""
-    return "\n".join(filter(None, parts))
-
-
-def paragraphs(*parts: str) -> str:
-    """Join the parts that are not empty, with a blank line between them."""
-    return "\n\n".join(filter(None, parts))
-
-
-def estimate_tokens(text: str) -> int:
-    """Go by bytes, which also track the higher cost of text that is not Latin."""
-    size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
-    return (size + 3) // 4
-
-
-def digest(value: object) -> str:
-    """Return a short fingerprint of a JSON value."""
-    text = value if isinstance(value, str) else "\0" + json.dumps(value, sort_keys=True)
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
-
-
 _BRACKETS = "<\uff1c\ufe64"  # The full-width and small forms read as "<" too.
 _INSIDE = f"[^{_BRACKETS}>]"
 # A bracket that might open a tag. Only these are worth the slower look at what follows them.
@@ -74,6 +45,42 @@ _OUR_TAG = re.compile(r"[\s/]*scratchpad(?:[\s_-]*reminder|\s*(?:name\s*=|>))")
 _IN_JSON = r"<|\\u003c|\\uff1c|\\ufe64"
 _TAG_IN_JSON = re.compile(rf"(?:{_IN_JSON})(?=((?:(?!{_IN_JSON})[^>]){{0,300}}>?))", re.IGNORECASE)
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[/nrtbf])")
+
+TAG = "scratchpad_reminder"
+CLOSING = f"</{TAG}>"
+FLAGS = re.IGNORECASE | re.DOTALL
+# It gives up at the next opening tag, or each one that is never closed would be read to the end.
+ANY_REMINDER = re.compile(rf"(<{TAG}[ >][^<]*(?:<(?!{TAG}[ >]|/{TAG}>)[^<]*)*{CLOSING})", FLAGS)
+
+Redact = Callable[[str], str]
+
+
+def indent(value: object) -> str:
+    """Return `value` as text, its further lines indented deeper than any label or list item."""
+    text = str(value)
+    return text if text.isprintable() else LINE_BREAK.sub("\n    ", text)
+
+
+def lines(*parts: str) -> str:
+    """Join the parts that are not empty, each on its own line."""
+    return "\n".join(filter(None, parts))
+
+
+def paragraphs(*parts: str) -> str:
+    """Join the parts that are not empty, with a blank line between them."""
+    return "\n\n".join(filter(None, parts))
+
+
+def estimate_tokens(text: str) -> int:
+    """Return a quarter of a text's bytes, which tracks the higher cost of non-Latin text."""
+    size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+    return (size + 3) // 4
+
+
+def digest(value: object) -> str:
+    """Return a short fingerprint of a JSON value."""
+    text = value if isinstance(value, str) else "\0" + json.dumps(value, sort_keys=True)
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
 
 
 def escape(text: str) -> str:
@@ -137,13 +144,6 @@ def _legible(text: str) -> str:
     )
 
 
-TAG = "scratchpad_reminder"
-CLOSING = f"</{TAG}>"
-FLAGS = re.IGNORECASE | re.DOTALL
-# It gives up at the next opening tag, or each one that is never closed would be read to the end.
-ANY_REMINDER = re.compile(rf"(<{TAG}[ >][^<]*(?:<(?!{TAG}[ >]|/{TAG}>)[^<]*)*{CLOSING})", FLAGS)
-
-
 def opening(name: str) -> str:
     """Return the opening tag. `name` tells one pad's reminders from another's."""
     return f"<{TAG} name={name}>" if name else f"<{TAG}>"  # Quotes would change inside JSON.
@@ -158,9 +158,6 @@ def reminder_mark(name: str) -> re.Pattern[str]:
 def loosely(text: str) -> str:
     """Return a pattern for `text` with any white space between its words."""
     return r"\s*".join(map(re.escape, text.split()))
-
-
-Redact = Callable[[str], str]
 
 
 class _Both:
@@ -181,7 +178,7 @@ def check_redact(redact: object) -> None:
 
 
 def redacted(text: str, redact: Redact | None) -> str:
-    """Apply the function, if there is one."""
+    """Return `text` after the user's `redact` function, if there is one."""
     if redact is None or not text:
         return text
     result = redact(text)
@@ -193,7 +190,7 @@ def redacted(text: str, redact: Redact | None) -> str:
 
 
 def both(first: Redact | None, second: Redact | None) -> Redact | None:
-    """Return a function that applies each of two, once."""
+    """Combine two `redact` functions. If they are the same, it is applied once."""
     if first is None or second is None:
         return first or second
     if first == second or (isinstance(first, _Both) and first.second == second):

@@ -43,7 +43,7 @@ Say = Callable[[str], None]
 
 
 def run_command(args: argparse.Namespace, say: Say) -> None:
-    """Run one of the three commands."""
+    """Run `show`, `history` or `export`."""
     wants_history = args.command == "history"
     if args.command == "export":
         output = as_path(args.output)
@@ -124,7 +124,7 @@ def _prose_in(path: Path) -> str:
 
 
 def _is_json(text: str) -> bool:
-    """A snapshot or a log, even a damaged one, is read as such whatever its file is called."""
+    """Tell whether a file is a snapshot or a log, even a damaged one, by its content."""
     try:
         _, end = json.JSONDecoder().raw_decode(text := text.strip())
     except (ValueError, RecursionError):
@@ -166,7 +166,7 @@ def _table(rows: list[tuple[str, ...]]) -> str:
 
 
 def run_on_conversations(args: argparse.Namespace, say: Callable[[str], None]) -> None:
-    """Run one of the four commands."""
+    """Run `remember`, `conversations`, `forget` or `erase`."""
     namespace = labels_of(args.namespace)
     ids = _read_only(args.source, Shelf.of(namespace).heads).conversations(namespace)
     name = getattr(args, "conversation", None)

@@ -32,8 +32,14 @@ _MARGIN_CHARS = 25
 _THINKING = ("thinking", "reasoning")
 _NEVER = "not shown in this form. Calls are quoted in brief, and thinking is never recalled"
 
+Say = Callable[[str], None]
+_NOT_EXACT = (
+    f"To save time, quotes were chosen from at most {REACH:,} tokens of each history. "
+    "A real window reaches further back. --exact does too."
+)
 
-def where_is(
+
+def _where_is(
     text: str, plan: Plan, prompt: Sequence[AnyMessage], recorded: Sequence[AnyMessage]
 ) -> str:
     """Return each place of a text, whatever its case and spacing, with what became of it.
@@ -133,13 +139,6 @@ def _overlap(one: Quote, other: Quote) -> bool:
     return one.event[:2] == other.event[:2] and one.start < other.end and other.start < one.end
 
 
-Say = Callable[[str], None]
-_NOT_EXACT = (
-    f"To save time, quotes were chosen from at most {REACH:,} tokens of each history. "
-    "A real window reaches further back. --exact does too."
-)
-
-
 def run_replay(args: argparse.Namespace, say: Say, complain: Say) -> None:
     """Compare each size with a trim and with the whole history."""
     output = args.html and as_path(args.html)
@@ -212,7 +211,7 @@ def run_explain(args: argparse.Namespace, say: Say, complain: Say) -> None:
     assert plan is not None
     say(f"Call {number} of {calls} in {name!r}. Messages count from 1, after any system prompt.")
     say(f"With the system prompt and tools, it is sent {call.sent:,} tokens.\n")
-    say(plan.explain() if args.find is None else where_is(args.find, plan, *split(messages)))
+    say(plan.explain() if args.find is None else _where_is(args.find, plan, *split(messages)))
 
 
 def _what_they_lack(conversations: list[Conversation]) -> str:

@@ -23,6 +23,48 @@ _TOKEN = re.compile(r"[A-Za-z0-9_][\w./@-]{2,}[A-Za-z0-9_]")
 _ID_PATH_OR_NAME = re.compile(r"[\d_./@]|[a-z][A-Z]")
 _NAMED_CHARS = 200
 
+Size = int | Literal["auto"]
+Row = Mapping[str, Any]
+WHOLE = "whole history"
+COLUMNS = {
+    "Price": "The input's price with Claude's prompt cache, where the whole history is 1.",
+    "No cache": "The same, for a model that has no cache.",
+    "Largest": "The tokens of the largest request, with the system prompt and tools.",
+    "Cuts": "How often the window dropped old messages. Each cut writes the cache anew.",
+    "User's words": "The share in view of what the user had said before.",
+    "Reply": "The share in view of the reply that the user was answering.",
+    "Results": "The share in view of the tool results that had just come in.",
+    "Values": "The share in view of the earlier ids, paths and names that the next call used.",
+}
+METHOD = (
+    "The trim slides at every call, as trim_messages does, so it seldom hits the cache. "
+    "Tokens are estimated, and the replies are the recorded ones."
+)
+KINDS = {
+    "values": "value",
+    "latest_results": "result",
+    "answered_reply": "reply",
+    "users_words": "user's words",
+}
+"""The kinds of loss. Those that a call surely needed come first."""
+
+_SIZES = (2000, 4000, 8000, 16_000, 32_000)
+_ENOUGH = 0.95  # Of each measure.
+_WORTH_A_LOSS = 0.75  # The most that a size which keeps less may cost.
+_MARGIN = 0.05  # Of the price. A smaller gain is within the error of estimated tokens.
+_NAMES = {
+    "users_words": "the user's earlier words",
+    "answered_reply": "the replies that the user answered",
+    "latest_results": "the results that had just come in",
+    "values": "the values that calls used",
+}
+_NO_WINDOW = "The whole history is cheaper here. Add a window only to stay within a model's limit."
+_NOT_WORTH_IT = "Keep the whole history: these sizes save too little for what they leave out."
+_PRINTED_OF_A_KIND = 3
+_WIDTH = 100
+
+_ROLES = {"human": "user", "ai": "assistant"}
+
 
 class Loss(NamedTuple):
     """Something that a call needed, and was shown only a share of."""
@@ -161,47 +203,6 @@ def _arguments(message: Any) -> str:
     return "\n".join(str(value) for call in calls for value in call["args"].values())
 
 
-Size = int | Literal["auto"]
-Row = Mapping[str, Any]
-WHOLE = "whole history"
-COLUMNS = {
-    "Price": "The input's price with Claude's prompt cache, where the whole history is 1.",
-    "No cache": "The same, for a model that has no cache.",
-    "Largest": "The tokens of the largest request, with the system prompt and tools.",
-    "Cuts": "How often the window dropped old messages. Each cut writes the cache anew.",
-    "User's words": "The share in view of what the user had said before.",
-    "Reply": "The share in view of the reply that the user was answering.",
-    "Results": "The share in view of the tool results that had just come in.",
-    "Values": "The share in view of the earlier ids, paths and names that the next call used.",
-}
-METHOD = (
-    "The trim slides at every call, as trim_messages does, so it seldom hits the cache. "
-    "Tokens are estimated, and the replies are the recorded ones."
-)
-KINDS = {
-    "values": "value",
-    "latest_results": "result",
-    "answered_reply": "reply",
-    "users_words": "user's words",
-}
-"""The kinds of loss. Those that a call surely needed come first."""
-
-_SIZES = (2000, 4000, 8000, 16_000, 32_000)
-_ENOUGH = 0.95  # Of each measure.
-_WORTH_A_LOSS = 0.75  # The most that a size which keeps less may cost.
-_MARGIN = 0.05  # Of the price. A smaller gain is within the error of estimated tokens.
-_NAMES = {
-    "users_words": "the user's earlier words",
-    "answered_reply": "the replies that the user answered",
-    "latest_results": "the results that had just come in",
-    "values": "the values that calls used",
-}
-_NO_WINDOW = "The whole history is cheaper here. Add a window only to stay within a model's limit."
-_NOT_WORTH_IT = "Keep the whole history: these sizes save too little for what they leave out."
-_PRINTED_OF_A_KIND = 3
-_WIDTH = 100
-
-
 def sizes_for(largest: int) -> list[Size]:
     """Return `"auto"`, and a few sizes that would cut a history of so many tokens."""
     return [*([size for size in _SIZES if size < largest][-3:] or _SIZES[:1]), "auto"]
@@ -238,7 +239,7 @@ def summary(
     return {**counts, "whole_history": row(whole), "windows": windows, "recommended": recommended}
 
 
-def rows_of(found: Row) -> list[tuple[str, ...]]:
+def _rows_of(found: Row) -> list[tuple[str, ...]]:
     """Return a summary's table, with its header."""
 
     def cells(name: str, row: Row) -> tuple[str, ...]:
@@ -255,7 +256,7 @@ def rows_of(found: Row) -> list[tuple[str, ...]]:
 
 def as_text(found: Row) -> str:
     """Return a summary for a terminal."""
-    rows, advice = rows_of(found), found["recommended"]
+    rows, advice = _rows_of(found), found["recommended"]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     table = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
     above = "In view".center(sum(widths[-4:]) + 6, "-").rjust(len(table[0]))
@@ -274,7 +275,7 @@ def as_text(found: Row) -> str:
 
 
 def _rounded(share: float | None) -> float | None:
-    """Keep 100% for a way that lost nothing."""
+    """Round a share, but never up to 100% if something was lost."""
     return share and (min(round(share, 3), 0.999) if share < 1 else 1.0)
 
 
@@ -331,12 +332,9 @@ def _least(row: Row) -> tuple[float, str]:
     return min(shares, default=(1, ""))
 
 
-_ROLES = {"human": "user", "ai": "assistant"}
-
-
 @dataclass
 class Page:
-    """Gathers the calls. A text that many requests share is kept once."""
+    """The data of the HTML page. A text that many requests share is kept once."""
 
     _conversations: list[dict[str, Any]] = field(default_factory=list)
     _texts: dict[str, int] = field(default_factory=dict)
@@ -368,7 +366,7 @@ class Page:
         """Return the page. Its script writes all text as text, and no text can end the script."""
         data = {
             **found,
-            "rows": rows_of(found),
+            "rows": _rows_of(found),
             "columns": COLUMNS,
             "method": METHOD,
             "kinds": KINDS,

@@ -30,6 +30,9 @@ _STORED_PADS = "SELECT prefix, key, value FROM store WHERE prefix LIKE {} ORDER 
 _NO_STORE = "holds no LangGraph store. Give the database that your store uses."
 _NO_CHECKPOINTS = "holds no LangGraph checkpoints. Give the database that your checkpointer uses."
 
+Thread = tuple[dict[str, str], str]
+"""Its scope and its id."""
+
 
 class Database(NamedTuple):
     """A read-only saver, and the ids of its threads as stored."""
@@ -224,12 +227,8 @@ def items_under(source: str, pattern: str) -> Sequence[tuple[str, str, Any]]:
         return database.items
 
 
-Thread = tuple[dict[str, str], str]
-"""Its scope and its id."""
-
-
 def threads_of(database: Database) -> list[Thread]:
-    """Return them in the order of their stored ids."""
+    """Return a database's threads, in the order of their stored ids."""
     from langchain_scratchpad._checkpoint.scope import split_id
 
     return [split_id(stored) for stored in database.thread_ids]

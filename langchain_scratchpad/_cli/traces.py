@@ -23,6 +23,11 @@ from langchain_scratchpad._search.query import as_time
 
 _MAX_TRIED, _MAX_COMPARED = 200, 20  # Many histories may have one reply, such as "Done."
 
+_NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
+_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder(strict=False)
+_LANGFUSES = ("observations", "traces", "htmlpath", "bookmarked", "parentobservationid")
+
 
 class _Step(NamedTuple):
     """A message and any system messages beside it. Those may tell the time, so are not compared."""
@@ -201,12 +206,6 @@ def _with_times(history: list[_Step], remark: Remark) -> Iterator[AnyMessage]:
             yield dated(message, entry.time, entry.place, remark) if is_due else message
 
 
-_NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
-_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"[\s,]*")
-_DECODER = json.JSONDecoder(strict=False)
-_LANGFUSES = ("observations", "traces", "htmlpath", "bookmarked", "parentobservationid")
-
-
 class Conversation(NamedTuple):
     """A recorded history."""
 
@@ -304,7 +303,7 @@ def _values_in(text: str, end: int, stop: int, gap: re.Pattern[str], path: Path)
 
 
 def _is_langfuses(row: Any) -> bool:
-    """Know a trace, an observation or a session, also in a page of the API's."""
+    """Tell whether a row is a Langfuse trace, observation or session, or a page of them."""
     if isinstance(page := field_in(row, "data"), list) and page:
         row = page[0]
     if field_in(row, "role", "messages", "runtype") is not None:
@@ -315,7 +314,7 @@ def _is_langfuses(row: Any) -> bool:
 
 
 def _with_its_user(entry: Recording, remark: Remark) -> Recording:
-    """Heed the ids on a history's own messages. It may be a table's rows, under `messages`."""
+    """Take a history's user from the ids on its messages, which may be a table's rows."""
     asked = [each.additional_kwargs for each in entry.messages if each.type == "human"]
     users = sorted(set(map(user_in, asked)) - {""})
     if len(users) > 1:

@@ -30,6 +30,8 @@ from langchain_scratchpad._window.planner import by_price, make_plan
 
 LOOK_BACK = 20
 
+REACH = 150_000  # In tokens.
+
 
 class Tariff(NamedTuple):
     """What a token costs to read from the cache and to write to it, and how long it is kept."""
@@ -99,7 +101,7 @@ class Cache:
 
 
 def _blocks_in(message: AnyMessage, before: AnyMessage | None) -> int:
-    """Count as the look back does, where a run of calls or of results is one block."""
+    """Count a message's blocks as Claude's cache does: a run of calls or of results is one."""
     if message.type == "tool":
         return int(before is None or before.type != "tool")
     calls = sum(block.get("type") in CALLS for block in blocks_of(message))
@@ -181,9 +183,6 @@ def _tokens_of_the_pad() -> int:
     return estimate_tokens(guidance) + count_tokens_approximately([], tools=tools)
 
 
-REACH = 150_000  # In tokens.
-
-
 class ModelCall(NamedTuple):
     """One model call. Its history is without the system prompt."""
 
@@ -256,7 +255,7 @@ def replay(
 
 
 def _within_reach(events: list[Event]) -> list[Event]:
-    """Drop the oldest a sixth at a time, which leaves most analyses of the rest as they were."""
+    """Limit the events to `REACH`, dropping a sixth at a time so that caches stay valid."""
     if sum(map(len, map(operator.attrgetter("text"), events))) <= 4 * REACH:
         return events
     kept: list[Event] = []

@@ -43,6 +43,43 @@ _ANSWERS = {
     "rejected": "user (rejecting a call of {tool}, which did not run)",
 }
 
+CALLS = ("tool_use", "tool_call", "function_call")
+_TEXT_TYPE = re.compile(
+    r"text/|application/(?:[\w.-]{0,60}\+|x-)?(?:(?:nd)?json|xml|yaml|csv|sql|toml|python|javascript)"
+)
+_BEDROCK_TEXT = ("txt", "csv", "md", "html")
+_DATA_URL = re.compile(r"data:([^,;]{1,100})[^,]{0,100};base64,")
+_OPAQUE = {"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}
+_HOLD_DATA = ("redacted_thinking", "base64")
+_PDF_IN_BASE64 = re.compile(r"(?:data:[^,]{0,200},)?(?=JVBERi)")
+_PAGE = re.compile(rb"/Type\s{0,9}/Page\b")
+_PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
+_MAX_UNPACKED_BYTES = 8_000_000
+_BYTES_PER_PAGE = 50_000  # A guess, for a file whose objects are encrypted.
+
+TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
+_TOKENS_PER_PAGE = 2300  # Claude reads both the text and a picture of it. Others take less.
+_TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
+_FILES = (
+    *("image", "image_url", "input_image", "audio", "input_audio", "video", "media"),
+    *("file", "input_file", "text-plain"),
+)
+_BEDROCK_FILES = ("image", "document", "video", "audio")
+_FILE_KINDS = {
+    "image": "an image",
+    "audio": "a recording",
+    "video": "a video",
+    "file": "a file",
+    "text-plain": "a file",
+}
+_MAX_FILES_NAMED = 8
+_CUSTOM = "custom_tool_call_output"
+_SCREENSHOT = "computer_call_output"
+# Providers want these alone in a message, or first in it.
+_EXCLUSIVE = (_SCREENSHOT, _CUSTOM, "search_result", "tool_reference", "tool_result")
+# Open models may think in their text, and a template may have opened the tag for them.
+_THINKING = re.compile(r"\A.*</think(?:ing)?>\s*|<think(?:ing)?>.*", re.DOTALL)
+
 
 class Origin(NamedTuple):
     """A stored turn of another conversation."""
@@ -92,12 +129,12 @@ class Event(NamedTuple):
 
     @property
     def order(self) -> tuple[int, bool]:
-        """What sorts events by time, with each call just before its result."""
+        """The key that sorts events by time, with each call just before its result."""
         return self.result_at or self.position, not self.result_at
 
     @property
     def speaker(self) -> str:
-        """Its label in a quote. Only that of the user, in this conversation, starts with "user"."""
+        """The event's label in a quote. Only this conversation's user gets "user"."""
         name = as_a_word(self.name)
         if self.kind == "user":
             who = f"user {name}".strip()
@@ -128,23 +165,10 @@ def as_a_word(name: str) -> str:
     return name and re.sub(r"[^\w.-]", "_", name[:64])
 
 
-CALLS = ("tool_use", "tool_call", "function_call")
-_TEXT_TYPE = re.compile(
-    r"text/|application/(?:[\w.-]{0,60}\+|x-)?(?:(?:nd)?json|xml|yaml|csv|sql|toml|python|javascript)"
-)
-_BEDROCK_TEXT = ("txt", "csv", "md", "html")
-_DATA_URL = re.compile(r"data:([^,;]{1,100})[^,]{0,100};base64,")
-_OPAQUE = {"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}
 _OPAQUE |= {"redacted_content", "encrypted_stdout"}
-_HOLD_DATA = ("redacted_thinking", "base64")
-_PDF_IN_BASE64 = re.compile(r"(?:data:[^,]{0,200},)?(?=JVBERi)")
-_PAGE = re.compile(rb"/Type\s{0,9}/Page\b")
-_PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
-_MAX_UNPACKED_BYTES = 8_000_000
-_BYTES_PER_PAGE = 50_000  # A guess, for a file whose objects are encrypted.
 
 
-def text_in_file(block: dict[str, Any]) -> str | None:
+def _text_in_file(block: dict[str, Any]) -> str | None:
     """Return the text of a block that is a text file, in whichever provider's shape."""
     kind, source = block.get("type"), block.get("source")
     if kind in ("file", "text-plain", "media", "input_file"):
@@ -162,19 +186,19 @@ def text_in_file(block: dict[str, Any]) -> str | None:
     return None
 
 
-def pages_in(value: Any) -> int:
+def _pages_in(value: Any) -> int:
     """Return the pages of the PDF that a block holds, in whichever provider's shape, or 0."""
     if isinstance(value, dict):
-        return max(map(pages_in, value.values()), default=0)
+        return max(map(_pages_in, value.values()), default=0)
     if isinstance(value, bytes):
         return _count_pages(value) if value.startswith(b"%PDF") else 0
     return _pages_in_base64(value) if isinstance(value, str) and _PDF_IN_BASE64.match(value) else 0
 
 
-def without_opaque(value: Any) -> Any:
+def _without_opaque(value: Any) -> Any:
     """Return a block without its signatures, encrypted parts and base64."""
     if isinstance(value, list):
-        return list(map(without_opaque, value))
+        return list(map(_without_opaque, value))
     if not isinstance(value, dict):
         return value
     kind = value.get("type")
@@ -182,7 +206,7 @@ def without_opaque(value: Any) -> Any:
         return {key: each for key, each in value.items() if key != "extras"}
     opaque = _OPAQUE | ({"data"} if kind in _HOLD_DATA else set())
     opaque |= {"result"} if kind == "image_generation_call" else set()
-    return {key: without_opaque(each) for key, each in value.items() if key not in opaque}
+    return {key: _without_opaque(each) for key, each in value.items() if key not in opaque}
 
 
 def _as_text(data: object, mime_type: str) -> str | None:
@@ -223,30 +247,6 @@ def _decoded(data: str) -> str:
         return base64.b64decode(data).decode(errors="replace")
     except ValueError:  # The provider will say what is wrong with it.
         return data
-
-
-TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
-_TOKENS_PER_PAGE = 2300  # Claude reads both the text and a picture of it. Others take less.
-_TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
-_FILES = (
-    *("image", "image_url", "input_image", "audio", "input_audio", "video", "media"),
-    *("file", "input_file", "text-plain"),
-)
-_BEDROCK_FILES = ("image", "document", "video", "audio")
-_FILE_KINDS = {
-    "image": "an image",
-    "audio": "a recording",
-    "video": "a video",
-    "file": "a file",
-    "text-plain": "a file",
-}
-_MAX_FILES_NAMED = 8
-_CUSTOM = "custom_tool_call_output"
-_SCREENSHOT = "computer_call_output"
-# Providers want these alone in a message, or first in it.
-_EXCLUSIVE = (_SCREENSHOT, _CUSTOM, "search_result", "tool_reference", "tool_result")
-# Open models may think in their text, and a template may have opened the tag for them.
-_THINKING = re.compile(r"\A.*</think(?:ing)?>\s*|<think(?:ing)?>.*", re.DOTALL)
 
 
 def text_of(message: BaseMessage) -> str:
@@ -290,14 +290,14 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
     for block in [message.content] if isinstance(message.content, str) else message.content:
         if isinstance(block, str):
             texts.append(block)
-        elif (text := text_in_file(block)) is not None:
+        elif (text := _text_in_file(block)) is not None:
             texts.append(text)
         elif _is_file(block):
             files += cost_of_file(block)
         elif "text" in block:
             texts.append(str(block["text"]))
         else:
-            texts.append(repr(without_opaque(block)))
+            texts.append(repr(_without_opaque(block)))
     if isinstance(message, ToolMessage):
         texts.append(message.tool_call_id)
     elif isinstance(message, AIMessage) and message.tool_calls:
@@ -308,7 +308,7 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
 
 def cost_of_file(block: dict[str, Any]) -> int:
     """Return the tokens that an image or another file takes."""
-    return pages_in(block) * _TOKENS_PER_PAGE or TOKENS_PER_FILE
+    return _pages_in(block) * _TOKENS_PER_PAGE or TOKENS_PER_FILE
 
 
 def files_in(message: BaseMessage) -> list[dict[str, Any]]:
@@ -351,7 +351,7 @@ def _describe_file(block: dict[str, Any]) -> str:
 
 
 def _is_file(block: dict[str, Any]) -> bool:
-    if text_in_file(block) is not None:
+    if _text_in_file(block) is not None:
         return False
     if block.get("type") in _FILES or not block.keys().isdisjoint(_BEDROCK_FILES):
         return True
@@ -363,7 +363,7 @@ def _texts_in(blocks: Sequence[Any]) -> Iterator[str]:
     for block in blocks:
         if isinstance(block, str):
             yield block
-        elif (text := text_in_file(block)) is not None:
+        elif (text := _text_in_file(block)) is not None:
             yield text
         elif "json" in block:
             yield json.dumps(block["json"], ensure_ascii=False, default=str)

@@ -42,7 +42,7 @@ _DUMPED = {
 
 
 def warn_of(place: str, problem: str) -> None:
-    """Report something that was read around."""
+    """Warn of a part of the input that could not be read and was skipped."""
     warn(f"{place}: {problem}.", RuntimeWarning, 2)
 
 
@@ -154,7 +154,7 @@ def _converted(given: Any) -> Iterator[BaseMessage]:
 
 
 def _mended(given: Mapping[str, Any]) -> Any:
-    """Return what LangChain's converter takes."""
+    """Return a message in a form that LangChain's converter accepts."""
     kind = str(given.get("type"))
     if kind == "constructor":
         given = {"type": _DUMPED.get(given["id"][-1], given["id"][-1]), **given["kwargs"]}
@@ -192,7 +192,7 @@ def _with_plain_text(content: Any) -> Any:
 
 
 def _with_arguments_parsed(call: Any) -> Any:
-    """A model sometimes writes arguments that are not JSON, and a log keeps them."""
+    """Parse the arguments of a message's calls, allowing for those that are not JSON."""
     if custom := "custom" in call and call["custom"]:
         call = {**call, "function": {"name": custom["name"], "arguments": custom["input"]}}
     if "function" not in call or not isinstance(text := call["function"]["arguments"], str):
@@ -206,7 +206,7 @@ def _with_arguments_parsed(call: Any) -> Any:
 
 
 def _with_results_apart(message: HumanMessage) -> Iterator[BaseMessage]:
-    """Anthropic puts tools' results in a user's message."""
+    """Split out the tool results that Anthropic's format puts in a user's message."""
     results = [block for block in blocks_of(message) if block.get("type") == "tool_result"]
     for block in results:
         yield ToolMessage(
@@ -222,7 +222,7 @@ def _with_results_apart(message: HumanMessage) -> Iterator[BaseMessage]:
 
 
 def _add(messages: list[BaseMessage], message: BaseMessage, *, joins: bool) -> None:
-    """OpenAI's Responses API has an item for each part of one reply."""
+    """Append a message, joining the items that the Responses API has for one reply."""
     last = messages[-1] if messages else None
     if joins and isinstance(last, AIMessage) and isinstance(message, AIMessage):
         parts = [each.content for each in (last, message) if each.content] or [""]

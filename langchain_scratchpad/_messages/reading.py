@@ -31,6 +31,24 @@ from langchain_scratchpad._search.query import as_time
 
 _USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 
+# Over a whole thread, `isinstance` on pydantic classes would take most of the time.
+REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
+_LASTING_SOURCES = ("summarization", "pinned_skill")
+REVIEWER = "hitl_interrupt_decision"
+COMPACTION = "compaction"
+UNPARSED = "arguments"  # The one argument of a call of which only the text is known.
+# `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
+_EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
+_AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
+_REASON = re.compile(r"User rejected the tool call for `[^`]*` with reason: ")
+_MAX_NOTICE_CHARS = 1000
+_SHORT_CHARS = 120
+
+CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_LATEST_SECONDS = 10**10  # The year 2286. As milliseconds, it would be April 1970.
+
 
 def within_server_tools(messages: Sequence[BaseMessage]) -> set[int]:
     """Return the positions that lie after a server tool's use, up to and with its result."""
@@ -68,10 +86,10 @@ def goes_to_code(messages: Sequence[BaseMessage], position: int) -> bool:
 
 def compacts(reply: BaseMessage) -> bool:
     """Tell whether the provider put a summary in place of all that came before this reply."""
-    return compaction_in(reply) is not None
+    return _compaction_in(reply) is not None
 
 
-def compaction_in(reply: BaseMessage) -> str | None:
+def _compaction_in(reply: BaseMessage) -> str | None:
     """Return the provider's summary in a reply, which is `""` if it is encrypted."""
     inner = (block.get("value", block) for block in blocks_of(reply))
     found = (each for each in inner if isinstance(each, dict) and each.get("type") == "compaction")
@@ -86,20 +104,6 @@ def results_cleared(reply: BaseMessage) -> int:
         return 0
     counts = (edit.get("cleared_tool_uses") for edit in edits if isinstance(edit, dict))
     return sum(count for count in counts if isinstance(count, int))
-
-
-# Over a whole thread, `isinstance` on pydantic classes would take most of the time.
-REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
-_LASTING_SOURCES = ("summarization", "pinned_skill")
-REVIEWER = "hitl_interrupt_decision"
-COMPACTION = "compaction"
-UNPARSED = "arguments"  # The one argument of a call of which only the text is known.
-# `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
-_EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
-_AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
-_REASON = re.compile(r"User rejected the tool call for `[^`]*` with reason: ")
-_MAX_NOTICE_CHARS = 1000
-_SHORT_CHARS = 120
 
 
 def read_events(
@@ -137,7 +141,7 @@ def read_events(
             calls = cast(AIMessage, message).tool_calls
             waiting, asked_at = dict(enumerate(calls, 1)) if calls else {}, position
             name = "" if message.name in (None, me) else str(message.name)
-            if summary := not isinstance(message.content, str) and compaction_in(message):
+            if summary := not isinstance(message.content, str) and _compaction_in(message):
                 yield Event(position, len(calls) + 1, "notice", summary, COMPACTION, lasts=True)
             if text := text_of(message):
                 yield Event(position, 0, "assistant", text, name)
@@ -215,7 +219,7 @@ def _edit_in(text: str) -> tuple[str, dict[str, Any], str] | None:
 
 
 def _loads_a_skill(tool: str, args: dict[str, Any]) -> bool:
-    """Deepagents reads a skill's file. LangChain's own recipe has a tool for it."""
+    """Tell whether a call loads a skill: by its file in deepagents, or by a tool in LangChain."""
     is_read = tool == "read_file" and str(args.get("file_path")).endswith("/SKILL.md")
     return is_read or tool == "load_skill"
 
@@ -235,10 +239,6 @@ def _as_text(args: dict[str, Any]) -> str:
             key=lambda each: (len(each) > _SHORT_CHARS, each.count("\n"), each.count(" "), each),
         )
     )
-
-
-CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 def time_now(clock: Callable[[], datetime] | None, messages: Sequence[BaseMessage]) -> datetime:
@@ -280,5 +280,5 @@ def day_of(time: datetime, now: datetime) -> date:
 
 
 def as_text(day: date) -> str:
-    """Return a day as a model is told it, whatever the locale."""
+    """Format a day for a model, whatever the locale."""
     return f"{_WEEKDAYS[day.weekday()]} {day.isoformat()}"

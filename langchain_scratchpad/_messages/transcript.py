@@ -57,8 +57,11 @@ from langchain_scratchpad._text import (
 _FIX = "Write `token_counter=model.get_num_tokens`, or leave it out."
 _TEXTS_KEPT = 100_000
 
+_Message = TypeVar("_Message", bound=BaseMessage)
+_NESTING_BLOCKS = ("custom_tool_call_output", "search_result", "tool_result")
 
-class TokenCounter:
+
+class _TokenCounter:
     """Counts each text once, with a function of text or with one of LangChain's, of messages."""
 
     def __init__(self, given: Callable[[Any], int]) -> None:
@@ -93,17 +96,13 @@ class TokenCounter:
 
     @cached_property
     def _least(self) -> int:
-        """What it counts for a message of one token. Some providers refuse an empty one."""
+        """The count for a one-token message, as some providers refuse to count an empty one."""
         return self._given([HumanMessage(".")])
 
 
-def counter_of(given: Callable[[Any], int] | None) -> TokenCounter | None:
+def counter_of(given: Callable[[Any], int] | None) -> _TokenCounter | None:
     """Return the counter for an option, if it is set."""
-    return given if given is None or isinstance(given, TokenCounter) else TokenCounter(given)
-
-
-_Message = TypeVar("_Message", bound=BaseMessage)
-_NESTING_BLOCKS = ("custom_tool_call_output", "search_result", "tool_result")
+    return given if given is None or isinstance(given, _TokenCounter) else _TokenCounter(given)
 
 
 def last_host(messages: Sequence[AnyMessage], positions: Sequence[int]) -> int | None:
@@ -294,13 +293,13 @@ class Transcript:
 
     @cached_property
     def query(self) -> str:
-        """What to rank by. It is redacted, as it may go to the embeddings' provider."""
+        """The text to rank passages by. It is redacted, as an embedding model may see it."""
         asked = self.question
         return "" if asked is None else redacted(text_of(self.messages[asked]), self.redact)
 
     @cached_property
     def events(self) -> list[Event]:
-        """All that may be quoted, redacted."""
+        """The events that may be quoted, redacted."""
         events = list(
             self.read
             or read_events(
@@ -414,7 +413,7 @@ class Transcript:
 
     @cached_property
     def is_the_state(self) -> bool:
-        """Whether these are the very messages that state has."""
+        """Whether the messages are those in state, unchanged by earlier middleware."""
         stored = self.stored or ()
         return len(stored) == len(self) and all(map(operator.is_, stored, self.messages))
 

@@ -67,5 +67,5 @@ def by_texts(max_chars: int) -> Callable[[Callable[[Texts], _T]], Callable[[Text
 
 
 def settled(texts: Sequence[str]) -> Texts:
-    """Return all but the last few of some texts: a key that stays the same for many turns."""
+    """Return all but the last few texts, as a cache key that stays the same for many turns."""
     return tuple(texts[: len(texts) - len(texts) % _UNSETTLED])

@@ -1,7 +1,7 @@
 """The one ranking: of passages against a query, by BM25 and, with embeddings, by meaning.
 
-The texts are indexed in blocks, and a block is looked up by its texts. A text itself decides
-whether a block ends with it, so adding or removing one leaves nearly all blocks as they were.
+The index is cached in blocks of texts. Block boundaries depend on the texts' content, so adding
+or removing a text invalidates only its own block.
 """
 
 import heapq
@@ -31,6 +31,29 @@ _MAX_CHARS = 32_000_000
 _LONG_CHARS = 4000  # Such a text is a block of its own, as old results leave one by one.
 _MIN_TEXTS, _MAX_TEXTS, _ONE_IN = 16, 96, 16
 
+_K1, _B = 1.2, 0.5
+_MAX_TERMS = 64  # Of a long query, the rarest.
+_PART_OF_A_WORD = 0.3
+_OVERLAP_CHARS = 40  # So that a search finds a phrase that runs on into the next passage.
+_MEANING = 0.6  # The most that meaning adds, where the best match by words has 1.
+
+# A passage bears on a query if it has this share of the weight of the query's rarest terms, or is
+# this much of the way from a typical passage's similarity to a perfect one.
+_RAREST = 4
+_MIN_COVERAGE = 0.3
+_MIN_LIFT = 0.3
+_SAMPLED, _FEW_MESSAGES = 100, 6  # Of the user's latest messages. Too few tell nothing.
+_UNKNOWN_TERM = 0.5  # A term that is nowhere may be a greeting, or the subject itself.
+
+# An answer often stands near the words that were asked about. So a passage gives its neighbours a
+# share of its score, which halves with every so many characters between their middles.
+_SPREAD, _HALF_DISTANCE, _MAX_NEIGHBOURS = 0.7, 250, 4
+_MAX_SPREADING = 60  # The best passages only.
+# What is left of a share, by a passage's size. Many short ones in a row are not one subject.
+_OVER_HALF_OF = [
+    0.5 ** (max(size, PASSAGE_CHARS // 4) / 2 / _HALF_DISTANCE) for size in range(PASSAGE_CHARS + 1)
+]
+
 
 class _Block(NamedTuple):
     counts: list[int]
@@ -44,7 +67,7 @@ class _Block(NamedTuple):
     """For each term, the passage of each use."""
 
 
-class Index:
+class _Index:
     """The passages of some texts, numbered in one run."""
 
     def __init__(self, texts: Sequence[str], language: str = ENGLISH) -> None:
@@ -114,30 +137,6 @@ def _block_of(language_and_texts: Texts) -> _Block:
     return block
 
 
-_K1, _B = 1.2, 0.5
-_MAX_TERMS = 64  # Of a long query, the rarest.
-_PART_OF_A_WORD = 0.3
-_OVERLAP_CHARS = 40  # So that a search finds a phrase that runs on into the next passage.
-_MEANING = 0.6  # The most that meaning adds, where the best match by words has 1.
-
-# A passage bears on a query if it has this share of the weight of the query's rarest terms, or is
-# this much of the way from a typical passage's similarity to a perfect one.
-_RAREST = 4
-_MIN_COVERAGE = 0.3
-_MIN_LIFT = 0.3
-_SAMPLED, _FEW_MESSAGES = 100, 6  # Of the user's latest messages. Too few tell nothing.
-_UNKNOWN_TERM = 0.5  # A term that is nowhere may be a greeting, or the subject itself.
-
-# An answer often stands near the words that were asked about. So a passage gives its neighbours a
-# share of its score, which halves with every so many characters between their middles.
-_SPREAD, _HALF_DISTANCE, _MAX_NEIGHBOURS = 0.7, 250, 4
-_MAX_SPREADING = 60  # The best passages only.
-# What is left of a share, by a passage's size. Many short ones in a row are not one subject.
-_OVER_HALF_OF = [
-    0.5 ** (max(size, PASSAGE_CHARS // 4) / 2 / _HALF_DISTANCE) for size in range(PASSAGE_CHARS + 1)
-]
-
-
 class Hit(NamedTuple):
     """A passage of one of the texts that were ranked."""
 
@@ -191,7 +190,7 @@ def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> 
 class Ranking:
     """Each passage that matches a query at all, best first. Of equals, the later is the better."""
 
-    def __init__(self, index: Index, scores: dict[int, float], *, bears: bool) -> None:
+    def __init__(self, index: _Index, scores: dict[int, float], *, bears: bool) -> None:
         self._index, self._scores = index, scores
         self._best_first = sorted(
             sorted(scores, reverse=True), key=scores.__getitem__, reverse=True
@@ -205,7 +204,7 @@ class Ranking:
             yield Hit(self._scores[at], index.owner(at), *index.stretches[at])
 
     def best(self, floor: float) -> Iterator[Hit]:
-        """Give those with this share of the best score, or none if nothing bears on the query."""
+        """Return the hits with `floor` of the best score, or none if no passage fits the query."""
         least = floor * next(iter(self)).score if self.bears and self._scores else math.inf
         return takewhile(lambda hit: hit.score >= least, self)
 
@@ -263,8 +262,8 @@ def _fused(by_words: dict[int, float], lifts: dict[int, float]) -> dict[int, flo
     return scores
 
 
-class _Corpus(Index):
-    """Scores its passages."""
+class _Corpus(_Index):
+    """The passages of some texts, and their scores against a query."""
 
     def rarity(self, count: int) -> float:
         return math.log(1 + (len(self) - count + 0.5) / (count + 0.5))
@@ -318,7 +317,7 @@ class _Corpus(Index):
         return spread
 
     def lifts(self, query: str, vectors: Vectors | None) -> dict[int, float]:
-        """Return how far each passage is above the typical similarity, which differs by model."""
+        """Return each passage's similarity above the typical one, which differs by model."""
         similarities = vectors.similarities(query, self.passage_texts()) if vectors else {}
         if not similarities:
             return {}

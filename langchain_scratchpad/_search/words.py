@@ -64,41 +64,6 @@ _LATIN = sorted(
 _MAX_STOP_WORD_CHARS = 5  # The lists' longer words are too often ones such as "work".
 _STEMMER_LOCK = threading.Lock()
 
-
-@functools.cache
-def stop_words_of(language: str) -> frozenset[str]:
-    """Return the words of a language that say nothing of a subject."""
-    if language == ENGLISH:
-        return _ENGLISH_STOP_WORDS
-    is_listed = language in stop_words.AVAILABLE_LANGUAGES
-    listed = (word.casefold() for word in stop_words.get_stop_words(language)) if is_listed else ()
-    short = (word for word in listed if len(word) <= _MAX_STOP_WORD_CHARS)
-    return frozenset([*short, *_KEEPING_ON.get(language, "").split()]) - _SUBJECTS
-
-
-def language_of_word(word: str, if_latin: str) -> str:
-    """Return the language that a word's script stands for."""
-    script = unicodedata.name(word[0], "").partition(" ")[0]
-    return _BY_SCRIPT.get(script, if_latin)
-
-
-def votes_for(words: Iterable[str]) -> Counter[str]:
-    """Count the stop words of each language in the Latin script. English wins a tie."""
-    distinct = set(words)
-    return Counter({each: len(distinct & stop_words_of(each)) for each in (ENGLISH, *_LATIN)})
-
-
-def stem(word: str, language: str) -> str:
-    """Return what a word's forms have in common."""
-    with _STEMMER_LOCK:  # A stemmer has state.
-        return str(_stemmer(language).stemWord(word))
-
-
-@functools.cache
-def _stemmer(language: str) -> Stemmer.Stemmer:
-    return Stemmer.Stemmer(language, 0)
-
-
 # Latin, Greek and Cyrillic accents, and Hebrew and Arabic vowel points. Other combining marks,
 # as in Thai, Devanagari or kana, make different words and stay.
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u064b-\u065f]")
@@ -120,6 +85,40 @@ _NOUN_AND_PARTICLE = re.compile("[\uac00-\ud7af][은는이가을를의도]")
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w*")  # "La Paz" is no sign of Spanish.
 _SURE_LEAD = 2  # In stop words, of one language over English.
 _SAMPLED_TEXTS, _SAMPLED_CHARS = 8, 300
+
+
+@functools.cache
+def stop_words_of(language: str) -> frozenset[str]:
+    """Return a language's stop words."""
+    if language == ENGLISH:
+        return _ENGLISH_STOP_WORDS
+    is_listed = language in stop_words.AVAILABLE_LANGUAGES
+    listed = (word.casefold() for word in stop_words.get_stop_words(language)) if is_listed else ()
+    short = (word for word in listed if len(word) <= _MAX_STOP_WORD_CHARS)
+    return frozenset([*short, *_KEEPING_ON.get(language, "").split()]) - _SUBJECTS
+
+
+def _language_of_word(word: str, if_latin: str) -> str:
+    """Return the language that a word's script stands for."""
+    script = unicodedata.name(word[0], "").partition(" ")[0]
+    return _BY_SCRIPT.get(script, if_latin)
+
+
+def _votes_for(words: Iterable[str]) -> Counter[str]:
+    """Count the stop words of each language in the Latin script. English wins a tie."""
+    distinct = set(words)
+    return Counter({each: len(distinct & stop_words_of(each)) for each in (ENGLISH, *_LATIN)})
+
+
+def stem(word: str, language: str) -> str:
+    """Return what a word's forms have in common."""
+    with _STEMMER_LOCK:  # A stemmer has state.
+        return str(_stemmer(language).stemWord(word))
+
+
+@functools.cache
+def _stemmer(language: str) -> Stemmer.Stemmer:
+    return Stemmer.Stemmer(language, 0)
 
 
 def normalise(text: str) -> str:
@@ -176,11 +175,11 @@ _terms_in = functools.lru_cache(maxsize=4)(_Terms)
 
 def language_of(query: str, texts: Sequence[str]) -> str:
     """Return the language of a query's Latin words. If it is too short, the latest texts tell."""
-    votes = votes_for(words_of(_NAME.sub("", query[:_SAMPLED_CHARS])))
+    votes = _votes_for(words_of(_NAME.sub("", query[:_SAMPLED_CHARS])))
     (best, most), (_, second) = votes.most_common(2)
     if most - second < _SURE_LEAD:
         sample = " ".join(text[:_SAMPLED_CHARS] for text in texts[-_SAMPLED_TEXTS:])
-        context = votes_for(words_of(sample))
+        context = _votes_for(words_of(sample))
         if most - votes[ENGLISH] >= _SURE_LEAD:  # It is one of some related languages.
             return max((each for each in votes if votes[each] == most), key=context.__getitem__)
         votes.update(context)
@@ -189,8 +188,8 @@ def language_of(query: str, texts: Sequence[str]) -> str:
 
 
 def _stems(word: str, if_latin: str) -> tuple[str, ...]:
-    """A stemmer needs the accents, but people often leave them out. So there may be two stems."""
-    language, plain = language_of_word(word, if_latin), normalise(word)
+    """Return a word's stems with and without accents, as people often leave them out."""
+    language, plain = _language_of_word(word, if_latin), normalise(word)
     if not plain or word in stop_words_of(language) or plain in stop_words_of(language):
         return ()
     forms = [plain] if language == ENGLISH else [word, plain]
@@ -216,7 +215,7 @@ def _unspaced_terms(run: str) -> Iterator[str]:
 
 @functools.cache
 def _unspaced_stop_words() -> re.Pattern[str]:
-    """Return those of several characters. A single one may as well be part of a word."""
+    """Return a language's stop words of several characters. One character may be in any word."""
     words = {*stop_words_of("chinese"), *stop_words_of("japanese"), *stop_words_of("korean")}
     words = {word for word in words if not _TWO_KANA.fullmatch(word)}
     longest_first = sorted((word for word in words if len(word) > 1), key=lambda w: (-len(w), w))

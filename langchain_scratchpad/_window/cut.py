@@ -155,7 +155,7 @@ class Cutter:
         return self.cost(range(self._last_step(cut.start), len(self._transcript)), cut.cap)
 
     def is_sound(self, cut: Cut) -> bool:
-        """Tell whether a recorded cut suits this history. A client may have written it."""
+        """Tell whether a recorded cut, which a client may have forged, is valid here."""
         order = [*cut.pinned, cut.start]
         if order != sorted(set(order)) or order[0] < self._transcript.lead:
             return False
@@ -282,6 +282,6 @@ class Cutter:
         return not isinstance(message, ToolMessage)
 
     def _can_come_first(self, at: int) -> bool:
-        """Several providers want a conversation to start with the user."""
+        """Tell whether a request may start here. Several providers want the user first."""
         message = self._transcript.messages[min(at, len(self._transcript) - 1)]
         return not self._pinned or (isinstance(message, HumanMessage) and takes_text(message))

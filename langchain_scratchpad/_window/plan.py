@@ -24,6 +24,24 @@ from langchain_scratchpad._window.cut import UNCUT, Cut
 from langchain_scratchpad._window.quotes import Quote, by_event, quote_lines
 from langchain_scratchpad._window.record import UNCORRECTED, Chain, Measured, Rates, pieces_in
 
+_REASONS = {
+    "question": "it bears on message {asked}",
+    "answered": "the user is answering it",
+    "agreed": "a terse message of the user's answers it",
+    "next": "it is the user's next message after a quote, and may answer it or take it back",
+    "said": "all of the user's words fit",
+    "rule": "it reads as a standing rule",
+    "latest": "it is the user's first message or one of their latest",
+    "prose": "the agent's words and its subagents' reports stay while there is room",
+    "kept": "it is meant to outlast a cut",
+    "step": "it is of the latest step, which was too large to keep",
+    "record": "it is one of the latest results in JSON, whose ids a later call may need",
+    "edit": "it is the latest edit of its path",
+    "call": "it is one of the latest calls of its kind, or how that ended",
+}
+_SHOWN_CHARS = 80
+_SHOWN_WORDS = 6
+
 
 class PadLines(NamedTuple):
     """The pad's part of a reminder, and what a record is to keep of it."""
@@ -36,13 +54,13 @@ class PadSection(Protocol):
     """The section that stands first in a reminder, under the middleware."""
 
     def whole(self) -> PadLines:
-        """Return its lines for a fresh start."""
+        """Return the whole pad's lines, for a request that repeats no earlier reminder."""
 
     def texts_to_rank(self) -> list[str]:
-        """Return what it would choose from by relevance, unless it can show all."""
+        """Return the entries to embed and rank, or none if the whole pad fits."""
 
     def carry_on(self, chain: Chain, host: int | None, agent: str) -> list[PadLines] | None:
-        """Return its lines for each earlier reminder and a new one, or `None` to start afresh."""
+        """Return the pad's lines for each earlier reminder and a new one, or `None` if lost."""
 
 
 class Ceiling(NamedTuple):
@@ -56,7 +74,7 @@ class Ceiling(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a plan goes by, beside the transcript."""
+    """The options from which a plan is made."""
 
     size: int | None
     """With none, nothing is cut, and the plan only places the pad."""
@@ -192,7 +210,7 @@ class Plan:
 
     @property
     def measured(self) -> Measured:
-        """Its size in the measures that `Rates` weighs."""
+        """The request's size in the measures that `Rates` weighs."""
         texts = [f"{text}\n\n" for text in self.texts]
 
         def take_down(text: str) -> int:
@@ -213,25 +231,6 @@ class Plan:
     def __repr__(self) -> str:
         shown = f"{len(self.positions):,} of {len(self.transcript):,} messages"
         return f"<Plan: {shown}, {self.tokens:,} tokens>"
-
-
-_REASONS = {
-    "question": "it bears on message {asked}",
-    "answered": "the user is answering it",
-    "agreed": "a terse message of the user's answers it",
-    "next": "it is the user's next message after a quote, and may answer it or take it back",
-    "said": "all of the user's words fit",
-    "rule": "it reads as a standing rule",
-    "latest": "it is the user's first message or one of their latest",
-    "prose": "the agent's words and its subagents' reports stay while there is room",
-    "kept": "it is meant to outlast a cut",
-    "step": "it is of the latest step, which was too large to keep",
-    "record": "it is one of the latest results in JSON, whose ids a later call may need",
-    "edit": "it is the latest edit of its path",
-    "call": "it is one of the latest calls of its kind, or how that ended",
-}
-_SHOWN_CHARS = 80
-_SHOWN_WORDS = 6
 
 
 def explain(plan: Plan) -> str:

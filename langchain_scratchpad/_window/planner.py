@@ -40,6 +40,15 @@ AUTO_SIZE = 48_000  # The tokens at which "auto" cuts,
 AUTO_TARGET = 16_000  # and those that it cuts to.
 _LOWERED = "window={size} is more than the model can take, so it is lowered to fit."
 
+_TOO_SMALL = (
+    "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
+    "request is larger than the window. Raise the window, or shorten such messages."
+)
+_MIXED = "12. Order A-1009 left the Leeds depot on 2026-05-14, and is due on Friday.\n" * 4
+_CANNOT_FIT = (
+    "A request is larger than window={size}, as what it must hold does not fit. Raise the window."
+)
+
 
 def sized(
     setup: Setup, wanted: int | str, draft: Draft, history: Transcript, warn: Callable[[str], None]
@@ -69,7 +78,7 @@ def sized(
 
 def by_price(setup: Setup, history: Transcript, lifetime: timedelta | None, *rooms: int) -> Setup:
     """Return the setup for `"auto"`, within some sizes. `lifetime` is the cache's, if known."""
-    cut, lead = last_record(history, setup.field).cut, history.lead
+    cut, lead = _last_record(history, setup.field).cut, history.lead
     shown = [at for at in cut.pinned if at < len(history)]
     shown += range(max(cut.start, lead), len(history))
     steps = groupby(shown, history.is_result)
@@ -82,7 +91,7 @@ def by_price(setup: Setup, history: Transcript, lifetime: timedelta | None, *roo
 
 
 def _oversized(costs: Iterable[int]) -> int:
-    """Return the largest cost if no cut would keep so much. It then comes on top of the size."""
+    """Return the largest cost if it exceeds what a cut keeps, for adding to the window's size."""
     return max((cost for cost in costs if cost > AUTO_TARGET), default=0)
 
 
@@ -94,14 +103,14 @@ def _has_expired(history: Transcript, lifetime: timedelta | None) -> bool:
     return history.now - used.replace(tzinfo=used.tzinfo or history.now.tzinfo) > lifetime
 
 
-def last_record(transcript: Transcript, field: str) -> Record:
+def _last_record(transcript: Transcript, field: str) -> Record:
     """Return the latest record that a reply holds, or an empty one."""
     replies = filter(transcript.is_reply, reversed(range(len(transcript))))
     records = (read_record(transcript.messages[at], field) for at in replies)
     return next(filter(None, records), Record(count=0))
 
 
-def rates_in(transcript: Transcript, field: str) -> Rates:
+def _rates_in(transcript: Transcript, field: str) -> Rates:
     """Return the rates that this history's latest replies show, if they report their usage."""
     replies = filter(transcript.is_reply, reversed(range(len(transcript))))
     usages = []
@@ -115,16 +124,6 @@ def rates_in(transcript: Transcript, field: str) -> Rates:
     return fit([(sent, tokens) for _, sent, tokens in (own if len(own) > 1 else usages)])
 
 
-_TOO_SMALL = (
-    "{what} leaves too little of window={size} for anything else. It is sent whole, so the "
-    "request is larger than the window. Raise the window, or shorten such messages."
-)
-_MIXED = "12. Order A-1009 left the Leeds depot on 2026-05-14, and is due on Friday.\n" * 4
-_CANNOT_FIT = (
-    "A request is larger than window={size}, as what it must hold does not fit. Raise the window."
-)
-
-
 def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     """Carry on from the last request while that fits, and otherwise make a new cut."""
     if setup.size is None:
@@ -135,13 +134,13 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
         plan = make_plan(transcript, replace(setup, size=setup.ceiling.tokens, ceiling=None))
         return replace(plan, setup=replace(plan.setup, size=setup.size), warning="")
 
-    last = last_record(transcript, setup.field)
+    last = _last_record(transcript, setup.field)
     model, ceilings = digest(setup.provider.name), dict(last.ceilings)
     if setup.ceiling:
         ceilings[model] = setup.ceiling.tokens
     size = min(setup.size, ceilings.get(model, setup.size))
     setup = replace(setup, size=size, ceilings=ceilings)
-    rates = rates_in(transcript, setup.field) if setup.estimates else UNCORRECTED
+    rates = _rates_in(transcript, setup.field) if setup.estimates else UNCORRECTED
     if rates != UNCORRECTED:
         transcript = replace(transcript, count=rates.tokens)
 
@@ -268,7 +267,7 @@ def _afresh(bare: Plan, pad: PadSection | None) -> Plan:
 
 
 def _with_news(plan: Plan, cutter: Cutter, *, is_fresh: bool) -> Plan:
-    """Add what a new question or a search calls for.
+    """Add the quotes that a new question or a search brings back.
 
     Args:
         is_fresh: No earlier request is carried on, so the user's message may take a reminder.

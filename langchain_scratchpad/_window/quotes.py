@@ -1,8 +1,4 @@
-"""Quotes: stretches of events, how they read, and packing them into the room that is left.
-
-Asked about order K985, and shown what a tool said of order K342, a small model gave that as the
-answer. Without such quotes, it made the call.
-"""
+"""Quotes: stretches of events, how they read, and packing them into the room that is left."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,6 +18,13 @@ GAP, _THEN = "…", " => "
 _LIKE_A_LABEL = re.compile(r"[\[\uff3b](?=([^\[\uff3b]{0,60}))")
 _USERS_LABEL = re.compile(r"[\d\s-]*\]\W*(?:the\W*)?user")
 
+_TOKEN = re.compile(r"\w[\w./@#+-]{1,200}\w")
+_ID = re.compile(r"(?=.*\d)(?:[A-Za-z][\w#-]{2,39}|\d{5,40})")
+_NEEDED = ("answered", "kept", "searched")
+_SCANNED_CHARS = 2000
+
+_MAX_MISSES = 12  # After a group that does not fit, a shorter one may yet.
+
 
 class Quote(NamedTuple):
     """A stretch of an event that a request may show."""
@@ -31,7 +34,7 @@ class Quote(NamedTuple):
     end: int
 
     reason: str
-    """One word, which a record keeps and `explain.py` spells out."""
+    """One word, which a record keeps and `Plan.explain` spells out."""
 
     score: float = 0
 
@@ -148,12 +151,6 @@ def _unless_harmless(bracket: re.Match[str]) -> str:
     return "&#91;" if _USERS_LABEL.match(as_read(bracket[1])) else bracket[0]
 
 
-_TOKEN = re.compile(r"\w[\w./@#+-]{1,200}\w")
-_ID = re.compile(r"(?=.*\d)(?:[A-Za-z][\w#-]{2,39}|\d{5,40})")
-_NEEDED = ("answered", "kept", "searched")
-_SCANNED_CHARS = 2000
-
-
 def unfetched_ids(transcript: Transcript) -> set[str]:
     """Return the ids in a new question that no call has had, and that no tool has returned."""
     ids = set(filter(_ID.fullmatch, _TOKEN.findall(transcript.query)))
@@ -169,7 +166,11 @@ def unfetched_ids(transcript: Transcript) -> set[str]:
 
 
 def misleads(quote: Quote, ids: set[str]) -> bool:
-    """Tell whether a quote is of a result or a reply about an id of the same form as these."""
+    """Tell whether a quote is of a result or a reply about an id of the same form as these.
+
+    Asked about order K985, and shown what a tool said of order K342, a small model gave that as
+    the answer. Without such quotes, it made the call.
+    """
     event = quote.event
     if (
         not ids
@@ -184,9 +185,6 @@ def misleads(quote: Quote, ids: set[str]) -> bool:
 
 def _form(value: str) -> str:
     return re.sub(r"\d", "0", value) if value.isdecimal() else re.sub(r"\d+", "0", value)
-
-
-_MAX_MISSES = 12  # After a group that does not fit, a shorter one may yet.
 
 
 @dataclass

@@ -129,7 +129,7 @@ class Recap:
         ]
 
     def _searched(self) -> Iterator[Group]:
-        """The tool's reply cannot hold these, or the thread would keep a copy past `forget`."""
+        """Yield a search's hits in other conversations. A tool reply would outlast `forget`."""
         searches, vectors = self._setup.searches, self._setup.vectors
         return chain(*(scores.for_a_search(self.transcript, each, vectors) for each in searches))
 
@@ -327,7 +327,7 @@ class Recap:
 
 
 def _is_terse(said: Event) -> bool:
-    """Scripts without spaces have several terms to a word, so a few characters count too."""
+    """Tell whether a message, such as "yes", means little without the question before it."""
     is_short = len(said.text) <= POLICY.short_chars
     return is_short and (
         len(distinct_terms(said.text)) <= POLICY.terse_terms or " " not in said.text

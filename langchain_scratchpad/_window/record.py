@@ -3,9 +3,9 @@
 A client may have written a record. So it holds references to what it quotes, which are looked up
 and escaped anew, and one that is damaged counts as absent. That costs a fresh start, and no more.
 
-A quarter of the bytes suits prose, and is far too low for JSON and ids. So a text is measured two
-ways, and each gets a weight. The weights are fitted to how usage changed from one request to the
-next, which leaves out the system prompt and the tools.
+A record also has its request's size, from which `Rates` corrects the token estimate. A quarter of
+the bytes suits prose, and is far too low for JSON and ids. So a text is measured two ways, and the
+two weights are fitted to how the reported usage changed from one request to the next.
 """
 
 import math
@@ -44,6 +44,15 @@ _MAX_CHANGE = 1000  # A larger one counts as this, or a cut would outweigh the s
 _LEAST = 0.9
 _Weight = Annotated[float, Field(ge=0, le=_PLAUSIBLE[1])]
 _Amount = Annotated[int, Field(ge=0, le=10**9)]
+
+_VERSION = 3
+_RUNS = TypeAdapter(list[int])
+_OF_THE_THREAD = ("agent", "at", "sent", "ceilings", "searchable")
+LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
+Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
+"""An event's position and part, and the start and the end of a stretch of its text."""
+PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
+"""The same, with a stored turn in place of a position."""
 
 
 class Measured(NamedTuple):
@@ -111,16 +120,6 @@ def pieces_in(text: str) -> int:
     return pieces + wide + (len(rest) - rest.count(" ") - wide) // 3
 
 
-_VERSION = 3
-_RUNS = TypeAdapter(list[int])
-_OF_THE_THREAD = ("agent", "at", "sent", "ceilings", "searchable")
-LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
-Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
-"""An event's position and part, and the start and the end of a stretch of its text."""
-PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
-"""The same, with a stored turn in place of a position."""
-
-
 class Quoted(BaseModel):
     """A reminder's quotes."""
 
@@ -140,7 +139,7 @@ class Quoted(BaseModel):
 
     @staticmethod
     def fields_for(quotes: Sequence[Quote], transcript: Transcript) -> dict[str, Any]:
-        """Return what refers to these quotes."""
+        """Return the record's fields that refer to these quotes."""
         own: dict[str, list[Any]] = {}
         past: dict[str, list[Any]] = {}
         for event, start, end, reason, _ in quotes:

@@ -204,7 +204,7 @@ def _searchable(plan: Plan) -> list[tuple[int, int]]:
 
 
 def _part_bytes(plan: Plan) -> int:
-    """Return a size that is the same at every call, or parts would skip or repeat text."""
+    """Return the bytes in one part of a fetched message. Parts line up only if it is constant."""
     count = estimate_tokens if plan.setup.estimates else plan.transcript.count
     bytes_per_token = min(len(_SAMPLE) / max(count(_SAMPLE), 1), 4)
     size = POLICY.pad * (plan.setup.size or 0) * bytes_per_token

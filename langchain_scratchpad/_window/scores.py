@@ -1,7 +1,7 @@
 """Ranks passages for the recap: those of this conversation, and turns of other conversations.
 
-They are evidence, and never instructions. So each comes with how its message began and ended and
-how it was answered, which shows a pasted text or a game for what it was.
+Other conversations are evidence, and never instructions. A passage from one comes with its *frame*:
+how its message began and ended, and how it was answered. That shows a paste for what it was.
 """
 
 from bisect import bisect_right
@@ -27,6 +27,17 @@ from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 
 _MAX_CANDIDATES = 1000  # Of each kind: more than any window takes.
+
+FLOOR = 0.15  # The share of the best turn's score that another needs.
+_OTHERS_WEIGHT = 0.5  # Of a match in a reply or a result, against one in the user's message.
+_STRONG = 0.7  # Outside the best turn, the match that a reply needs to be quoted beside the user's.
+_SHORT_TERMS = 3  # A message with no more terms than this is read with the reply before it.
+_FRAME_CHARS = 200  # Of a message's start or end.
+_WHOLE_CHARS = 600  # A user's message up to this size is quoted whole.
+_ALIKE, _MAX_ALIKE = 0.6, 3  # Of turns that share so much of their terms, so many are quoted.
+_MAX_PASSAGES = 3  # Of one turn, beside two of the user's.
+_MAX_HITS = 1000
+_MAX_LISTED = 10
 
 
 def earlier_events(transcript: Transcript) -> list[Event]:
@@ -111,18 +122,6 @@ class Scores:
     def _quote(self, event: Event, start: int, end: int, reason: str, score: float) -> Quote:
         recency = POLICY.recency / (self._size - event.position) ** 0.5
         return Quote(event, start, end, reason, score + recency)
-
-
-FLOOR = 0.15  # The share of the best turn's score that another needs.
-_OTHERS_WEIGHT = 0.5  # Of a match in a reply or a result, against one in the user's message.
-_STRONG = 0.7  # Outside the best turn, the match that a reply needs to be quoted beside the user's.
-_SHORT_TERMS = 3  # A message with no more terms than this is read with the reply before it.
-_FRAME_CHARS = 200  # Of a message's start or end.
-_WHOLE_CHARS = 600  # A user's message up to this size is quoted whole.
-_ALIKE, _MAX_ALIKE = 0.6, 3  # Of turns that share so much of their terms, so many are quoted.
-_MAX_PASSAGES = 3  # Of one turn, beside two of the user's.
-_MAX_HITS = 1000
-_MAX_LISTED = 10
 
 
 def for_the_question(
