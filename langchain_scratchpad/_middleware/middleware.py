@@ -413,7 +413,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         if self._window:
             self._warn_once(about_the_summariser(request, self._window.size))
         if isinstance(self._home, InState):
-            warn_if_lost(request.state, self._key, self.tools)
+            warn_if_lost(request.state, self._key)
         update: dict[str, Any] = {}
         # Seeding here, and not in `before_agent`, spares every run of every agent a graph step.
         if self._needs_seed(request.state, request.runtime):

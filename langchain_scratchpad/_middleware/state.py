@@ -17,7 +17,6 @@ from langchain.agents import AgentState
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import HumanMessage
-from langchain_core.tools import BaseTool
 from langgraph.channels import UntrackedValue
 from langgraph.runtime import Runtime
 
@@ -28,7 +27,7 @@ from langchain_scratchpad._metadata import PAD_FIELD, with_metadata
 from langchain_scratchpad._middleware.section import REFERENCE, without_content
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY, ScratchpadValue
-from langchain_scratchpad._tools.base import confirms_a_write
+from langchain_scratchpad._tools.base import read_receipt
 from langchain_scratchpad._window.record import read_record
 
 
@@ -139,15 +138,14 @@ class PadStream:
 _logger = logging.getLogger("langchain_scratchpad")
 
 
-def warn_if_lost(state: Mapping[str, Any], key: str, tools: Sequence[BaseTool]) -> None:
+def warn_if_lost(state: Mapping[str, Any], key: str) -> None:
     """At the start of a turn, notice a history of writes beside a pad never written to."""
     value, messages = check_op_set(state.get(key)), state.get("messages", [])
     starts_a_turn = bool(messages) and isinstance(messages[-1], HumanMessage)
     if value["ops"] or value["retired"] or not starts_a_turn:
         return
-    names = {tool.name for tool in tools}
     replies = [message for message in messages if message.type == "tool"]
-    if any(confirms_a_write(reply, key, names) for reply in replies):
+    if any(read_receipt(reply, key) for reply in replies):
         _logger.warning(
             "This conversation wrote to its pad earlier, but its %r state is empty. Unless you "
             "reset it, the pad was lost between turns: add ScratchpadState to the parent "

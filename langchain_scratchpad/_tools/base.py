@@ -1,13 +1,14 @@
-"""What the tools share: from a model's call to the pad, and back in a reply with its receipt.
+"""What the four tools share: from a model's call to the pad, and back in a reply.
 
-Replies stored under format version 1 have no tags. Their wording is kept here, and only here.
+`PadTool._serve` is the way of one call. The reply to a write carries a `Receipt` in its metadata,
+so that later code knows what changed without reading the reply's words.
 """
 
 import asyncio
 import inspect
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
@@ -67,7 +68,6 @@ def read_receipt(result: BaseMessage, state_key: str) -> Receipt | None:
 
 
 _NUMBERING = "scratchpad_numbering:"
-_UNTAGGED_WRITES = ("Saved", "Updated ", "Revised note ", "Deleted ")
 
 
 def numbering_tag(notes: Sequence[Entry], state_key: str) -> dict[str, Any]:
@@ -83,15 +83,6 @@ def was_renumbered(messages: Sequence[BaseMessage], notes: Sequence[Entry], stat
     if not isinstance(tag, dict) or tag.get("v") != 1 or not isinstance(tag.get("count"), int):
         return False
     return tag not in numbering_tag(notes[: tag["count"]], state_key).values()
-
-
-def confirms_a_write(message: BaseMessage, state_key: str, tool_names: Collection[str]) -> bool:
-    """Tell whether a message is the reply to a write or an edit of one pad that succeeded."""
-    if not isinstance(message, ToolMessage):
-        return False
-    if read_receipt(message, state_key):
-        return True
-    return message.name in tool_names and message.text.startswith(_UNTAGGED_WRITES)
 
 
 NOT_YET_LISTED = "Writes made in this same turn are not yet listed."

@@ -344,16 +344,12 @@ def test_a_handoff_that_writes_keeps_both():
 
 
 @pytest.mark.parametrize("change", [write("a"), edit("set", "k", "v"), edit("increment", "n")])
-@pytest.mark.parametrize("stored_as", ["tagged, in other words", "version 1"])
-def test_a_parent_without_the_key_is_reported(caplog, change, stored_as):
+def test_a_parent_without_the_key_is_reported(caplog, change):
     @wrap_tool_call
     def rewrite(request, handler):
         command = handler(request)
         (reply,) = command.update["messages"]
-        if stored_as == "version 1":
-            reply.response_metadata.clear()
-        else:
-            reply.content = "D'accord."
+        reply.content = "D'accord."
         return command
 
     inner = agent(scripted(change, "ok", "ok"), before=[rewrite])
