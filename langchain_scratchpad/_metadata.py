@@ -1,4 +1,4 @@
-"""What a message keeps for us in its `response_metadata`, which no provider is sent."""
+"""Reads and writes our fields in a message's `response_metadata`, which no provider is sent."""
 
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ def without_metadata(message: _Message, name: str, **fields: Any) -> _Message:
 
 
 def marked_as_the_pads(result: _Message, state_key: str) -> _Message:
-    """Return a reply of one of the pad's tools, with the mark by which it is known later."""
+    """Return a reply of one of the pad's tools, marked so that `is_the_pads` knows it."""
     return with_metadata(result, {PAD_FIELD + state_key: {"v": 1}, **result.response_metadata})
 
 

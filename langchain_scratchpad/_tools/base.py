@@ -40,6 +40,17 @@ from langchain_scratchpad._text import digest, escape, redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules
 from langchain_scratchpad._tools.turn import ToolTurn, turn_of
 
+_NUMBERING = "scratchpad_numbering:"
+
+NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
+_logger = logging.getLogger("langchain_scratchpad")
+_BESIDE_A_HANDOFF = (
+    "%s saved nothing: it was called beside %s, and LangGraph drops the other results of a turn "
+    "that hands off. Turn off parallel tool calls, or give the agent ScratchpadMiddleware."
+)
+_ALREADY_SAVED = "Saved."
+_DEFAULT_LIMITS = {"max_note_chars": MAX_NOTE_CHARS, "max_notes": MAX_NOTES}
+
 
 class Receipt(BaseModel):
     """What one of our tools did to the pad."""
@@ -67,32 +78,19 @@ def read_receipt(result: BaseMessage, state_key: str) -> Receipt | None:
         return None
 
 
-_NUMBERING = "scratchpad_numbering:"
-
-
 def numbering_tag(notes: Sequence[Entry], state_key: str) -> dict[str, Any]:
-    """Return the `response_metadata` that says which notes a model's numbers stood for."""
+    """Return the `response_metadata` that records the order of the notes that a model saw."""
     ids = digest([note.id for note in notes])
     return {_NUMBERING + state_key: {"v": 1, "count": len(notes), "ids": ids}}
 
 
 def was_renumbered(messages: Sequence[BaseMessage], notes: Sequence[Entry], state_key: str) -> bool:
-    """Tell whether someone else has moved the notes since the model was shown them."""
+    """Tell whether the notes have other numbers than in the latest reply's `numbering_tag`."""
     reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
     tag = reply.response_metadata.get(_NUMBERING + state_key) if reply else None
     if not isinstance(tag, dict) or tag.get("v") != 1 or not isinstance(tag.get("count"), int):
         return False
     return tag not in numbering_tag(notes[: tag["count"]], state_key).values()
-
-
-NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
-_logger = logging.getLogger("langchain_scratchpad")
-_BESIDE_A_HANDOFF = (
-    "%s saved nothing: it was called beside %s, and LangGraph drops the other results of a turn "
-    "that hands off. Turn off parallel tool calls, or give the agent ScratchpadMiddleware."
-)
-_ALREADY_SAVED = "Saved."
-_DEFAULT_LIMITS = {"max_note_chars": MAX_NOTE_CHARS, "max_notes": MAX_NOTES}
 
 
 @dataclass(frozen=True)
@@ -148,10 +146,11 @@ class PadTool(BaseTool):
         """Do the work and return the reply. Raise `ToolException` for the model's mistakes."""
 
     def _receipt(self, pad: Scratchpad, args: Any) -> Receipt | None:
-        """Say what a call will do to `pad`, if this tool writes."""
+        """Return the receipt for what a call will do to `pad`, or `None` if it only reads."""
         return None
 
     def _home(self) -> Home:
+        """Return where this tool's pad lives: in `pad`, in graph state or in the store."""
         if self.pad is not None and self.namespace is not None:
             raise ScratchpadError(f"{self.name} has both pad= and namespace=. Give it one of them.")
         if self.pad is not None:
@@ -161,6 +160,7 @@ class PadTool(BaseTool):
         return InStore(self.namespace, self._outer_rules.incognito)
 
     def _own_rules(self) -> Rules:
+        """Return the rules from this tool's own options, without a middleware's."""
         return Rules(redact=self.redact)
 
     def _rules(self) -> Rules:
@@ -171,7 +171,7 @@ class PadTool(BaseTool):
         if self._outer_rules is outer:
             return self
         rules = self._rules().plus(outer)
-        # The public fields show what binds, as far as they can.
+        # Copy the combined rules into the public fields, where the developer can read them.
         shown = {**vars(rules), "key_schema": next(iter(rules.schemas), None)}
         fields = type(self).model_fields
         bound = self.model_copy(update={name: shown[name] for name in fields if shown.get(name)})
@@ -225,6 +225,7 @@ class PadTool(BaseTool):
     def _serve(
         self, text: str | None, runtime: Any, sent: dict[str, Any]
     ) -> Steps[str | Command[Any]]:
+        """Answer one call. A write in a graph is committed, and returned as a state update."""
         opened, call, args = yield from self._open(text, runtime, sent)
         receipt = self._receipt(call.pad, args) if call.home.is_in_graph else None
         if receipt is None:
@@ -242,7 +243,7 @@ class PadTool(BaseTool):
         return Command(update={**update, call.turn.messages_key: [message]})
 
     def _reply(self, call: Call, args: Any) -> str:
-        """Answer a call. Any reply may quote the pad, so it is escaped, and a refusal redacted."""
+        """Answer a call. A reply may quote the pad, so it is escaped. An error is also redacted."""
         try:
             return escape(self._answer(call, args))
         except ToolException as refused:
@@ -281,7 +282,7 @@ def store_of(runtime: object) -> BaseStore | None:
 
 
 def refuse_if_doomed(call: Call, outcome: str) -> None:
-    """Refuse a write that is only a fragment, or that LangGraph is about to drop."""
+    """Refuse a write that the output limit cut off, or that a handoff would make LangGraph drop."""
     may_be_dropped = not call.turn.has_middleware and not call.is_shared
     if may_be_dropped and (handoff := _handoff_beside(call)):
         _logger.warning(_BESIDE_A_HANDOFF, call.turn.tool_name, handoff)

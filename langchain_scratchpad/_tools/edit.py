@@ -1,6 +1,7 @@
 """`EditScratchPad`, and the check that the parallel edits of a turn do not defeat each other.
 
-This works on copies. Nothing of an earlier call is kept or shown, as it may yet be rejected.
+The check rehearses the turn's earlier edits on copies of the pad. Nothing of an earlier call is
+kept or shown, because a reviewer may yet reject it.
 """
 
 import functools
@@ -44,9 +45,11 @@ from langchain_scratchpad._tools.rules import (
 
 _FEW = 8  # With more rivals than this, rehearsing each in every call takes too long.
 
+_OTHER_NAMES_FOR_VALUE = ("text", "content", "item", "items", "new_value", "new_text")
 
-def clashes(edit: Edit, earlier: Sequence[Edit], pad: Scratchpad, rules: Rules) -> bool:
-    """Tell whether an edit would end otherwise than if it ran after the turn's earlier ones."""
+
+def _clashes(edit: Edit, earlier: Sequence[Edit], pad: Scratchpad, rules: Rules) -> bool:
+    """Tell whether an edit, merged with the `earlier` ones, differs from running them in order."""
     rivals = [other for other in earlier if _may_clash(other, edit, rules)]
     if not rivals:
         return False
@@ -92,6 +95,7 @@ def _fails_only_after(rivals: Sequence[Edit], edit: Edit, pad: Scratchpad, rules
 
 
 def _may_clash(other: Edit, edit: Edit, rules: Rules) -> bool:
+    """Tell whether two edits touch the same note or key, or keys that one schema binds."""
     if other.number is not None or edit.number is not None:
         return other.number == edit.number
     # A schema's rule may span keys.
@@ -108,9 +112,6 @@ def _passes(pad: Scratchpad, edit: Edit, rules: Rules) -> bool:
     except ToolException:
         return False
     return True
-
-
-_OTHER_NAMES_FOR_VALUE = ("text", "content", "item", "items", "new_value", "new_text")
 
 
 class _EditArgs(BaseModel):
@@ -197,7 +198,7 @@ class EditScratchPad(WritingTool):
                     "numbers again, then send this again."
                 )
         earlier = [other.edit for other in map(self._args_of, call.turn.earlier) if other]
-        if clashes(args.edit, earlier, call.pad, call.rules):
+        if _clashes(args.edit, earlier, call.pad, call.rules):
             raise ToolException(
                 "Not changed: this clashes with an earlier call in this turn. "
                 "Send this edit again if you still want it."

@@ -1,4 +1,8 @@
-"""One edit by the model: whether it may be made, making it, and the reply."""
+"""Makes one edit that a model sent, and words the reply. `make_edit` is the way in.
+
+A value arrives as text, which may have several readings: "3" is a number or a string. The edit
+takes the likeliest reading that the pad and the rules accept.
+"""
 
 import json
 import re
@@ -29,16 +33,25 @@ from langchain_scratchpad._tools.rules import Rules
 _BRIEF_CHARS = 80
 _MAX_NAMED = 5
 
+Action = Literal[
+    "set", "append", "prepend", "remove", "increment", "delete", "revise_note", "delete_note"
+]
+_NOTE_ACTIONS = ("revise_note", "delete_note")
+_NEED_NO_VALUE = ("increment", "delete", "delete_note")
+_NUMBERED = re.compile(r"\d+\. ")
+# What a model sends where the schema wants a value and it has none.
+_FILLERS = ("", '""', "''", "null", "none", "n/a", "-", "true", "{}", "[]", "delete", "all")
 
-class Outcome(NamedTuple):
-    """A reply, in two parts."""
+
+class _Outcome(NamedTuple):
+    """The reply to an edit: what was `done`, and what the entry holds `now`."""
 
     done: str
     now: str = ""
-    """What the pad now holds, which is true only if no other call changes it too."""
+    """Left out of the reply if another call of the turn may change the pad too."""
 
 
-def brief(key: str, value: Any, redact: Redact | None) -> str:
+def _brief(key: str, value: Any, redact: Redact | None) -> str:
     """Return a value on one short line. It is redacted before it is cut."""
     if isinstance(value, list):
         return f"a list of {len(value):,} item(s)"
@@ -50,7 +63,7 @@ def brief(key: str, value: Any, redact: Redact | None) -> str:
     return f'"{line}"{size}' if isinstance(value, str) else line + size
 
 
-def what_went(key: str, before: Any, after: Any, redact: Redact | None) -> str:
+def _what_went(key: str, before: Any, after: Any, redact: Redact | None) -> str:
     """Return a sentence on what replacing a value has taken away, or `""`."""
     if before == after:
         return ""
@@ -61,14 +74,14 @@ def what_went(key: str, before: Any, after: Any, redact: Redact | None) -> str:
         gone = [name if name in shown else "a hidden field" for name, _ in _dropped(before, after)]
     elif isinstance(before, dict) and isinstance(after, dict):
         gone = [
-            f"{redacted(name, redact)} (was {brief(name, was, redact)})"
+            f"{redacted(name, redact)} (was {_brief(name, was, redact)})"
             for name, was in _dropped(before, after)
         ]
     elif isinstance(before, list):
         kept = set(map(repr, after)) if isinstance(after, list) else set()
-        gone = [brief(key, item, redact) for item in before if repr(item) not in kept]
+        gone = [_brief(key, item, redact) for item in before if repr(item) not in kept]
     else:
-        return f"It was {brief(key, before, redact)}."
+        return f"It was {_brief(key, before, redact)}."
     if not gone:
         return ""
     more = f" and {len(gone) - _MAX_NAMED:,} more" if len(gone) > _MAX_NAMED else ""
@@ -76,6 +89,7 @@ def what_went(key: str, before: Any, after: Any, redact: Redact | None) -> str:
 
 
 def _dropped(before: dict[str, Any], after: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the dotted name and old value of each field that is gone or has lost items."""
     for name, was in before.items():
         now = after.get(name)
         if name not in after or (isinstance(was, dict | list) and type(now) is not type(was)):
@@ -84,16 +98,6 @@ def _dropped(before: dict[str, Any], after: dict[str, Any]) -> Iterator[tuple[st
             yield from ((f"{name}.{inner}", value) for inner, value in _dropped(was, now))
         elif isinstance(was, list) and isinstance(now, list) and len(now) < len(was):
             yield name, was
-
-
-Action = Literal[
-    "set", "append", "prepend", "remove", "increment", "delete", "revise_note", "delete_note"
-]
-_NOTE_ACTIONS = ("revise_note", "delete_note")
-_NEED_NO_VALUE = ("increment", "delete", "delete_note")
-_NUMBERED = re.compile(r"\d+\. ")
-# What a model sends where the schema wants a value and it has none.
-_FILLERS = ("", '""', "''", "null", "none", "n/a", "-", "true", "{}", "[]", "delete", "all")
 
 
 class Edit(NamedTuple):
@@ -105,14 +109,14 @@ class Edit(NamedTuple):
 
     @property
     def number(self) -> int | None:
-        """The note that it is for, if any."""
+        """The number of the note to revise or delete, or `None` for an edit of a key."""
         digits = self.key.lower().removeprefix("note").strip("#. ")
         if self.action in _NOTE_ACTIONS and digits.isdecimal() and len(digits) < 19:
             return int(digits)
         return None
 
 
-def make_edit(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
+def make_edit(pad: Scratchpad, edit: Edit, rules: Rules) -> _Outcome:
     """Change the pad and say what was done, or raise `ToolException` and change nothing."""
     if not edit.key or len(edit.key) > MAX_KEY_CHARS:
         raise ToolException(
@@ -140,14 +144,14 @@ def add_unchecked(pad: Scratchpad, edits: Sequence[Edit]) -> None:
         _apply(pad, action, edit.key, values)
 
 
-def _edit_note(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
+def _edit_note(pad: Scratchpad, edit: Edit, rules: Rules) -> _Outcome:
     number, notes = edit.number, pad.notes
     if number is None:
         raise ToolException(f"Not changed: for {edit.action}, `key` is the note's number.")
     if not 1 <= number <= len(notes):
         pad.delete_note(number)  # Raises the pad's own error, which gives the range.
     was = notes[number - 1]
-    quoted = brief("", was, rules.redact)
+    quoted = _brief("", was, rules.redact)
     # The text may start with a number of its own, as a list or a date does.
     has_own_number = f"\n{number + 1}. " in edit.value or (
         _NUMBERED.match(was) and not _NUMBERED.match(edit.value.partition(" ")[2])
@@ -159,7 +163,7 @@ def _edit_note(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
         if not text.strip():
             raise ToolException("Not changed: revise_note needs the note's new text as `value`.")
         pad.edit_note(number, text)
-        return Outcome(f"Revised note {number}. It was {quoted}.")
+        return _Outcome(f"Revised note {number}. It was {quoted}.")
 
     if not _means_all_of(text, edit.key, redacted(was, rules.redact)):
         raise ToolException(
@@ -168,13 +172,13 @@ def _edit_note(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
         )
     pad.delete_note(number)
     if number == len(notes):
-        return Outcome(f"Deleted note {number}: {quoted}.")
-    following = brief("", notes[number], rules.redact)
+        return _Outcome(f"Deleted note {number}: {quoted}.")
+    following = _brief("", notes[number], rules.redact)
     done = f"Deleted note {number}: {quoted}. Later notes move up by one."
-    return Outcome(done, f"Note {number} is now {following}.")
+    return _Outcome(done, f"Note {number} is now {following}.")
 
 
-def _edit_field(pad: Scratchpad, key: str, path: FieldPath, edit: Edit, rules: Rules) -> Outcome:
+def _edit_field(pad: Scratchpad, key: str, path: FieldPath, edit: Edit, rules: Rules) -> _Outcome:
     """Change part of a value, by setting the key to a changed copy."""
     outcomes, inner_rules = [], Rules(redact=rules.redact)
     whole = Entry(key, key, pad.get(key, {}))
@@ -202,7 +206,7 @@ def _edit_field(pad: Scratchpad, key: str, path: FieldPath, edit: Edit, rules: R
     raise ToolException(f"Not changed: {complaints[0]}.")
 
 
-def _edit_key(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
+def _edit_key(pad: Scratchpad, edit: Edit, rules: Rules) -> _Outcome:
     """Make the likeliest reading of an edit that the pad and the rules accept."""
     key, existed, before = edit.key, edit.key in pad, pad.get(edit.key)
     if edit.action in ("delete", "remove") and not existed:
@@ -214,14 +218,16 @@ def _edit_key(pad: Scratchpad, edit: Edit, rules: Rules) -> Outcome:
             continue
         _apply(pad, action, key, values)
         if action == "delete":
-            return Outcome(f"Deleted {key!r}. {what_went(key, before, ..., rules.redact)}".strip())
+            return _Outcome(
+                f"Deleted {key!r}. {_what_went(key, before, ..., rules.redact)}".strip()
+            )
         after, went = pad.get(key), ""
         if existed and action == "set":
-            went = what_went(key, before, after, rules.redact)
+            went = _what_went(key, before, after, rules.redact)
         elif action == "remove":
-            went = what_went(key, values, [], rules.redact)
-        now = f"It is now {brief(key, after, rules.redact)}."
-        return Outcome(f"Updated {key!r}. {went}".strip(), now)
+            went = _what_went(key, values, [], rules.redact)
+        now = f"It is now {_brief(key, after, rules.redact)}."
+        return _Outcome(f"Updated {key!r}. {went}".strip(), now)
     raise ToolException(f"Not changed: {complaints[0]}.")
 
 
@@ -307,7 +313,7 @@ def _means_all_of(sent: str, key: str, current: Any) -> bool:
 
 
 def _try_out(pad: Scratchpad, key: str, action: str, values: list[Any], rules: Rules) -> str | None:
-    """Make an edit on a copy of its key, and say what is wrong with the result."""
+    """Make an edit on a copy of its key. Return what is wrong with the result, or `None`."""
     before, trial = pad.get(key), Scratchpad()
     if action in ("append", "prepend") and isinstance(before, list) and not rules.schemas:
         return None

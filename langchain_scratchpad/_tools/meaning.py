@@ -1,4 +1,8 @@
-"""What the model meant by a key or a value that it sent."""
+"""Reads the key and the value of a model's edit, which both arrive as text.
+
+A key may be a path into a value, or a misspelling of another key. A value may be JSON, or a copy of
+the pad's lines as the model was shown them: labelled, indented, shortened or redacted.
+"""
 
 import ast
 import json
@@ -34,9 +38,15 @@ _INDEX = re.compile(r"\[['\"]?([^\[\]'\"]+)['\"]?\]")
 _JOINER = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
 _FILE_ENDINGS = ("csv", "html", "js", "json", "md", "pdf", "py", "toml", "ts", "txt", "yaml", "yml")
 
+_BULLET = re.compile(r"^ {0,2}- ", re.MULTILINE)
+_INDENT = "    "
+_LEFT_OUT = re.compile(r"\[[\d,]+ (?:more characters|earlier item\(s\) (?:left out|as before))\]")
+_WORD_OR_MASK = re.compile(r"[\[<][\w :-]{1,60}[\]>]|[*#•█]{2,}|\w+")
+_LONG_CHARS = 2000  # Under the default budget, a shorter value is shown whole.
+
 
 def locate(sent: str, pad: Scratchpad, rules: Rules) -> tuple[str, FieldPath]:
-    """Return the key and the path inside it. An existing key with a dot in it means itself."""
+    """Split "plan.steps[0]" into a key and a path. An existing key with a dot is not split."""
     if sent in pad or sent in rules.named_keys or len(sent) > MAX_KEY_CHARS:
         return sent, ()
     parts = _INDEX.sub(r".\1", sent).split(".")
@@ -48,7 +58,7 @@ def locate(sent: str, pad: Scratchpad, rules: Rules) -> tuple[str, FieldPath]:
 
 
 def _has_field(value: object, name: str) -> bool:
-    """Tell a field, which may be new, from the ending of a file's name."""
+    """Tell whether `name` can be a field of `value`, and is not the ending of "notes.md"."""
     if isinstance(value, dict):
         return name in value or name not in _FILE_ENDINGS
     return isinstance(value, list) and name not in _FILE_ENDINGS
@@ -76,7 +86,7 @@ def refuse_a_lookalike(sent: str, action: str, pad: Scratchpad, rules: Rules) ->
 
 
 def likeness(key: str) -> str:
-    """Return what two keys have in common if a reader would take one for the other."""
+    """Return a key in a normal form, which is equal for keys that a reader would confuse."""
     plain = normalised("NFKC", unescape(key))
     seen = "".join(char for char in plain if not is_invisible(char)).strip(" '\"`:")
     joined = _JOINER.sub("", seen)
@@ -116,15 +126,8 @@ def with_field(value: Any, path: FieldPath, change: Callable[[Scratchpad], None]
     return value
 
 
-_BULLET = re.compile(r"^ {0,2}- ", re.MULTILINE)
-_INDENT = "    "
-_LEFT_OUT = re.compile(r"\[[\d,]+ (?:more characters|earlier item\(s\) (?:left out|as before))\]")
-_WORD_OR_MASK = re.compile(r"[\[<][\w :-]{1,60}[\]>]|[*#•█]{2,}|\w+")
-_LONG_CHARS = 2000  # Under the default budget, a shorter value is shown whole.
-
-
 def as_written(sent: str, label: str, current: Any) -> str:
-    """Take off what showing `current` has added: its label, its indentation and its escapes."""
+    """Strip from `sent` the label, indentation and escapes with which `current` was shown."""
     was = str(current)
     if sent.startswith(label) and not was.startswith(label):
         sent = sent.removeprefix(label).removeprefix(" ")
@@ -136,7 +139,7 @@ def as_written(sent: str, label: str, current: Any) -> str:
 
 
 def readings_of(text: str, current: Any = ...) -> list[Any]:
-    """Return what `text` may stand for, the likeliest first."""
+    """Return the values that `text` may stand for, the likeliest first. `...` is no value."""
     if current is not ... and text in (str(current), str(current).strip()):
         return [current]
     if isinstance(current, list) and _BULLET.match(text.lstrip("\n")):
@@ -163,7 +166,7 @@ def amount_of(text: str) -> Any:
 
 
 def refuse_a_fragment(sent: str, current: Entry, redact: Redact | None) -> None:
-    """Refuse to replace an entry with as much of it as the model was shown."""
+    """Refuse a value that copies a shortened or redacted entry, and would lose the rest."""
     was = current.text if isinstance(current.value, list) else str(current.value)
     if redact:
         shown, real = current.redacted(redact).text, current.text
@@ -185,7 +188,7 @@ def refuse_a_fragment(sent: str, current: Entry, redact: Redact | None) -> None:
 
 
 def _parse(text: str) -> Any:
-    """Return JSON, or a dict or a list in the form that the pad shows, or else `...`."""
+    """Parse JSON, or a Python dict or list as the pad shows one. Return `...` on failure."""
     with suppress(ValueError, RecursionError, ScratchpadError):
         return clean(json.loads(text))
     if text.startswith(("{", "[")):

@@ -58,10 +58,10 @@ class ReadFromScratchPad(PadTool):
     args_schema: ArgsSchema | None = _ReadArgs
 
     def _answer(self, call: Call, args: _ReadArgs) -> str:
-        return listing(call, pending=is_beside_writes(call))
+        return _listing(call, pending=is_beside_writes(call))
 
 
-def listing(call: Call, *, pending: bool = False) -> str:
+def _listing(call: Call, *, pending: bool = False) -> str:
     """Return the whole pad as a reply shows it. `pending` adds that writes are under way."""
     keys, notes = entries_in(call.pad)
     lines = [entry.redacted(call.rules.redact).text for entry in notes + keys]
@@ -131,11 +131,11 @@ class WriteToScratchPad(WritingTool):
 
         if is_beside_writes(call):
             # Neither the count nor this note's number is known yet.
-            before = f"\n{listing(call, pending=True)}" if self.return_history else ""
+            before = f"\n{_listing(call, pending=True)}" if self.return_history else ""
             _add_note(call.pad, args.notes)
             return f"Saved.{remark}{before}"
         _add_note(call.pad, args.notes)
-        after = f"\n{listing(call)}" if self.return_history else ""
+        after = f"\n{_listing(call)}" if self.return_history else ""
         return f"Saved. You now have {len(call.pad.notes)} note(s).{remark}{after}"
 
     def _remark_on_a_repeat(self, call: Call, text: str, notes: list[str]) -> str:

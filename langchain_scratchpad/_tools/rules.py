@@ -1,4 +1,8 @@
-"""What binds the model's calls: argument schemas, the pad's schema, and limits."""
+"""What binds a model's calls: helpers for the tools' argument schemas, and `Rules`.
+
+`Rules` holds the limits, the read-only keys and the pad's schema. It is also how a middleware hands
+its tools what they cannot import, such as the messages that a window has cut.
+"""
 
 import functools
 import json
@@ -22,7 +26,7 @@ from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text import Redact, both, escape, indent
 
 BROKEN_JSON = "invalid_json"
-"""The one argument of a call whose own could not be parsed. See `_middleware/handoff.py`."""
+"""The argument that replaces a call's unparsable ones. See `_middleware/handoff.py`."""
 
 _REFUSED = "scratchpad_refusal"
 
@@ -36,6 +40,9 @@ RuntimeField = Annotated[
     Field(default=None, exclude=True),
 ]
 
+MAX_NOTE_CHARS = 20_000
+MAX_NOTES = 10_000
+
 
 def as_text(sent: object) -> str:
     """Return what a model sent for a text argument as text, whatever its JSON type."""
@@ -45,7 +52,11 @@ def as_text(sent: object) -> str:
 
 
 def given(sent: Mapping[str, Any], outcome: str) -> dict[str, Any]:
-    """Return the arguments that say something, or refuse a call that could not be parsed."""
+    """Return the arguments that are not empty, or refuse a call whose JSON was broken.
+
+    Args:
+        outcome: The words that start a refusal, such as "Not saved".
+    """
     if BROKEN_JSON in sent:
         raise refusal(f"{outcome}: the arguments were not valid JSON. Send the call again.")
     return {
@@ -54,7 +65,7 @@ def given(sent: Mapping[str, Any], outcome: str) -> dict[str, Any]:
 
 
 def take(sent: dict[str, Any], *names: str) -> Any:
-    """Remove and return an argument, by the first of its names that was sent, and any copies."""
+    """Pop an argument that models send under several `names`. Equal duplicates are dropped."""
     values = [sent[name] for name in names if name in sent]
     for name in names:
         if name in sent and as_text(sent[name]) == as_text(values[0]):
@@ -73,7 +84,7 @@ def explain(fallback: str, error: ValidationError) -> str:
     return escape(replies[0]) if replies else fallback
 
 
-def describe_schema(schema: type[BaseModel]) -> str:
+def _describe_schema(schema: type[BaseModel]) -> str:
     """Return what the model should know about a schema's keys."""
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         raise ScratchpadError(f"schema takes a pydantic model class, not {schema!r}.")
@@ -94,12 +105,12 @@ def _describe(schema: type[BaseModel]) -> str:
     return "\n".join(lines)
 
 
-def allows_key(schema: type[BaseModel], key: str) -> bool:
+def _allows_key(schema: type[BaseModel], key: str) -> bool:
     """Tell whether a schema has room for a key."""
     return key in schema.model_fields or schema.model_config.get("extra") == "allow"
 
 
-def coerce(schema: type[BaseModel], key: str, value: Any, *, item: bool) -> Any:
+def _coerce(schema: type[BaseModel], key: str, value: Any, *, item: bool) -> Any:
     """Return a number or boolean that was sent in another form as the key's type, as 3 for "3".
 
     Anything else stays as it was sent: a validator's output may be sorted, masked or incomplete.
@@ -117,7 +128,7 @@ def coerce(schema: type[BaseModel], key: str, value: Any, *, item: bool) -> Any:
     return typed if type(typed) in (int, float, bool) else value
 
 
-def problem(schema: type[BaseModel], key: str, values: Mapping[str, Any]) -> str | None:
+def _problem(schema: type[BaseModel], key: str, values: Mapping[str, Any]) -> str | None:
     """Say what is wrong with `key` among `values`. Other keys may be unset, or not the model's."""
     known = {name: values[name] for name in values if name in schema.model_fields or name == key}
     try:
@@ -147,10 +158,6 @@ def _untitled(spec: Any) -> Any:
     return kept
 
 
-MAX_NOTE_CHARS = 20_000
-MAX_NOTES = 10_000
-
-
 class SearchableMessages(Protocol):
     """Messages that the model no longer sees. `_window/archive.py` implements this."""
 
@@ -172,7 +179,7 @@ OpenArchive = Callable[
 
 @dataclass(frozen=True)
 class Rules:
-    """A set of guard rails. A limit that nobody has set is `None`, and yields to any that is."""
+    """The options under which a tool runs. A limit that nobody has set is `None`."""
 
     max_note_chars: int | None = None
     max_notes: int | None = None
@@ -184,7 +191,7 @@ class Rules:
     """Gives the search tool the messages that a window has cut."""
 
     vectors: Vectors | None = None
-    """No guard rail, but it reaches the tools in the same way."""
+    """The embeddings with which the search tool also ranks by meaning."""
 
     incognito: Incognito = False
     """For which runs a pad with a namespace lives in the thread."""
@@ -198,7 +205,7 @@ class Rules:
         return self.read_only.union(*(schema.model_fields for schema in self.schemas))
 
     def plus(self, other: "Rules") -> "Rules":
-        """Return rules under which both sets bind."""
+        """Return both sets of rules in one. The stricter limit wins, and both `redact`s apply."""
         return Rules(
             max_note_chars=_stricter(self.max_note_chars, other.max_note_chars),
             max_notes=_stricter(self.max_notes, other.max_notes),
@@ -213,7 +220,7 @@ class Rules:
 
     def describe_keys(self) -> list[str]:
         """Return what the model should know about the keys, a paragraph for each rule."""
-        described = [describe_schema(schema) for schema in self.schemas]
+        described = [_describe_schema(schema) for schema in self.schemas]
         if self.read_only:
             described.append(f"Keys that you may read but not change: {_names(self.read_only)}.")
         return described
@@ -245,18 +252,18 @@ class Rules:
             raise ToolException(f"Not changed: there is no key {key!r}. The keys are: {allowed}.")
 
     def typed(self, key: str, value: Any, *, item: bool) -> list[Any]:
-        """Return a value, or a list's item, with each type that a schema gives it."""
-        return [coerce(schema, key, value, item=item) for schema in self.schemas] or [value]
+        """Return a value, or a list's item, converted to its type in each schema."""
+        return [_coerce(schema, key, value, item=item) for schema in self.schemas] or [value]
 
     def complaint(self, key: str, values: Mapping[str, Any]) -> str | None:
         """Say what a schema finds wrong with `key` among `values`."""
         for schema in self.schemas:
-            if found := problem(schema, key, values):
+            if found := _problem(schema, key, values):
                 return found
         return None
 
     def _allows(self, key: str) -> bool:
-        return all(allows_key(schema, key) for schema in self.schemas)
+        return all(_allows_key(schema, key) for schema in self.schemas)
 
 
 def read_only_keys(keys: Collection[str]) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""`SearchScratchPad`."""
+"""`SearchScratchPad`, which ranks the pad's entries together with any messages that were cut."""
 
 import asyncio
 import functools
@@ -78,7 +78,7 @@ class _SearchArgs(BaseModel):
 
     @property
     def search(self) -> Search:
-        """The same date twice means that day."""
+        """The query and its period. The same date in `after` and `before` means that day."""
         after, before = as_time(self.after), as_time(self.before)
         return Search(
             self.query, after, after + timedelta(1) if after and after == before else before

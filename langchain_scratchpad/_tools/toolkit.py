@@ -24,6 +24,8 @@ from langchain_scratchpad._tools.search import SearchScratchPad
 # Tools of deepagents and of common toolkits. A later tool of the same name would replace them.
 _TAKEN_NAMES = ("edit_file", "search_files", "search_web")
 
+_Tool = TypeVar("_Tool", bound=PadTool)
+
 
 class ScratchpadToolkit(BaseToolkit):
     """The write, read, edit and search tools for one pad. The options are those of the tools.
@@ -66,10 +68,10 @@ class ScratchpadToolkit(BaseToolkit):
             ),
             SearchScratchPad(**self._options(*shared)),
         ]
-        return [for_state_key(tool, self.state_key) for tool in tools]
+        return [_for_state_key(tool, self.state_key) for tool in tools]
 
     def _options(self, *names: str) -> dict[str, Any]:
-        """Return those that were given. A default must not pass for a limit that someone chose."""
+        """Return the named options that were set. A default must not pass for a chosen limit."""
         fields = type(self).model_fields
         return {
             name: getattr(self, name)
@@ -78,7 +80,7 @@ class ScratchpadToolkit(BaseToolkit):
         }
 
 
-def for_state_key(tool: PadTool, state_key: str) -> PadTool:
+def _for_state_key(tool: PadTool, state_key: str) -> PadTool:
     """Return `tool` pointed at `state_key`, and named after it unless it was given a name."""
     if state_key == DEFAULT_KEY:
         return tool
@@ -94,9 +96,6 @@ def for_state_key(tool: PadTool, state_key: str) -> PadTool:
     return tool.model_copy(update=update)
 
 
-_Tool = TypeVar("_Tool", bound=PadTool)
-
-
 def write_guidance(
     tools: Sequence[PadTool],
     custom: str | None,
@@ -107,7 +106,15 @@ def write_guidance(
     lasts: bool,
     can_look_up: bool,
 ) -> str:
-    """Return the guidance for a model that has these tools, and names no others."""
+    """Return the system prompt's instructions on the pad. They name only these `tools`.
+
+    Args:
+        custom: The developer's own text, which replaces the default.
+        inline: Whether the pad is shown in reminders.
+        window: Whether a window cuts the history.
+        lasts: Whether the pad outlives the thread.
+        can_look_up: Whether the model has any tool with which to fetch a fact again.
+    """
     guidance = custom
     if guidance is None:
         guidance = _default(tools, state_key, inline, window, lasts, can_look_up)
@@ -190,7 +197,7 @@ def _find(tools: Sequence[PadTool], kind: type[_Tool]) -> _Tool | None:
 
 @dataclass(frozen=True)
 class OwnTools:
-    """The tools of one pad."""
+    """Finds the tools of one middleware's pad, and puts them under its rules."""
 
     state_key: str
     home: InState | InStore
@@ -216,7 +223,7 @@ class OwnTools:
             )
         if namespace is not None:
             tool = tool.model_copy(update={"namespace": namespace})
-        adopted = for_state_key(tool, self.state_key)._under(self.rules)
+        adopted = _for_state_key(tool, self.state_key)._under(self.rules)
         self._adopted.append(adopted)
         return adopted
 

@@ -28,7 +28,7 @@ _OUT_OF_ROOM = (
 
 @dataclass(frozen=True)
 class ToolTurn:
-    """A call's surroundings. Calls that were already answered, as by a rejection, are left out."""
+    """Where a tool call stands in the model's reply, and the unanswered calls beside it."""
 
     messages_key: str = "messages"
     position: int = 0
