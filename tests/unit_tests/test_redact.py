@@ -124,6 +124,19 @@ def test_a_rule_for_whole_notes_applies_to_earlier_reminders_and_can_be_lifted()
     assert belief(plain.say()) == "1. INTERNAL margin 40%"
 
 
+def test_a_shortened_note_is_withdrawn_only_when_its_redaction_changes():
+    def rule(text):
+        return text.replace("INTERNAL", "[hidden]") if text.startswith("INTERNAL") else text
+
+    plain = Thread(initial=Scratchpad().add_note("INTERNAL " + "word " * 200), max_tokens=150)
+    assert "more characters" in plain.say()
+    hiding = Thread(saver=plain.saver, redact=rule, max_tokens=150)
+    assert "INTERNAL" not in hiding.say()
+    hiding.say()
+    assert hiding.grew
+    assert "INTERNAL" in plain.say()
+
+
 def test_another_agents_reminder_of_an_earlier_value_is_withdrawn():
     plain = Thread(initial={"status": "INTERNAL"})
     plain.say()
