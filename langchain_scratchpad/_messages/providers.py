@@ -1,4 +1,4 @@
-"""What each provider takes, and where a request's cache breakpoints go.
+"""What each provider accepts, and where a request's cache breakpoints go.
 
 Some providers write their cache only at breakpoints, and the automatic one falls on the last block.
 So the system prompt needs its own, or it is paid for again after each cut.
@@ -22,9 +22,15 @@ from langchain_core.messages import (
 from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool
 
+_Control = dict[str, Any]  # A breakpoint's value, such as `{"type": "ephemeral", "ttl": "1h"}`.
+_Message = TypeVar("_Message", bound=BaseMessage)
 
-class Breakpoint(NamedTuple):
-    """How a cache breakpoint is written."""
+_MAX_BREAKPOINTS = 4
+_MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
+
+
+class _Breakpoint(NamedTuple):
+    """How a client writes a cache breakpoint: `{marker: dict([field])}`, perhaps with a `ttl`."""
 
     marker: Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"]
     field: tuple[str, str]
@@ -36,7 +42,10 @@ class Provider:
     """The facts that decide how a request has to be laid out."""
 
     caches: bool = False
-    breakpoint: Breakpoint | None = None
+    """The provider has a prompt cache, so a request should repeat the last one's prefix."""
+
+    breakpoint: _Breakpoint | None = None
+    """How to ask for that cache, if it has to be asked for."""
 
     cache_expires: bool = False
     """An entry is gone when its lifetime is over. Elsewhere the lifetime is only a minimum."""
@@ -57,6 +66,7 @@ class Provider:
     """The client parses a tool's result that is JSON, so added text has to be a field of it."""
 
     takes_user_after_result: bool = True
+    """A user message may directly follow a tool's result."""
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What the user has chosen for the cache on the model itself."""
@@ -72,10 +82,10 @@ class Provider:
 
 
 ANY_PROVIDER = Provider()
-ANTHROPIC = Breakpoint("cache_control", ("type", "ephemeral"))
-CONVERSE = Breakpoint("cachePoint", ("type", "default"))
-OPENAI = Breakpoint("prompt_cache_breakpoint", ("mode", "explicit"), takes_a_lifetime=False)
-_INVOKE = ANTHROPIC._replace(takes_a_lifetime=False)
+_ANTHROPIC = _Breakpoint("cache_control", ("type", "ephemeral"))
+_CONVERSE = _Breakpoint("cachePoint", ("type", "default"))
+_OPENAI = _Breakpoint("prompt_cache_breakpoint", ("mode", "explicit"), takes_a_lifetime=False)
+_INVOKE = _ANTHROPIC._replace(takes_a_lifetime=False)
 # Part of the name of a client's class, or of a class that it extends. The first match counts.
 _CLIENTS = (
     *("Anthropic", "ChatBedrockConverse", "ChatBedrock", "ChatOpenAI"),
@@ -89,11 +99,11 @@ _TABLE: list[tuple[str, str, dict[str, Any]]] = [
     ("", "gpt-", {"price_step": 272_000}),
     ("", "stral", {"takes_user_after_result": False}),
     ("", "qwen3", {"takes_user_after_result": False}),
-    ("Anthropic", "", {"breakpoint": ANTHROPIC}),
+    ("Anthropic", "", {"breakpoint": _ANTHROPIC}),
     ("ChatBedrock", "claude", {"breakpoint": _INVOKE}),
-    ("ChatBedrockConverse", "claude", {"breakpoint": CONVERSE}),
+    ("ChatBedrockConverse", "claude", {"breakpoint": _CONVERSE}),
     ("ChatBedrockConverse", "llama", {"takes_user_after_result": False}),
-    ("ChatOpenAI", "", {"breakpoint": OPENAI}),
+    ("ChatOpenAI", "", {"breakpoint": _OPENAI}),
     ("ChatOpenAI", "", {"binds_thinking": False}),  # It sends no thinking back, even to a Claude.
     ("ChatGoogleGenerativeAI", "", {"parses_results": True}),
     ("ChatVertexAI", "", {"parses_results": True}),
@@ -107,7 +117,7 @@ _UNCACHED_ON_BEDROCK = re.compile(r"claude-(?:v2|instant|3-(?:haiku|sonnet|opus|
 
 
 def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
-    """Describe a model. Its last reply may tell what stands behind an alias."""
+    """Return the facts about a chat model. If its name is an alias, its last reply names it."""
     options: dict[str, Any] = {}
     if isinstance(model, RunnableBinding):
         model, options = model.bound, dict(model.kwargs)
@@ -145,6 +155,7 @@ def provider_of(model: Any, messages: Sequence[AnyMessage]) -> Provider:
 
 @functools.lru_cache
 def _client_of(kind: type) -> str:
+    """Return the entry of `_CLIENTS` that a model's class matches, or `""`."""
     classes = " ".join(each.__name__ for each in kind.__mro__)
     return next((each for each in _CLIENTS if each in classes), "")
 
@@ -179,36 +190,29 @@ class Draft:
         return str(self.system.text) if self.system else ""
 
 
-Control = dict[str, Any]
-_Message = TypeVar("_Message", bound=BaseMessage)
-
-_MAX_BREAKPOINTS = 4
-_MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
-
-
 class _Ours(dict[str, Any]):
-    """A setting or a marker that we added. It is still known in a message rebuilt from blocks."""
+    """A cache setting or marker that we added. Its class tells it from the user's own."""
 
     was_text = False
     """Whether the content that it marks was a string."""
 
 
 def turn_on(draft: Draft) -> None:
-    """Cache the history, and the tools and system prompt, as far as others have left room."""
+    """Add cache breakpoints after the history and the system prompt, up to the limit of four."""
     kind, chosen = draft.provider.breakpoint, {**draft.provider.settings, **draft.settings}
     if kind is None or not draft.provider.caches or _is_turned_off(chosen):
         return
     theirs = _breakpoints(draft)
     last_is_marked = any(_markers_in(draft.messages[-1].content if draft.messages else ""))
     is_free = not last_is_marked and len(theirs) < _MAX_BREAKPOINTS
-    if is_free and kind != OPENAI and "cache_control" not in chosen:
-        if kind == CONVERSE and _longest(theirs):  # The setting would put shorter ones before it.
+    if is_free and kind != _OPENAI and "cache_control" not in chosen:
+        if kind == _CONVERSE and _longest(theirs):  # The setting would put shorter ones before it.
             _mark_the_history(draft, kind)
         else:
             chosen["cache_control"] = draft.settings["cache_control"] = _Ours(type="ephemeral")
 
-    automatic = {"mode": "implicit"} if kind == OPENAI else chosen.get("cache_control")
-    if not (kind == CONVERSE and automatic):  # That client then marks the system prompt itself.
+    automatic = {"mode": "implicit"} if kind == _OPENAI else chosen.get("cache_control")
+    if not (kind == _CONVERSE and automatic):  # That client then marks the system prompt itself.
         _mark_the_system(draft, kind, [automatic] if automatic else [])
 
 
@@ -218,7 +222,7 @@ def _is_turned_off(settings: dict[str, Any]) -> bool:
     return mode == "explicit" or not settings.get("cache_control", True)
 
 
-def _mark_the_history(draft: Draft, kind: Breakpoint) -> None:
+def _mark_the_history(draft: Draft, kind: _Breakpoint) -> None:
     """Put a breakpoint on the last user message or tool result that is not empty."""
     for position, message in reversed(list(enumerate(draft.messages))):
         if isinstance(message, HumanMessage | ToolMessage) and message.content:
@@ -226,7 +230,7 @@ def _mark_the_history(draft: Draft, kind: Breakpoint) -> None:
             return
 
 
-def _mark_the_system(draft: Draft, kind: Breakpoint, automatic: list[Control]) -> None:
+def _mark_the_system(draft: Draft, kind: _Breakpoint, automatic: list[_Control]) -> None:
     """Put a breakpoint at the end of the system prompt, which under `wrap` is a message."""
     others = (at for at, each in enumerate(draft.messages) if not isinstance(each, SystemMessage))
     lead = next(others, len(draft.messages))
@@ -251,7 +255,7 @@ def drop_a_surplus(draft: Draft) -> None:
     """
     system = draft.system
     automatic = {**draft.provider.settings, **draft.settings}.get("cache_control")
-    if draft.provider.breakpoint != ANTHROPIC or not automatic:
+    if draft.provider.breakpoint != _ANTHROPIC or not automatic:
         return
     if system is None or isinstance(system.content, str) or _is_accepted(draft, automatic):
         return
@@ -264,7 +268,8 @@ def drop_a_surplus(draft: Draft) -> None:
             return
 
 
-def _is_accepted(draft: Draft, automatic: Control) -> bool:
+def _is_accepted(draft: Draft, automatic: _Control) -> bool:
+    """Tell whether Claude accepts the breakpoints: at most four, the longest lifetimes first."""
     are_long = [bool(_longest([each])) for each in (*_breakpoints(draft), automatic)]
     return len(are_long) <= _MAX_BREAKPOINTS and are_long == sorted(are_long, reverse=True)
 
@@ -287,7 +292,7 @@ def lifetime_of(draft: Draft) -> timedelta | None:
 
 
 def without_the_default(settings: dict[str, Any]) -> dict[str, Any]:
-    """Undo the setting of `turn_on`. Another provider's client would refuse that setting."""
+    """Return model settings without the one that `turn_on` added, which other clients refuse."""
     return {name: value for name, value in settings.items() if not isinstance(value, _Ours)}
 
 
@@ -316,7 +321,7 @@ def without_markers(blocks: Sequence[Any]) -> list[Any]:
     return bare
 
 
-def _marked(message: _Message, kind: Breakpoint, lifetime: str | None) -> _Message:
+def _marked(message: _Message, kind: _Breakpoint, lifetime: str | None) -> _Message:
     """Return a message with a breakpoint at its end, unless it has one there or is empty."""
     if not message.content or any(_markers_in(message.content[-1:])):
         return message
@@ -331,12 +336,13 @@ def _marked(message: _Message, kind: Breakpoint, lifetime: str | None) -> _Messa
     return message.model_copy(update={"content": blocks})
 
 
-def _longest(markers: Sequence[Control]) -> str | None:
+def _longest(markers: Sequence[_Control]) -> str | None:
     """Return the longest lifetime among some markers, unless that is the default."""
     return "1h" if any(each.get("ttl") == "1h" for each in markers) else None
 
 
-def _breakpoints(draft: Draft) -> list[Control]:
+def _breakpoints(draft: Draft) -> list[_Control]:
+    """Return a request's breakpoints in the provider's order: tools, system prompt, messages."""
     tools = [tool.extras if isinstance(tool, BaseTool) else tool for tool in draft.tools]
     found = list(_markers_in(tools))
     for message in filter(None, [draft.system, *draft.messages]):
@@ -344,12 +350,12 @@ def _breakpoints(draft: Draft) -> list[Control]:
     return found
 
 
-def _markers_of(message: BaseMessage) -> list[Control]:
+def _markers_of(message: BaseMessage) -> list[_Control]:
     """Return a message's breakpoints. Vertex's client also takes one from `additional_kwargs`."""
     return [*_markers_in(message.content), *_markers_in([message.additional_kwargs])]
 
 
-def _markers_in(content: str | Sequence[Any]) -> Iterator[Control]:
+def _markers_in(content: str | Sequence[Any]) -> Iterator[_Control]:
     for block in () if isinstance(content, str) else content:
         if isinstance(block, dict):
             yield from (block[name] for name in _MARKERS if block.get(name))

@@ -32,7 +32,7 @@ _THINKING = ("thinking", "redacted_thinking", "reasoning_content", "reasoning")
 
 
 class _Withheld(list[tuple[int, Any]]):
-    """Blocks with their positions. Metadata that came from a client is never of this class."""
+    """Removed blocks with their positions. The class tells them from metadata in the input."""
 
 
 def withhold_stale(draft: Draft) -> None:
@@ -79,7 +79,7 @@ def restore(message: AnyMessage) -> AnyMessage:
 
 
 def stamp_for(reply: AIMessage, sent: Draft) -> dict[str, str]:
-    """Return the metadata that says what a reply's thinking is bound to, if it is to anything."""
+    """Return metadata with the fingerprint of the request `sent`, if the reply needs one."""
     is_bound = sent.provider.binds_thinking or binds_thinking(author_of(reply))
     if not is_bound or not _has_thinking(reply) or _STAMP in reply.response_metadata:
         return {}

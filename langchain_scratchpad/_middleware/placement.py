@@ -1,7 +1,12 @@
-"""Where a pad goes in a request: inline, or in the system prompt beside the guidance."""
+"""Puts one pad into a request, and puts it back when later middleware removes it.
+
+The guidance always goes in the system prompt (`_SystemText`). The pad goes there too, or inline, in
+reminders (`_Reminders`). `Source` is what there is to show, and `Placed` is what a request holds.
+"""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -27,28 +32,38 @@ from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
 from langchain_scratchpad._window.planner import make_plan, sized, start_afresh
 from langchain_scratchpad._window.record import LOST, Record
 
+Placement = Literal["auto", "inline", "system"]
+
+_NEVER_SENT = (
+    'With use_previous_response_id=True the system prompt is sent only once, so placement="system" '
+    'does not show the model what is written later. Use placement="inline", or leave placement out.'
+)
 # Guidance has no tags. It counts as present if this many letters at either end of it are.
 _MARK_LETTERS = 40
 
 
 @dataclass(frozen=True)
-class SystemText:
+class _SystemText:
     """What one pad has in the system prompt, as later middleware last left it."""
 
     mark: re.Pattern[str]
+    """Matches this pad's text, from its heading to its closing tag."""
+
     guidance: str
     pad: str = ""
     is_edited: bool = False
-    quoted: tuple[str, ...] = ()
-    """Framed pads that the prompt held before ours was added."""
+    """Whether later middleware has changed the pad's text, as a redactor does."""
 
-    def add_to(self, draft: Draft) -> "SystemText":
+    quoted: tuple[str, ...] = ()
+    """Matches of `mark` that the prompt held before the pad was added."""
+
+    def add_to(self, draft: Draft) -> "_SystemText":
         """Put the text at the end of the system prompt."""
         quoted = tuple(self.mark.findall(draft.system_text))
         _append(draft, paragraphs(self.guidance, self.pad))
         return replace(self, quoted=quoted)
 
-    def keep_in(self, draft: Draft, given: str) -> "SystemText":
+    def keep_in(self, draft: Draft, given: str) -> "_SystemText":
         """Put back what later middleware has removed. What it has only edited stays edited.
 
         Args:
@@ -65,7 +80,7 @@ class SystemText:
         _append(draft, paragraphs(guidance, self.pad))
         return self
 
-    def reword(self, draft: Draft, guidance: str, pad: str) -> "SystemText":
+    def reword(self, draft: Draft, guidance: str, pad: str) -> "_SystemText":
         """Replace the text, except an edited pad: a new rendering would undo the edits."""
         if self.is_edited:
             pad = self.pad
@@ -79,6 +94,7 @@ class SystemText:
 
 
 def _is_in(prompt: str, guidance: str) -> bool:
+    """Tell whether a system prompt holds the guidance, even reformatted or partly edited."""
     if guidance in prompt:
         return True
     prompt, guidance = _letters(prompt), _letters(guidance)
@@ -90,7 +106,7 @@ def _letters(text: str) -> str:
 
 
 def _append(draft: Draft, text: str) -> None:
-    """Add a paragraph. Blocks that are there already keep their cache markers."""
+    """Add a paragraph to the system prompt. Its blocks keep their cache markers."""
     system = draft.system
     if not text:
         return
@@ -106,6 +122,7 @@ def _append(draft: Draft, text: str) -> None:
 
 
 def _replace(draft: Draft, old: str, new: str) -> None:
+    """Replace a paragraph of the system prompt. If `old` is empty, append `new`."""
     if old == new:
         return
     if not old or draft.system is None:
@@ -122,8 +139,8 @@ def _replace(draft: Draft, old: str, new: str) -> None:
 
 
 @dataclass(frozen=True)
-class Inline:
-    """One pad's plan, as it stands in a request."""
+class _Reminders:
+    """The reminders that an inline pad has in a request, and the plan that they came from."""
 
     plan: Plan
 
@@ -131,75 +148,78 @@ class Inline:
     """The reminders, as later middleware last left them."""
 
     is_edited: bool = False
+    """Whether they differ from the plan's, so that planning again would undo someone's edit."""
+
     has_moved: bool = False
+    """Whether they are on other messages than the plan says."""
 
     @classmethod
-    def add_to(cls, draft: Draft, plan: Plan) -> "Inline":
-        """Give a request the plan's messages."""
+    def add_to(cls, draft: Draft, plan: Plan) -> "_Reminders":
+        """Replace a request's messages with the plan's, which carry the reminders."""
         draft.messages = render.messages_of(plan, draft.provider)
-        return cls(plan, _found(draft, plan))
+        return cls(plan, _reminders_in(draft, plan))
 
-    def take_from(self, draft: Draft) -> None:
-        """Take the reminders out of a request that is still as the plan has it."""
+    @contextmanager
+    def set_aside(self, draft: Draft) -> Iterator[None]:
+        """Take the reminders out for a block that adds and removes no message."""
         mark = reminder_mark(self.plan.setup.name)
         draft.messages = [detach(message, mark) for message in draft.messages]
-
-    def put_back(self, draft: Draft) -> None:
-        """Undo `take_from`."""
+        yield
         draft.messages = render.with_reminders(draft.messages, self.plan, draft.provider)
 
     def to_metadata(self) -> dict[str, Any]:
-        """Return what to add to the reply's `response_metadata`."""
+        """Return the plan's record, to add to the reply's `response_metadata`."""
         record = render.record_of(self.plan)
-        if self.has_moved:  # The next call then starts afresh, ahead of whoever edits it.
+        if self.has_moved:  # The next request cannot repeat this one, so it has to start afresh.
             kept = record.model_dump(include={"at", "ceilings", "searchable", "part_bytes"})
             record = Record(count=LOST, **kept)
         return {self.plan.setup.field: record.to_json()}
 
-    def keep_in(self, draft: Draft, genuine: Collection[str]) -> "Inline":
-        """Start afresh if later middleware has removed a reminder. Its edits to them stand."""
-        plan, found = self.plan, _found(draft, self.plan)
+    def keep_in(self, draft: Draft, genuine: Collection[str]) -> "_Reminders":
+        """Check that the reminders are still in a request, and show the pad again if not.
+
+        Args:
+            draft: The request, as later middleware left it.
+            genuine: Every pad's reminders, which are not to be escaped as imitations.
+        """
+        plan, found = self.plan, _reminders_in(draft, self.plan)
         if set(self.texts) <= set(found) and len(self.texts) <= len(found):
             return self
         if len(found) == len(self.texts):
             return replace(self, texts=found, is_edited=True)
 
         mark = reminder_mark(plan.setup.name)
-        messages = [render.resent(detach(message, mark)) for message in draft.messages]
-        are_ours = set(found) <= set(self.texts)
-        if are_ours and not self.is_edited and plan.cut == UNCUT:
-            transcript = replace(plan.transcript, messages=messages, genuine=genuine)
+        draft.messages = [render.resent(detach(message, mark)) for message in draft.messages]
+        only_removed = set(found) <= set(self.texts)
+        if only_removed and not self.is_edited and plan.cut == UNCUT:
+            transcript = replace(plan.transcript, messages=draft.messages, genuine=genuine)
             return self.add_to(draft, start_afresh(transcript, plan.setup))
 
         # A new reminder would bring back what was edited out, or lose what a window has
         # recalled, so the old ones move to the end.
         lost = self.texts[: max(len(self.texts) - len(found), 0)]
-        moved = self.texts if are_ours else lost + found
-        theirs = [
-            text for text in moved if render.USERS_HEADING in text or render.PAST_HEADING in text
-        ]
-        everywhere = range(len(messages))
-        users = [at for at in everywhere if messages[at].type == "human"] or everywhere
-        for texts, hosts in ((theirs, users), ([t for t in moved if t not in theirs], everywhere)):
-            if texts and (host := last_host(messages, hosts)) is not None:
-                keep_json = draft.provider.parses_results
-                messages[host] = attach(messages[host], paragraphs(*texts), keep_json=keep_json)
-        draft.messages = messages
-        return replace(self, texts=_found(draft, plan), is_edited=True, has_moved=True)
+        _attach_at_the_end(draft, self.texts if only_removed else lost + found)
+        return replace(self, texts=_reminders_in(draft, plan), is_edited=True, has_moved=True)
 
 
-def _found(draft: Draft, plan: Plan) -> list[str]:
+def _reminders_in(draft: Draft, plan: Plan) -> list[str]:
+    """Return the reminders of a plan's pad in a request, except any that were cut short."""
     found = find(draft.messages, reminder_mark(plan.setup.name))
     return [text for text in found if text.lower().endswith(CLOSING)]
 
 
-Placement = Literal["auto", "inline", "system"]
-
-_FIX = 'Use placement="inline", or leave placement out.'
-_NEVER_SENT = (
-    'With use_previous_response_id=True the system prompt is sent only once, so placement="system" '
-    f"does not show the model what is written later. {_FIX}"
-)
+def _attach_at_the_end(draft: Draft, reminders: Sequence[str]) -> None:
+    """Add reminders to the last message that takes text: a user's, for those that quote a user."""
+    messages = draft.messages
+    headings = (render.USERS_HEADING, render.PAST_HEADING)
+    quoting = [text for text in reminders if any(heading in text for heading in headings)]
+    others = [text for text in reminders if text not in quoting]
+    everywhere = range(len(messages))
+    users = [at for at in everywhere if messages[at].type == "human"] or everywhere
+    for texts, hosts in ((quoting, users), (others, everywhere)):
+        if texts and (host := last_host(messages, hosts)) is not None:
+            keep_json = draft.provider.parses_results
+            messages[host] = attach(messages[host], paragraphs(*texts), keep_json=keep_json)
 
 
 @dataclass(frozen=True)
@@ -214,7 +234,7 @@ class Source:
     window: int | str | None = None
 
     def under(self, ceiling: Ceiling | None) -> "Source":
-        """Return the same, for a request that stays under a size."""
+        """Return a copy whose requests stay under `ceiling`, as after one that was too long."""
         return replace(self, setup=replace(self.setup, ceiling=ceiling))
 
     def goes_inline(self, draft: Draft) -> bool:
@@ -223,12 +243,16 @@ class Source:
             return draft.provider.wants_inline
         return self.placement == "inline"
 
-    def add_inline(self, draft: Draft, others: Sequence["Placed"]) -> Inline:
-        """Plan a request that holds the `others`, and give it the plan's messages."""
+    def add_inline(self, draft: Draft, others: Sequence["Placed"]) -> _Reminders:
+        """Plan this pad's reminders and any cut, and apply them to a request.
+
+        Args:
+            draft: The request.
+            others: The pads that it holds already, whose reminders take up room too.
+        """
         names = [tool.name for tool in draft.tools if isinstance(tool, BaseTool)]
         setup = replace(self.setup, agent=digest([draft.system_text, names]))
-        genuine = {text for other in others for text in other.texts}
-        history = replace(self.transcript, messages=draft.messages, genuine=genuine)
+        history = replace(self.transcript, messages=draft.messages, genuine=reminders_of(others))
         if self.window is not None:
             setup = replace(
                 sized(setup, self.window, draft, history, self.warn),
@@ -240,68 +264,64 @@ class Source:
             )
         plan = make_plan(history, setup)
         self.warn(plan.warning)
-        return Inline.add_to(draft, plan)
-
-
-@dataclass(frozen=True)
-class Override:
-    """What later middleware did to a request."""
-
-    system_text: str
-    """The system prompt as it left it."""
-    changed_messages: bool
-    changed_tools: bool
+        return _Reminders.add_to(draft, plan)
 
 
 @dataclass(frozen=True)
 class Placed:
-    """A pad's text in a request."""
+    """What one pad has in a request: text in the system prompt, and reminders if it is inline."""
 
     source: Source
-    system: SystemText
-    inline: Inline | None = None
+    system: _SystemText
+    inline: _Reminders | None = None
 
     @classmethod
     def add_to(cls, draft: Draft, source: Source, others: Sequence["Placed"]) -> "Placed":
-        """Put a pad into a request that holds the `others`."""
+        """Put a pad into a request. `others` are the pads that it holds already."""
         renderer = source.renderer
         mark = pad_mark(renderer.state_key)
         is_inline = source.goes_inline(draft)
         guidance = renderer.guidance(draft.tools, inline=is_inline)
         if is_inline:
-            system = SystemText(mark, guidance).add_to(draft)
+            system = _SystemText(mark, guidance).add_to(draft)
             return cls(source, system, inline=source.add_inline(draft, others))
-        return cls(source, SystemText(mark, guidance, renderer.pad(draft.tools)).add_to(draft))
+        return cls(source, _SystemText(mark, guidance, renderer.pad(draft.tools)).add_to(draft))
 
-    @property
-    def texts(self) -> list[str]:
-        """What it has put in the request's messages."""
-        return self.inline.texts if self.inline else []
+    def keep_in_system(self, draft: Draft, given: str, *, changed_tools: bool) -> "Placed":
+        """Put this pad's text back in the system prompt, and name only the request's tools in it.
 
-    def turns_inline(self, draft: Draft) -> bool:
-        """Tell whether a fallback or a router has brought in a model that needs reminders."""
-        return not self.inline and not self.system.is_edited and self.source.goes_inline(draft)
-
-    def keep_in(self, draft: Draft, override: Override, others: Sequence["Placed"]) -> "Placed":
-        """Keep the pad in a request that later middleware has changed."""
+        Args:
+            draft: The request.
+            given: The system prompt as later middleware left it, before any pad was put back.
+            changed_tools: Whether that middleware replaced the tools.
+        """
         renderer = self.source.renderer
-        system = self.system.keep_in(draft, override.system_text)
-        if override.changed_tools:
+        system = self.system.keep_in(draft, given)
+        if changed_tools:
             guidance = renderer.guidance(draft.tools, inline=self.inline is not None)
             system = system.reword(draft, guidance, system.pad and renderer.pad(draft.tools))
+        return replace(self, system=system)
 
-        inline = self.inline
-        if inline and override.changed_messages:
-            inline = inline.keep_in(draft, {text for other in others for text in other.texts})
-        return replace(self, system=system, inline=inline)
+    def keep_in_messages(self, draft: Draft, pads: Sequence["Placed"]) -> "Placed":
+        """Put this pad's reminders back if any is gone. `pads` are all that the request holds."""
+        if self.inline is None:
+            return self
+        return replace(self, inline=self.inline.keep_in(draft, reminders_of(pads)))
 
-    def turn_inline(self, draft: Draft, others: Sequence["Placed"]) -> "Placed":
-        """Move the pad from the system prompt to a reminder."""
+    def follow_the_model(self, draft: Draft, pads: Sequence["Placed"]) -> "Placed":
+        """Move the pad inline if a fallback or a router has brought in a model that needs that."""
+        if self.inline or self.system.is_edited or not self.source.goes_inline(draft):
+            return self
         guidance = self.source.renderer.guidance(draft.tools, inline=True)
         system = self.system.reword(draft, guidance, "")
-        return Placed(self.source, system, inline=self.source.add_inline(draft, others))
+        return Placed(self.source, system, inline=self.source.add_inline(draft, pads))
 
     def warn_if_unfit(self, draft: Draft) -> None:
         """Warn if the provider will never pass a changed system prompt to the model."""
         if draft.provider.keeps_history and not self.inline:
             self.source.warn(_NEVER_SENT)
+
+
+def reminders_of(pads: Sequence[Placed]) -> set[str]:
+    """Return the text of every reminder that these pads have in a request."""
+    return {text for pad in pads if pad.inline for text in pad.inline.texts}

@@ -1,4 +1,4 @@
-"""A pad's text for one model call, and `render_scratchpad`, which gives it to any graph."""
+"""The guidance and the pad as the system prompt shows them, and `render_scratchpad`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -40,9 +40,10 @@ class Renderer:
     """Whether the pad outlives the thread."""
 
     query: str = ""
+    """The user's question. Over the budget, the entries that match it are shown."""
 
     def guidance(self, tools: Sequence[Any], *, inline: bool = False) -> str:
-        """Return the instructions."""
+        """Return the instructions on using the pad, which name only these tools."""
         own = self.own_tools(tools)
         text = write_guidance(
             own,
@@ -56,7 +57,7 @@ class Renderer:
         return redacted(text, self.display.redact)
 
     def search_tool(self, tools: Sequence[Any]) -> str | None:
-        """Return the name of the tool that gets what a window has cut."""
+        """Return the name of this pad's search tool, which finds the messages that were cut."""
         searches = [tool for tool in self.own_tools(tools) if isinstance(tool, SearchScratchPad)]
         return searches[0].name if searches else None
 
@@ -78,7 +79,7 @@ class Renderer:
 
 
 def with_read_only(display: Display, tools: Sequence[PadTool]) -> Display:
-    """Return `display`, told of the keys that these tools may not change."""
+    """Return `display` with the keys that these tools may not change marked as read-only."""
     keys = [tool.read_only for tool in tools if isinstance(tool, EditScratchPad)]
     return replace(display, read_only=display.read_only.union(*keys)) if any(keys) else display
 

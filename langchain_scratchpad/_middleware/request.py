@@ -1,10 +1,12 @@
 """A model request that keeps its pads, whatever later middleware overrides.
 
-Middleware cannot know whether it is the last. So every request that we hand on is ready to send,
-and its `override` takes the provider's adjustments off, mends the pads, and adjusts it again.
+Middleware cannot know whether it is the last. So `with_pad` returns a request that is ready to
+send, and each change to it makes a new *version* in three steps: undo what was done for the
+provider (`_draft_of`), put back any pad that is gone (`_changed`), and adapt it again (`_ready`).
 
-Later middleware may make many versions, and send none, one or several. So each version but the
-first carries its number in a message's metadata, and the callbacks pair that with the reply.
+Later middleware may make many versions, and send none, one or several. A reply must get the record
+of the one that it answers. So each version but the first carries its number in a message's
+metadata, and a callback (`_Listener`) pairs that number with the reply.
 """
 
 import copy
@@ -26,18 +28,20 @@ from langchain_scratchpad._messages.providers import Draft, Provider, provider_o
 from langchain_scratchpad._messages.reading import goes_to_code
 from langchain_scratchpad._messages.transcript import without_imitations
 from langchain_scratchpad._metadata import with_metadata, without_metadata
-from langchain_scratchpad._middleware.placement import Override, Placed, Source
+from langchain_scratchpad._middleware.placement import Placed, Source, reminders_of
 from langchain_scratchpad._window.plan import Plan
 
-VERSION = "scratchpad_version"  # On requests only.
+_VERSION = "scratchpad_version"  # A key of `response_metadata`, on requests only.
+_Message = TypeVar("_Message", bound=BaseMessage)
+_FIELDS = [field.name for field in dataclasses.fields(ModelRequest)]
 
 
-class VersionNumber(int):
-    """Metadata that came from a client is never of this class."""
+class _VersionNumber(int):
+    """A version's number. Its class tells it from metadata that arrived with the input."""
 
 
-class SentVersions(BaseCallbackHandler):
-    """The number of the version that led to each reply of one model call."""
+class _Listener(BaseCallbackHandler):
+    """A callback that notes which version each run of the model got, by run and by reply id."""
 
     run_inline = True
 
@@ -53,8 +57,10 @@ class SentVersions(BaseCallbackHandler):
         run_id: UUID,
         **_: Any,
     ) -> None:
-        numbers = (each.response_metadata.get(VERSION) for each in messages[0])
-        self.by_run[run_id] = next((each for each in numbers if isinstance(each, VersionNumber)), 0)
+        numbers = (each.response_metadata.get(_VERSION) for each in messages[0])
+        self.by_run[run_id] = next(
+            (each for each in numbers if isinstance(each, _VersionNumber)), 0
+        )
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         for generation in response.generations[0]:
@@ -63,7 +69,7 @@ class SentVersions(BaseCallbackHandler):
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Hear of the model calls that are made within this block."""
+        """Attach this callback to every model that runs within the block."""
         token = _listener.set(self)
         try:
             yield
@@ -71,45 +77,49 @@ class SentVersions(BaseCallbackHandler):
             _listener.reset(token)
 
 
-_listener: ContextVar[SentVersions | None] = ContextVar("scratchpad_sent", default=None)
+_listener: ContextVar[_Listener | None] = ContextVar("scratchpad_sent", default=None)
 register_configure_hook(_listener, inheritable=False)
-
-
-_Message = TypeVar("_Message", bound=BaseMessage)
-_FIELDS = [field.name for field in dataclasses.fields(ModelRequest)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Version:
-    """One form of a call's request, ready to send."""
+    """One form of a model call's request, ready to send.
 
-    call: "ModelCall"
+    Attributes:
+        call: All the versions of this model call.
+        request: What the model gets.
+        draft: The same request, in the form that the providers' rules work on.
+        pads: The pads in it, in the order in which they were added.
+        before_the_window: If the last pad has a window, the version without that pad.
+    """
+
+    call: "_Versions"
     request: ModelRequest[Any]
     draft: Draft
     pads: Sequence[Placed] = ()
     before_the_window: "Version | None" = None
 
     def plan_of(self, source: Source) -> Plan | None:
-        """Return the plan that a pad's window made for this request."""
+        """Return the plan that `source`'s window made for this request, if it has a window."""
         pads = (pad for pad in self.pads if pad.source is source)
         return next((pad.inline.plan for pad in pads if pad.inline and source.window), None)
 
 
-class ModelCall:
-    """One model call. Retries and fallbacks may make many versions of its request."""
+class _Versions:
+    """The versions of one model call's request. Retries and fallbacks may make many."""
 
     def __init__(self) -> None:
         self.versions: list[Version] = []
-        self.sent = SentVersions()
+        self.sent = _Listener()
 
     def version_for(self, response: ModelResponse[Any]) -> Version:
-        """Return what led to a response. If its id does not say, take the last that was sent."""
+        """Return the version that a response answers, or failing that the last one sent."""
         numbers = [self.sent.by_reply.get(reply.id) for reply in response.result]
         numbers += reversed(self.sent.by_run.values())
         return self.versions[next((number for number in numbers if number is not None), -1)]
 
     def with_records(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
-        """Return a response with what later requests need to know."""
+        """Return a response whose reply carries each pad's record and its thinking's stamp."""
         sent, replies = self.version_for(response), self.stamped(response.result)
         for position, reply in enumerate(replies):
             if isinstance(reply, AIMessage):
@@ -121,7 +131,10 @@ class ModelCall:
         return dataclasses.replace(response, result=replies)
 
     def stamped(self, messages: Sequence[_Message]) -> list[_Message]:
-        """Stamp this call's replies: several, if middleware continues a paused turn."""
+        """Return `messages` with a thinking stamp on each reply that this call has had.
+
+        There are several if later middleware continues a paused turn.
+        """
         stamped = list(messages)
         for position, reply in enumerate(messages):
             if reply.id in self.sent.by_reply and isinstance(reply, AIMessage):
@@ -132,7 +145,7 @@ class ModelCall:
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
 class KeptRequest(ModelRequest[Any]):
-    """Mends its pads after `override`, `dataclasses.replace` or an assignment."""
+    """A request that puts its pads back after `override`, `dataclasses.replace` or assignment."""
 
     scratchpad_version: Version = dataclasses.field(kw_only=True)
 
@@ -164,7 +177,7 @@ def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
     if isinstance(request, KeptRequest):
         version = request.scratchpad_version
     else:
-        version = Version(ModelCall(), request, Draft(Provider(), []))
+        version = Version(_Versions(), request, Draft(Provider(), []))
     if version.before_the_window is None:
         return KeptRequest(scratchpad_version=_with_source(version, source))
     # A window has to count every pad's reminders, so it goes last, whatever the order given.
@@ -173,47 +186,50 @@ def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
 
 
 def _with_source(version: Version, source: Source) -> Version:
-    draft, pads = _unadjusted(version.request), list(version.pads)
-    pads.append(Placed.add_to(draft, source, pads))
+    """Return a version with one more pad."""
+    draft, others = _draft_of(version.request), list(version.pads)
+    new = Placed.add_to(draft, source, others)
+    pads = [*others, new]
     if source.window is None:
-        return _ready(version, version.request, draft, pads)
-    override = Override(draft.system_text, changed_messages=True, changed_tools=False)
-    if len(pads) > 1 and (window := pads[-1].inline):
-        # The others mend theirs first, so that the order is the same as in the next request.
-        window.take_from(draft)
-        for at, pad in enumerate(pads[:-1]):
-            pads[at] = pad.keep_in(draft, override, pads)
-        window.put_back(draft)
-    return dataclasses.replace(
-        _ready(version, version.request, draft, pads), before_the_window=version
-    )
+        return _ready(version.call, version.request, draft, pads)
+    if others and new.inline:
+        # A cut may have removed the other pads' reminders. They go back ahead of the window's,
+        # which is the order that the next request will have.
+        with new.inline.set_aside(draft):
+            for at, pad in enumerate(others):
+                pads[at] = pad.keep_in_messages(draft, pads)
+    ready = _ready(version.call, version.request, draft, pads)
+    return dataclasses.replace(ready, before_the_window=version)
 
 
 def _changed(version: Version, overrides: dict[str, Any]) -> Version:
-    """Return the version that later middleware asks for, with its pads mended."""
-    before, pads = version.request.messages, list(version.pads)
+    """Return the version that later middleware asks for, with its pads put back."""
     request = version.request.override(**overrides)
-    draft = _unadjusted(request)
+    draft = _draft_of(request)
     draft.messages = version.call.stamped(draft.messages)
-    override = Override(draft.system_text, "messages" in overrides, "tools" in overrides)
-    if override.changed_messages and any(pad.texts for pad in pads):
-        _keep_the_turn(draft, before)
-
+    given, changed_tools = draft.system_text, "tools" in overrides
+    pads = [pad.keep_in_system(draft, given, changed_tools=changed_tools) for pad in version.pads]
+    if "messages" in overrides and any(pad.inline for pad in pads):
+        if reminders_of(pads):
+            _keep_the_turn(draft, version.request.messages)
+        for at, pad in enumerate(pads):
+            pads[at] = pad.keep_in_messages(draft, pads)
+        _escape_imitations(draft, reminders_of(pads))
     for at, pad in enumerate(pads):
-        pads[at] = pad.keep_in(draft, override, pads)
-    if override.changed_messages and any(pad.inline for pad in pads):
-        genuine = {text for pad in pads for text in pad.texts}
-        draft.messages = [
-            each if goes_to_code(draft.messages, at) else without_imitations(each, genuine)
-            for at, each in enumerate(draft.messages)
-        ]
-    for at, pad in enumerate(pads):
-        if pad.turns_inline(draft):
-            pads[at] = pad.turn_inline(draft, pads)
-    return _ready(version, request, draft, pads)
+        pads[at] = pad.follow_the_model(draft, pads)
+    return _ready(version.call, request, draft, pads)
 
 
-def _unadjusted(request: ModelRequest[Any]) -> Draft:
+def _escape_imitations(draft: Draft, genuine: set[str]) -> None:
+    """Escape text that looks like a reminder but is not among the `genuine` ones."""
+    draft.messages = [
+        message if goes_to_code(draft.messages, at) else without_imitations(message, genuine)
+        for at, message in enumerate(draft.messages)
+    ]
+
+
+def _draft_of(request: ModelRequest[Any]) -> Draft:
+    """Return a request as a draft, with all that `_ready` did for its provider undone."""
     messages = list(map(_plain, request.messages))
     provider = provider_of(request.model, messages)
     settings = providers.without_the_default(request.model_settings)
@@ -222,26 +238,26 @@ def _unadjusted(request: ModelRequest[Any]) -> Draft:
 
 
 def _plain(message: AnyMessage) -> AnyMessage:
-    if VERSION in message.response_metadata:
-        message = without_metadata(message, VERSION)
+    """Return a message with its thinking back, and without our breakpoints and version number."""
+    if _VERSION in message.response_metadata:
+        message = without_metadata(message, _VERSION)
     return thinking.restore(providers.unmark(message))
 
 
 def _ready(
-    last: Version, request: ModelRequest[Any], draft: Draft, pads: Sequence[Placed]
+    call: _Versions, request: ModelRequest[Any], draft: Draft, pads: Sequence[Placed]
 ) -> Version:
-    """Adjust a draft to its provider, and make it the version to hand on."""
+    """Adapt a draft to its provider, and add it to the call as its newest version."""
     for pad in pads:
         pad.warn_if_unfit(draft)
     thinking.withhold_stale(draft)
-    call = last.call
     if any(pad.source.window for pad in pads):
         providers.turn_on(draft)
     providers.drop_a_surplus(draft)
 
     messages = list(draft.messages)
     if messages and call.versions:
-        messages[0] = with_metadata(messages[0], {VERSION: VersionNumber(len(call.versions))})
+        messages[0] = with_metadata(messages[0], {_VERSION: _VersionNumber(len(call.versions))})
     fields = _fields(request)
     fields.update(system_message=draft.system, messages=messages, model_settings=draft.settings)
     call.versions.append(Version(call, ModelRequest(**fields), draft, pads))
@@ -251,7 +267,7 @@ def _ready(
 def _keep_the_turn(draft: Draft, before: Sequence[AnyMessage]) -> None:
     """Bring back the user's question, and what followed it, if a trimmer has left nothing.
 
-    Our text counts towards its limit.
+    Reminders count towards a trimmer's limit, so they can push out a question that would fit.
     """
     if not all(isinstance(each, SystemMessage) for each in draft.messages):
         return
