@@ -1,10 +1,15 @@
-"""Stops a run from writing to a thread that was erased, or that another run has overtaken."""
+"""Stops a run from writing to a thread that was erased, or that another run has changed.
+
+LangGraph does not tell a saver which run is calling. But a graph makes one `config["metadata"]`
+for each run and passes that very object with each call, so here the object stands for the run.
+Both checks work within one process, and remember only recent threads.
+"""
 
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from cachetools import FIFOCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
@@ -13,131 +18,34 @@ from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._steps import Steps, ask
 
 _MAX_THREADS = 4096
-_MAX_IDS = 1024
+_MAX_CHECKPOINTS = 1024
+_ERASED = "This thread was erased while it was running, so the run is not stored."
+_OVERTAKEN = (
+    "Another run, or update_state, has changed thread {!r} during this run. Storing this one would "
+    "drop that change, so it ends here. Run it again, and change a thread from one place at a time."
+)
 
 
 @dataclass
 class _Erasure:
-    moment: str
-    """A checkpoint id made at the time. Such ids sort by time."""
+    """The latest erasure of a thread."""
 
-    was_opened: bool = False
-    """Whether anyone has looked the thread up since, as a new run does first."""
+    time_id: str  # A checkpoint id made at that time. Checkpoint ids sort by time.
+    was_loaded: bool = False  # Whether the thread has been loaded since, as a new run does first.
+    stale: FIFOCache[str, bool] = field(default_factory=lambda: FIFOCache(_MAX_CHECKPOINTS))
 
-    verdicts: dict[str, bool] = field(default_factory=dict)
-    """For the latest checkpoints, whether each belongs to a run from before."""
-
-    def is_from_before(self, checkpoint_id: str) -> bool:
-        if checkpoint_id in self.verdicts:
-            return self.verdicts[checkpoint_id]
-        return checkpoint_id < self.moment or not self.was_opened
-
-    def judge(self, checkpoint_id: str, is_from_before: bool) -> None:
-        self.verdicts[checkpoint_id] = is_from_before
-        if len(self.verdicts) > _MAX_IDS:
-            del self.verdicts[next(iter(self.verdicts))]
+    def is_stale(self, checkpoint_id: str) -> bool:
+        """Tell whether a checkpoint belongs to a run that began before the erasure."""
+        return self.stale.get(checkpoint_id, checkpoint_id < self.time_id or not self.was_loaded)
 
 
 @dataclass
-class _Start:
-    """A look-up that found a thread empty. A run that began so has no checkpoint to be known by."""
+class _NewRun:
+    """A run that found its thread empty, and has not stored a checkpoint yet."""
 
+    run: object  # Held so that its `id` is not reused.
     thread_id: str
-    metadata: object
-    """Its config's. A graph makes one for each run, and passes that very object with each write."""
-
     was_erased: bool = False
-
-
-# Shared by all savers, as a service may make one for each request.
-_erasures: OrderedDict[str, _Erasure] = OrderedDict()
-_starts: OrderedDict[int, _Start] = OrderedDict()  # By the identity of `metadata`.
-_lock = threading.Lock()
-
-
-def erase_thread(thread_id: str) -> Steps[None]:
-    """Delete a thread, and let whatever is running on it store nothing more."""
-    _mark_erased(thread_id)
-    yield ask("delete_thread", thread_id)
-    _mark_erased(thread_id)  # A look-up in between would have vouched for a checkpoint.
-
-
-def _mark_erased(thread_id: str) -> None:
-    with _lock:
-        _erasures.pop(thread_id, None)
-        _erasures[thread_id] = _Erasure(empty_checkpoint()["id"])
-        if len(_erasures) > _MAX_THREADS:
-            _erasures.popitem(last=False)
-        for start in _starts.values():
-            start.was_erased |= start.thread_id == thread_id
-
-
-def unstored_threads(prefix: str) -> set[str]:
-    """Return the threads of a scope on which a run may have begun, and has stored nothing yet."""
-    with _lock:
-        waiting = {start.thread_id for start in _starts.values() if not start.was_erased}
-    return {thread_id for thread_id in waiting if thread_id.startswith(prefix)}
-
-
-def mark_opened(config: RunnableConfig, found_id: str | None) -> None:
-    """Note a look-up. A checkpoint that is still there was stored by someone entitled to."""
-    where, metadata = config["configurable"], config.get("metadata")
-    thread_id = str(where["thread_id"])
-    with _lock:
-        if not found_id and metadata is not None and not where.get("checkpoint_ns"):
-            _starts[id(metadata)] = _Start(thread_id, metadata)
-            if len(_starts) > _MAX_THREADS:
-                _starts.popitem(last=False)
-        if erasure := _erasures.get(thread_id):
-            erasure.was_opened = True
-            if found_id:
-                erasure.judge(found_id, is_from_before=False)
-
-
-def mark_stored(config: RunnableConfig) -> None:
-    """Note that a run has a checkpoint, by which a listing finds its thread."""
-    with _lock:
-        _starts.pop(id(config.get("metadata")), None)
-
-
-def is_written_back(config: RunnableConfig, new_id: str | None = None) -> bool:
-    """Tell whether a write, or the checkpoint `new_id`, builds on what has been erased."""
-    where = config["configurable"]
-    with _lock:
-        erasure = _erasures.get(str(where["thread_id"]))
-        if erasure is None:
-            return False
-        base = where.get("checkpoint_id") or (where.get("checkpoint_map") or {}).get("")
-        verdict = bool(base) and erasure.is_from_before(str(base))
-        if start := _starts.get(id(config.get("metadata"))):
-            verdict |= start.was_erased and start.thread_id == str(where["thread_id"])
-        if new_id:
-            erasure.judge(new_id, verdict)
-        return verdict
-
-
-def erased_error() -> ScratchpadError:
-    """Return the error that ends such a run."""
-    return ScratchpadError("This thread was erased while it was running, so the run is not stored.")
-
-
-_MAX_KEPT = 4096
-_K = TypeVar("_K")
-_V = TypeVar("_V")
-
-
-class _Tip(NamedTuple):
-    """The checkpoint that was stored last on a thread."""
-
-    checkpoint_id: str
-
-    run: object
-    """Its config's metadata. A graph makes one for each run, and passes it with each write."""
-
-    is_a_fork: bool
-
-    bases: set[str | None]
-    """Its id, those of all checkpoints that were loaded since, and `None` if none was found."""
 
 
 @dataclass
@@ -145,64 +53,120 @@ class _Fork:
     """A run that named the checkpoint to start from, and so asked for a branch of its own."""
 
     run: object
-
-    delta_start: str | None
-    """That checkpoint, if it has delta state: all its branches read the writes made from it."""
-
-    wrote_at_start: bool = False
+    delta_start: str | None  # That checkpoint, if it has delta state.
+    wrote_at_start: bool = False  # All branches of delta state read the writes made at the start.
 
 
-class OverlapWatch:
-    """A run builds on the checkpoint that it last stored, or on one that it has just loaded."""
+class _Tip(NamedTuple):
+    """The checkpoint that was stored last on a thread, and the run that stored it."""
+
+    checkpoint_id: str
+    run: object
+    is_a_fork: bool
+    bases: set[str | None]  # What other runs may build on: it, and whatever was loaded since.
+
+
+# Erasures are shared by all savers, as a service may make a saver for each request.
+_erasures: FIFOCache[str, _Erasure] = FIFOCache(_MAX_THREADS)  # By thread id.
+_new_runs: FIFOCache[int, _NewRun] = FIFOCache(_MAX_THREADS)  # By `id(run)`.
+_lock = threading.Lock()
+
+
+class WriteGuard:
+    """One saver's checks. Call `loaded` after each load, and the other two around each write.
+
+    `new_id` is the id of the checkpoint being stored, or `None` for a task's writes.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tips: OrderedDict[str, _Tip] = OrderedDict()
-        self._forks: OrderedDict[int, _Fork] = OrderedDict()  # By the identity of `run`.
+        self._tips: FIFOCache[str, _Tip] = FIFOCache(_MAX_THREADS)  # By thread id.
+        self._forks: FIFOCache[int, _Fork] = FIFOCache(_MAX_THREADS)  # By `id(run)`.
 
     def loaded(self, config: RunnableConfig, saved: CheckpointTuple | None) -> None:
+        """Record that a caller has loaded `saved`, and so may build on it."""
         where, run = config["configurable"], config.get("metadata")
-        if where.get("checkpoint_ns"):
-            return
-        found = saved.checkpoint["id"] if saved else None
-        with self._lock:
-            if tip := self._tips.get(str(where["thread_id"])):
+        thread_id, found = str(where["thread_id"]), saved.checkpoint["id"] if saved else None
+        with _lock:
+            if erasure := _erasures.get(thread_id):
+                erasure.was_loaded = True
+                if found:
+                    erasure.stale[found] = False
+            if where.get("checkpoint_ns"):  # A subgraph is part of its parent's run.
+                return
+            if tip := self._tips.get(thread_id):
                 tip.bases.add(found)
-            if saved and run is not None and where.get("checkpoint_id"):
-                delta_start = found if delta_counters(saved.metadata) else None
-                _keep(self._forks, id(run), _Fork(run, delta_start))
+            if run is not None and not saved:
+                _new_runs[id(run)] = _NewRun(run, thread_id)
+            elif run is not None and saved and where.get("checkpoint_id"):
+                self._forks[id(run)] = _Fork(run, found if delta_counters(saved.metadata) else None)
 
-    def storing(self, config: RunnableConfig, new_id: str | None = None) -> None:
-        """Refuse the checkpoint `new_id`, or else a task's writes, from a run that is behind.
-
-        The checkpoint would drop the other run's changes. Delta state would mix in the writes.
-        Forks do not overtake each other, as each keeps its branch.
-        """
+    def before_write(self, config: RunnableConfig, new_id: str | None = None) -> None:
+        """Raise if the run's thread was erased, or if another run has changed it."""
+        if _was_erased(config, new_id):
+            raise ScratchpadError(_ERASED)
         where, run = config["configurable"], config.get("metadata")
         if where.get("checkpoint_ns") or run is None:  # A subgraph's, or a copy that no run makes.
             return
-        thread, base = str(where["thread_id"]), where.get("checkpoint_id")
-        with self._lock:
-            tip, fork = self._tips.get(thread), self._forks.get(id(run))
-            is_apart = fork is not None
+        thread_id, base = str(where["thread_id"]), where.get("checkpoint_id")
+        with _lock:
+            tip, fork = self._tips.get(thread_id), self._forks.get(id(run))
+            has_own_branch = fork is not None
             if fork and base == fork.delta_start:
                 fork.wrote_at_start |= new_id is None
-                is_apart = not fork.wrote_at_start
-            if tip and tip.run is not run and not (is_apart and tip.is_a_fork):
-                # Writes may arrive before their checkpoint, whose id is then the later one.
-                is_due = new_id or (base and base < tip.checkpoint_id)
-                if is_due and base not in tip.bases:
-                    raise ScratchpadError(
-                        f"Another run, or update_state, has changed thread {thread!r} during this "
-                        "run. Storing this one would drop that change, so it ends here. Run it "
-                        "again, and change a thread from one place at a time."
-                    )
+                has_own_branch = not fork.wrote_at_start
+            # Two forks do not overtake each other, as each keeps its branch.
+            if tip and tip.run is not run and not (has_own_branch and tip.is_a_fork):
+                # A task's writes may arrive before their checkpoint, which is later than the tip.
+                is_early = not new_id and (not base or base >= tip.checkpoint_id)
+                if base not in tip.bases and not is_early:
+                    raise ScratchpadError(_OVERTAKEN.format(thread_id))
             if new_id:
-                _keep(self._tips, thread, _Tip(new_id, run, fork is not None, {new_id}))
+                self._tips[thread_id] = _Tip(new_id, run, fork is not None, {new_id})
+
+    def after_write(self, config: RunnableConfig, new_id: str | None = None) -> Steps[None]:
+        """Delete the thread again, and raise, if it was erased while the write was on its way."""
+        if _was_erased(config, new_id):
+            yield ask("delete_thread", config["configurable"]["thread_id"])
+            raise ScratchpadError(_ERASED)
+        if new_id:
+            with _lock:
+                _new_runs.pop(id(config.get("metadata")), None)
 
 
-def _keep(recent: OrderedDict[_K, _V], key: _K, value: _V) -> None:
-    recent[key] = value
-    recent.move_to_end(key)
-    if len(recent) > _MAX_KEPT:
-        recent.popitem(last=False)
+def erase_thread(thread_id: str) -> Steps[None]:
+    """Delete a thread, and refuse all further writes from the runs that are on it now."""
+    _record_erasure(thread_id)
+    yield ask("delete_thread", thread_id)
+    _record_erasure(thread_id)  # A load during the delete would have marked a checkpoint as fresh.
+
+
+def unstored_threads(prefix: str) -> set[str]:
+    """Return the ids, starting with `prefix`, of threads whose first run has stored nothing yet."""
+    with _lock:
+        waiting = {new.thread_id for new in _new_runs.values() if not new.was_erased}
+    return {thread_id for thread_id in waiting if thread_id.startswith(prefix)}
+
+
+def _record_erasure(thread_id: str) -> None:
+    with _lock:
+        _erasures[thread_id] = _Erasure(empty_checkpoint()["id"])
+        for new in _new_runs.values():
+            new.was_erased |= new.thread_id == thread_id
+
+
+def _was_erased(config: RunnableConfig, new_id: str | None) -> bool:
+    """Tell whether a write comes from a run that began before its thread was erased."""
+    where = config["configurable"]
+    thread_id = str(where["thread_id"])
+    with _lock:
+        erasure = _erasures.get(thread_id)
+        if erasure is None:
+            return False
+        # A subgraph's first checkpoint builds on that of the root graph.
+        base = where.get("checkpoint_id") or (where.get("checkpoint_map") or {}).get("")
+        is_stale = bool(base) and erasure.is_stale(str(base))
+        if new := _new_runs.get(id(config.get("metadata"))):
+            is_stale |= new.was_erased and new.thread_id == thread_id
+        if new_id:  # The run's next write will build on this checkpoint.
+            erasure.stale[new_id] = is_stale
+        return is_stale

@@ -20,15 +20,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langchain_scratchpad._checkpoint import reading
-from langchain_scratchpad._checkpoint.guards import (
-    OverlapWatch,
-    erase_thread,
-    erased_error,
-    is_written_back,
-    mark_opened,
-    mark_stored,
-)
-from langchain_scratchpad._checkpoint.reading import read_history
+from langchain_scratchpad._checkpoint.guards import WriteGuard, erase_thread
 from langchain_scratchpad._checkpoint.scope import (
     OWNER,
     Scope,
@@ -86,7 +78,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         self._key = state_key
         self._kind: Any = type(saver)
         self._aliases: dict[str, None] = {}  # Threads that were found under an enum's name.
-        self._overlaps = OverlapWatch()
+        self._guard = WriteGuard()
         # LangGraph's shallow savers share no base class or flag, only this word in their names.
         self._shallow = any("Shallow" in kind.__name__ for kind in self._kind.__mro__)
 
@@ -265,8 +257,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         yield from self._look_for_an_alias(config)
         config = self._scoped(config)
         saved: CheckpointTuple | None = yield ask("get_tuple", config)
-        mark_opened(config, saved.checkpoint["id"] if saved else None)
-        self._overlaps.loaded(config, saved)
+        self._guard.loaded(config, saved)
         return None if saved is None else self._trusted(saved)
 
     def _trusted(self, saved: CheckpointTuple) -> CheckpointTuple:
@@ -288,12 +279,9 @@ class Adapter(BaseCheckpointSaver[Any]):
             metadata = cast(
                 CheckpointMetadata, {**self._scope.metadata(config, metadata), OWNER: owner}
             )
-        if is_written_back(config, checkpoint["id"]):
-            raise erased_error()
-        self._overlaps.storing(config, checkpoint["id"])
+        self._guard.before_write(config, checkpoint["id"])
         stored: RunnableConfig = yield ask("put", config, checkpoint, metadata, new_versions)
-        yield from self._undo_if_erased(config, checkpoint["id"])
-        mark_stored(config)
+        yield from self._guard.after_write(config, checkpoint["id"])
         return self._scope.trusted(stored)
 
     def _put_writes(
@@ -304,19 +292,11 @@ class Adapter(BaseCheckpointSaver[Any]):
         path: tuple[str, ...],
     ) -> Steps[None]:
         config = self._scoped(config)
-        if is_written_back(config):
-            raise erased_error()
-        self._overlaps.storing(config)
+        self._guard.before_write(config)
         if task_id == reading.NO_TASK:
             yield from reading.check_input(config, writes, self._key)
         yield ask("put_writes", config, writes, task_id, *path)
-        yield from self._undo_if_erased(config)
-
-    def _undo_if_erased(self, config: RunnableConfig, new_id: str | None = None) -> Steps[None]:
-        """The thread may have been erased while a write was on its way."""
-        if is_written_back(config, new_id):
-            yield ask("delete_thread", config["configurable"]["thread_id"])
-            raise erased_error()
+        yield from self._guard.after_write(config)
 
     def _search(
         self, config: RunnableConfig | None, filter: dict[str, Any] | None
@@ -417,13 +397,13 @@ class ScratchpadSaver(Adapter):
             >>> [(change.tool, change.value) for change in saver.history(config)]
             [('write_to_scratchpad', 'Gate 12.')]
         """
-        return run(self.inner, self._read(read_history, config, state_key))
+        return run(self.inner, self._read(reading.read_history, config, state_key))
 
     async def ahistory(
         self, config: RunnableConfig, *, state_key: str | None = None
     ) -> ScratchpadHistory:
         """The async form of `history`."""
-        return await arun(self.inner, self._read(read_history, config, state_key))
+        return await arun(self.inner, self._read(reading.read_history, config, state_key))
 
     # Tenants
 
