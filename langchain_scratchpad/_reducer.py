@@ -1,4 +1,4 @@
-"""The reducer, and how a tool finds out whether a state key has it.
+"""A pad in graph state: its reducer, finding it there, and telling whether a key has the reducer.
 
 LangGraph does not tell a tool which reducer a key has, and a write to a key without ours would
 replace the pad. So the answer is kept in the data:
@@ -11,13 +11,14 @@ A key that shows the mark, or the `{}` that LangGraph gives a plain dict, is not
 This module needs only the standard library, as `Scratchpad` does.
 """
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast, get_type_hints
 
 from langchain_scratchpad._crdt.checks import check_op_set, is_blank, looks_like_pad, not_a_pad
 from langchain_scratchpad._crdt.merge import union
 from langchain_scratchpad._crdt.operations import OpSet, make_op_set
-from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._errors import ScratchpadError, quote
 
 DEFAULT_KEY = "scratchpad"
 _DETACHED = "detached"
@@ -80,24 +81,63 @@ def merge_all(left: OpSet | None, updates: Iterable[OpSet | None]) -> OpSet:
 
 
 def as_update(op_set: OpSet) -> OpSet:
-    """Mark an operation set as one that has not met a state key's reducer."""
+    """Return an operation set with the mark `detached`, which says that it is not yet merged."""
     return {**op_set, _DETACHED: True}
 
 
 def as_merged(value: Any) -> OpSet:
-    """Return what our channels hold for `value`, which an `Overwrite` takes past the reducer."""
+    """Return `value` as a merged pad. It may not be one, as an `Overwrite` skips the reducer."""
     if _is_merged(value):
         return cast(OpSet, value)
     return merge_scratchpad(make_op_set([], []), value)
 
 
 def check_whole(value: Any) -> None:
-    """Refuse a value unless all of it would pass the reducer."""
+    """Raise unless `value` is a valid pad. Unlike `check_op_set`, this checks every operation."""
     merge_all(make_op_set([], []), [value])
 
 
+def find_pad(state: object, key: str) -> tuple[OpSet | None, bool]:
+    """Return the pad in a graph's state, if any, and whether the state has only other keys."""
+    if type(state).__name__ == "GraphOutput":  # By name, so as not to import LangGraph.
+        state = vars(state)["value"]
+    if isinstance(state, Mapping) and not looks_like_pad(state):
+        return (check_op_set(state[key]), False) if key in state else (None, bool(state))
+    if hasattr(state, key):
+        return check_op_set(getattr(state, key)), False
+    raise ScratchpadError(
+        f"from_state() takes a graph's whole state, with the key {key!r}, but got "
+        f"{quote(state)}. Pass a node's `state`, a tool's `runtime.state` or "
+        "`graph.get_state(config).values`."
+    )
+
+
+def nothing_to_delete(key: str | None) -> ScratchpadError:
+    """Return the error for a delete on a pad whose state lacked `key`, or that had no state."""
+    if key is None:
+        return ScratchpadError(
+            "delete() and clear() remove only what the pad has seen, and this pad did not "
+            "come from state, so the update would remove nothing. "
+            "Start from `Scratchpad.from_state(state)`, or from a store's `get_pad`."
+        )
+    return ScratchpadError(
+        "delete() or clear() would remove nothing: the state that this pad came from has no "
+        f"{key!r} key. A node gets only the keys of its annotation, so annotate it with a state "
+        "class that has the pad. A `Send` must carry it in its payload."
+    )
+
+
+def is_in_a_node() -> bool:
+    """Tell whether the caller is running inside a node of a graph."""
+    langgraph = sys.modules.get("langgraph.config")  # Loaded if a graph runs, and slow to import.
+    try:
+        return langgraph is not None and "langgraph_node" in langgraph.get_config()["metadata"]
+    except (RuntimeError, KeyError):
+        return False
+
+
 def require_reducer(tool_name: str, state: object, key: str) -> None:
-    """Refuse to go on where LangGraph would drop a write, or let it replace the others."""
+    """Raise unless `state[key]` has the reducer: a write would be lost, or replace the pad."""
     if isinstance(state, Mapping):
         is_present = key in state
         if is_present and _is_merged(state[key]):

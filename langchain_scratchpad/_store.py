@@ -30,7 +30,7 @@ from langchain_scratchpad._graph.stored import (
 )
 from langchain_scratchpad._messages.formats import as_messages
 from langchain_scratchpad._messages.transcript import Transcript
-from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of, origin_of, with_origin
+from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, check_redact, normalised
@@ -213,7 +213,9 @@ class ScratchpadStore:
 
 def _get(store: BaseStore, labels: Labels) -> Steps[Scratchpad]:
     stored = yield from read_stored(labels)
-    return with_origin(Scratchpad.from_state({DEFAULT_KEY: stored.op_set}), (id(store), labels))
+    pad = Scratchpad.from_state({DEFAULT_KEY: stored.op_set})
+    pad._origin = id(store), labels  # noqa: SLF001
+    return pad
 
 
 def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
@@ -222,7 +224,7 @@ def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
     # This also refuses a delete that would do nothing.
     update = pad.to_update(state_key=DEFAULT_KEY)[DEFAULT_KEY]
     # A pad from here gives only its changes, or what it had read would outlast an erasure.
-    if origin_of(pad) != (id(store), labels):
+    if pad._origin != (id(store), labels):  # noqa: SLF001
         update = op_set_of(pad, replacing=True)
     stored = yield from read_stored(labels)
     yield from commit_stored(labels, difference(update, stored.op_set), stored)

@@ -2,7 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from langchain_scratchpad._crdt.operations import (
@@ -20,6 +21,7 @@ MAX_DEPTH = 64
 MAX_VALUE_BYTES = 16 * 2**20
 RESERVED_KEY = "$scratchpad"
 
+_FIELDS = frozenset({"v", "ops", "retired", "detached"})
 _TOO_LARGE = "Cannot store a value larger than 16 MB. Store a summary or a reference to it."
 _TOO_DEEP = f"Cannot store a value nested more than {MAX_DEPTH} levels deep. Flatten it."
 
@@ -57,6 +59,48 @@ def clean(value: object, *, depth: int = 0) -> Any:
         depth: How many containers will surround it.
     """
     return _walk(value, depth, {})[0]
+
+
+def clean_items(values: object) -> Any:
+    """Return the items given to `extend_list` as a plain JSON list, or refuse them."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise ScratchpadError(
+            f"extend_list() takes a list of items, not {quote(values)}. "
+            "Use append() to add one item."
+        )
+    # An endless iterator is cut at a length that `clean` refuses as too large.
+    return clean(list(islice(values, MAX_VALUE_BYTES // 2)))
+
+
+def clean_pairs(mapping: object) -> list[tuple[str, Any]]:
+    """Return the keys and values given to `update` as plain JSON, or refuse them."""
+    if not isinstance(mapping, Mapping):
+        raise ScratchpadError(f"update() takes a dict, not {quote(mapping)}.")
+    return [(clean_key(key), clean(value)) for key, value in mapping.items()]
+
+
+def file_text(text: object) -> str:
+    """Return the text given to `from_text`, or refuse anything else, such as a path."""
+    if not isinstance(text, str):
+        raise ScratchpadError(
+            f"from_text() takes a file's text, not {quote(text)}. "
+            'Pass `Path(name).read_text(encoding="utf-8")`.'
+        )
+    return text
+
+
+def amount(by: float) -> float:
+    """Return `by` if it is a number that a counter can change by, or refuse it."""
+    if not is_number(by):
+        raise ScratchpadError(f"A counter changes by a number, not by {quote(by)}.")
+    return by
+
+
+def note_number(number: int) -> int:
+    """Return `number` if it is an integer, or refuse it. The writer checks that the note exists."""
+    if not isinstance(number, int) or isinstance(number, bool):
+        raise ScratchpadError(f"A note's number is a whole number from 1, not {quote(number)}.")
+    return number
 
 
 def clean_stored(value: object) -> Any:
@@ -163,9 +207,6 @@ def _walk_container(
     walked = (items if keys is None else dict(zip(keys, items, strict=True)), size, height + 1)
     seen[id(value)] = (value, walked)
     return walked
-
-
-_FIELDS = frozenset({"v", "ops", "retired", "detached"})
 
 
 def is_blank(value: object) -> bool:

@@ -1,15 +1,21 @@
-"""A pad's notes and keyed values as a reader sees them, in text and in Jupyter."""
+"""A pad's notes and keyed values as others see them: as text, in Jupyter, and in a web API."""
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from html import escape
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from langchain_scratchpad._crdt.fold import View
 from langchain_scratchpad._text import LINE_BREAK, Redact, indent, redacted
 
 _MISLEADING_KEY = re.compile(r"""^$|^[\s\-"\[]|^\d+\.(\s|$)|: |\s$""")
+_MAX_ROWS = 500
+_MAX_CELL_CHARS = 2000
+_STYLE = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+_to_dict = methodcaller("to_dict")
 
 
 def key_label(key: str) -> str:
@@ -45,7 +51,7 @@ class Entry(NamedTuple):
     """The value, or the note's text. It is shared with the pad, so never change it."""
 
     version: str = ""
-    """Changes with the entry, and tells nothing of it. A note's later ones sort last."""
+    """A tag that changes when the entry does, and holds none of its text. A note's sort by age."""
 
     @property
     def is_note(self) -> bool:
@@ -94,9 +100,28 @@ class Entries(NamedTuple):
     def all(self) -> list[Entry]:
         return self.keys + self.notes
 
+    def to_text(self, title: str | None) -> str:
+        """Return the title, if any, and the entries' lines; `""` if there are no entries."""
+        lines = [entry.text for entry in self.all]
+        if title and lines:
+            lines.insert(0, f"{indent(title)}:")
+        return "\n".join(lines)
+
+    def to_html(self) -> str:
+        """Return the entries as a table for Jupyter."""
+        rows = []
+        for key in self.keys:
+            content = key.value
+            if isinstance(content, list):
+                content = "\n".join(f"• {item}" for item in content)
+            rows.append((key.label, content))
+        rows += [(f"{note.label}.", note.value) for note in self.notes]
+        caption = f"Scratchpad: {len(self.keys):,} key(s), {len(self.notes):,} note(s)"
+        return table(caption, ("entry", "content"), rows)
+
 
 def entries_of(view: View) -> Entries:
-    """List a view's entries."""
+    """Return the keyed values and the notes that a view holds."""
     values = view.values()
     keys = [Entry(key, key, values[key], view.version_of(key)) for key in sorted(values)]
     notes = [
@@ -106,26 +131,8 @@ def entries_of(view: View) -> Entries:
     return Entries(keys, notes)
 
 
-_MAX_ROWS = 500
-_MAX_CELL_CHARS = 2000
-_STYLE = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
-
-
-def pad_table(entries: Entries) -> str:
-    """Return a pad's entries as a table."""
-    rows = []
-    for key in entries.keys:
-        content = key.value
-        if isinstance(content, list):
-            content = "\n".join(f"• {item}" for item in content)
-        rows.append((key.label, content))
-    rows += [(f"{note.label}.", note.value) for note in entries.notes]
-    caption = f"Scratchpad: {len(entries.keys):,} key(s), {len(entries.notes):,} note(s)"
-    return table(caption, ("entry", "content"), rows)
-
-
 def table(caption: str, header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
-    """Return an escaped table of the last rows."""
+    """Return an HTML table of the last 500 rows, with all text escaped."""
     if len(rows) > _MAX_ROWS:
         caption += f" (the last {_MAX_ROWS} of {len(rows):,} rows)"
     body = [_row("th", header)] if rows else []
@@ -146,3 +153,28 @@ def _row(tag: str, cells: Iterable[object]) -> str:
             text = text[:_MAX_CELL_CHARS] + "…"
         html += f"<{tag} {_STYLE}>{escape(text)}</{tag}>"
     return f"<tr>{html}</tr>"
+
+
+def pydantic_schema(kind: type) -> Any:
+    """Return pydantic's schema for the pad class `kind`: it takes a pad, and dumps `to_dict()`."""
+    from pydantic_core import core_schema as schema
+
+    values = schema.dict_schema(schema.str_schema(), schema.any_schema())
+    notes = schema.list_schema(schema.str_schema())
+    shape = schema.typed_dict_schema(
+        {"values": schema.typed_dict_field(values), "notes": schema.typed_dict_field(notes)}
+    )
+    as_json = schema.plain_serializer_function_ser_schema(
+        _to_dict, return_schema=shape, when_used="json"
+    )
+    return schema.is_instance_schema(kind, serialization=as_json)
+
+
+def tell_fastapi(kind: type) -> None:
+    """Make FastAPI, if it is loaded, encode the pad class `kind` as `to_dict()`.
+
+    A route with no return type ignores the pydantic schema. It would take a pad, which has `keys`,
+    for a mapping, and so fail or leave out the notes.
+    """
+    table = getattr(sys.modules.get("fastapi.encoders"), "ENCODERS_BY_TYPE", {})
+    table.setdefault(kind, _to_dict)

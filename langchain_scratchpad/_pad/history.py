@@ -1,11 +1,13 @@
-"""`ScratchpadHistory`."""
+"""`ScratchpadHistory`: a pad's changes as a list, as a log file and as a table."""
 
 from typing import Self
 
 from langchain_scratchpad._crdt.operations import KEY_ACTIONS, VALUELESS_ACTIONS
 from langchain_scratchpad._files.log import Log, ScratchpadChange, fields_of, to_line
 from langchain_scratchpad._files.snapshot import PathLike, as_path, write_atomically
-from langchain_scratchpad._pad.entries import key_label
+from langchain_scratchpad._pad.entries import key_label, table
+
+COLUMNS = ("time (UTC)", "step", "by", "change", "value")
 
 
 class ScratchpadHistory(list[ScratchpadChange]):
@@ -43,12 +45,7 @@ class ScratchpadHistory(list[ScratchpadChange]):
         write_atomically(as_path(path), text.encode())
 
     def _repr_html_(self) -> str:
-        from langchain_scratchpad._pad.entries import table
-
         return table(f"{len(self):,} change(s)", COLUMNS, [cells(each) for each in self])
-
-
-COLUMNS = ("time (UTC)", "step", "by", "change", "value")
 
 
 def cells(change: ScratchpadChange) -> tuple[str, ...]:

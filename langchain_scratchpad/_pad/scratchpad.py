@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 import copy
-import sys
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from itertools import islice
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from langchain_scratchpad._crdt.checks import (
-    MAX_VALUE_BYTES,
-    check_op_set,
-    clean,
-    clean_key,
-    clean_text,
-    copy_json,
-    is_number,
-    looks_like_pad,
-)
+from langchain_scratchpad import _reducer
+from langchain_scratchpad._crdt import checks
+from langchain_scratchpad._crdt.checks import clean, clean_key, clean_text, copy_json
 from langchain_scratchpad._crdt.operations import Change, OpSet
 from langchain_scratchpad._crdt.writer import Writer
-from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._pad.entries import Entries, entries_of
-from langchain_scratchpad._pad.web import pydantic_schema, tell_fastapi
-from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
-from langchain_scratchpad._text import indent
+from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._pad.entries import Entries, entries_of, pydantic_schema, tell_fastapi
+from langchain_scratchpad._reducer import DEFAULT_KEY
 
 # The file modules are most of the import time, so each method that needs one imports it.
 if TYPE_CHECKING:
@@ -34,12 +23,6 @@ if TYPE_CHECKING:
 
     from langchain_scratchpad._files.log import Log, ScratchpadChange
     from langchain_scratchpad._files.snapshot import PathLike
-
-_NOTHING_TO_DELETE = (
-    "delete() or clear() would remove nothing: the state that this pad came from has no {!r} key. "
-    "A node gets only the keys of its annotation, so annotate it with a state class that has the "
-    "pad. A `Send` must carry it in its payload."
-)
 
 
 class Scratchpad:
@@ -64,17 +47,14 @@ class Scratchpad:
         self._writer = Writer()
         self._log: Log | None = None
         if path:
-            from langchain_scratchpad._files.log import Log
-            from langchain_scratchpad._files.snapshot import MissingFileError, as_path
+            from langchain_scratchpad._files import log, snapshot
 
-            self._log = Log(as_path(path))
-            with suppress(MissingFileError):
+            self._log = log.Log(snapshot.as_path(path))
+            with suppress(snapshot.MissingFileError):
                 self._log.read(self._take_logged)
         self._state_key: str | None = None  # Set when the pad came from graph state.
         self._has_deleted = False
         tell_fastapi(type(self))
-
-    # Keys
 
     def set(self, key: str, value: Any) -> Self:
         """Store `value` under `key`. Tuples become lists; pydantic models and dates, JSON.
@@ -92,9 +72,7 @@ class Scratchpad:
             >>> Scratchpad().update({"gate": 12, "seat": "14A"}).keys()
             ['gate', 'seat']
         """
-        if not isinstance(mapping, Mapping):
-            raise ScratchpadError(f"update() takes a dict, not {quote(mapping)}.")
-        return self._change(*(Change("set", clean_key(k), clean(v)) for k, v in mapping.items()))
+        return self._change(*(Change("set", k, v) for k, v in checks.clean_pairs(mapping)))
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return a copy of the value under `key`, or `default`.
@@ -155,8 +133,6 @@ class Scratchpad:
         with self._lock:
             return dict(copy_json(self._writer.view.values()))
 
-    # Lists
-
     def append(self, key: str, value: Any) -> Self:
         """Add `value` to the end of a list. A missing key, or `None`, starts one.
 
@@ -182,13 +158,7 @@ class Scratchpad:
             >>> Scratchpad().extend_list("pages", range(3)).get("pages")
             [0, 1, 2]
         """
-        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-            raise ScratchpadError(
-                f"extend_list() takes a list of items, not {quote(values)}. "
-                "Use append() to add one item."
-            )
-        items = list(islice(values, MAX_VALUE_BYTES // 2))  # Too many, if it has not ended by then.
-        return self._change(Change("extend", clean_key(key), clean(items)))
+        return self._change(Change("extend", clean_key(key), checks.clean_items(values)))
 
     def remove(self, key: str, value: Any) -> Self:
         """Remove the first item equal to `value` from a list. A missing item is fine.
@@ -199,8 +169,6 @@ class Scratchpad:
         """
         return self._change(Change("remove", clean_key(key), clean(value)))
 
-    # Counters
-
     def increment(self, key: str, by: float = 1) -> Self:
         """Add `by` to a number. A missing key starts at 0.
 
@@ -208,7 +176,7 @@ class Scratchpad:
             >>> Scratchpad().increment("visits").increment("visits", 2).get("visits")
             3
         """
-        return self._change(Change("increment", clean_key(key), clean(_amount(by))))
+        return self._change(Change("increment", clean_key(key), clean(checks.amount(by))))
 
     def decrement(self, key: str, by: float = 1) -> Self:
         """Subtract `by` from a number. A missing key starts at 0.
@@ -217,9 +185,7 @@ class Scratchpad:
             >>> Scratchpad().set("stock", 10).decrement("stock", 3).get("stock")
             7
         """
-        return self.increment(key, -_amount(by))
-
-    # Notes
+        return self.increment(key, -checks.amount(by))
 
     @property
     def notes(self) -> list[str]:
@@ -248,7 +214,8 @@ class Scratchpad:
             >>> Scratchpad().add_note("Gate 12.").edit_note(1, "Gate 14.").notes
             ['Gate 14.']
         """
-        return self._change(Change("edit_note", "", clean_text(text, "A note"), _number(number)))
+        text = clean_text(text, "A note")
+        return self._change(Change("edit_note", "", text, checks.note_number(number)))
 
     def delete_note(self, number: int) -> Self:
         """Remove a note. Later notes move up by one.
@@ -257,9 +224,7 @@ class Scratchpad:
             >>> Scratchpad().add_note("Gate 12.").add_note("Seat 14A.").delete_note(1).to_text()
             '1. Seat 14A.'
         """
-        return self._change(Change("delete_note", "", None, _number(number)))
-
-    # Text
+        return self._change(Change("delete_note", "", None, checks.note_number(number)))
 
     def to_text(self, title: str | None = None) -> str:
         """Return the title, the sorted keys and the numbered notes; `""` for an empty pad.
@@ -270,10 +235,7 @@ class Scratchpad:
             stops:
               - Ghent
         """
-        entries = [entry.text for entry in self._entries().all]
-        if title and entries:
-            entries.insert(0, f"{indent(title)}:")
-        return "\n".join(entries)
+        return entries_in(self).to_text(title)
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -288,13 +250,8 @@ class Scratchpad:
         """
         from langchain_scratchpad._files.markdown import notes_in
 
-        if not isinstance(text, str):
-            raise ScratchpadError(
-                f"from_text() takes a file's text, not {quote(text)}. "
-                'Pass `Path(name).read_text(encoding="utf-8")`.'
-            )
         pad = cls()
-        for note in notes_in(text):
+        for note in notes_in(checks.file_text(text)):
             pad.add_note(note)
         return pad
 
@@ -308,8 +265,6 @@ class Scratchpad:
         values, notes = self._contents()
         return {"values": copy_json(dict(sorted(values.items()))), "notes": notes}
 
-    # Graph state
-
     @classmethod
     def from_state(cls, state: object, *, state_key: str = DEFAULT_KEY) -> Self:
         """Open the pad in a graph's state: a mapping, dataclass, pydantic model or `GraphOutput`.
@@ -322,22 +277,10 @@ class Scratchpad:
             >>> Scratchpad.from_state(state).get("gate")
             12
         """
-        if type(state).__name__ == "GraphOutput":  # By name, so as not to import LangGraph.
-            state = vars(state)["value"]
+        op_set, lacks_key = _reducer.find_pad(state, state_key)
         pad = cls()
-        pad._state_key = state_key
-        if isinstance(state, Mapping) and not looks_like_pad(state):
-            if state_key in state:
-                pad._writer = Writer(check_op_set(state[state_key]))
-            pad._saw_no_key = bool(state) and state_key not in state
-        elif hasattr(state, state_key):
-            pad._writer = Writer(check_op_set(getattr(state, state_key)))
-        else:
-            raise ScratchpadError(
-                f"from_state() takes a graph's whole state, with the key {state_key!r}, but got "
-                f"{quote(state)}. Pass a node's `state`, a tool's `runtime.state` or "
-                "`graph.get_state(config).values`."
-            )
+        pad._writer = Writer(op_set)
+        pad._state_key, pad._saw_no_key = state_key, lacks_key
         return pad
 
     def to_update(self, *, state_key: str | None = None) -> dict[str, Any]:
@@ -357,16 +300,10 @@ class Scratchpad:
             ['scratchpad']
         """
         with self._lock:
-            if self._has_deleted and self._state_key is None:
-                raise ScratchpadError(
-                    "delete() and clear() remove only what the pad has seen, and this pad did not "
-                    "come from state, so the update would remove nothing. "
-                    "Start from `Scratchpad.from_state(state)`, or from a store's `get_pad`."
-                )
-            if self._has_deleted and self._saw_no_key:
-                raise ScratchpadError(_NOTHING_TO_DELETE.format(self._state_key))
+            if self._has_deleted and (self._state_key is None or self._saw_no_key):
+                raise _reducer.nothing_to_delete(self._state_key)
             # In a node, what this pad has not seen may be the write of a parallel branch.
-            return self._export(state_key, whole=False, replacing=not _is_in_a_node())
+            return self._export(state_key, whole=False, replacing=not _reducer.is_in_a_node())
 
     def to_input(self, *, state_key: str | None = None) -> dict[str, Any]:
         """Return the whole pad, as input to a graph. The run starts with each value that it sets.
@@ -402,8 +339,6 @@ class Scratchpad:
                 {"op": op.kind, "key": op.target, "value": copy_json(op.payload)}
                 for op in self._writer.view.conflicts()
             ]
-
-    # Files
 
     def to_json(self) -> str:
         """Return the pad's snapshot: a JSON object of the keyed values, and any notes.
@@ -480,17 +415,14 @@ class Scratchpad:
             >>> Scratchpad.replay("pad.jsonl", step=1).get("gate")
             12
         """
-        from langchain_scratchpad._files.log import read_up_to
-        from langchain_scratchpad._files.snapshot import as_path
+        from langchain_scratchpad._files import log, snapshot
 
         pad = cls()
-        read_up_to(as_path(path), pad._take_logged, step, until)
+        log.read_up_to(snapshot.as_path(path), pad._take_logged, step, until)
         return pad
 
     def _repr_html_(self) -> str:
-        from langchain_scratchpad._pad.entries import pad_table
-
-        return pad_table(self._entries())
+        return entries_in(self).to_html()
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
@@ -530,33 +462,24 @@ class Scratchpad:
         with self._lock:
             return self._writer.view.values(), self._writer.view.texts()
 
-    def _entries(self) -> Entries:
-        with self._lock:
-            return entries_of(self._writer.view)
-
     def _export(self, state_key: str | None, *, whole: bool, replacing: bool) -> dict[str, Any]:
-        with self._lock:
-            update = as_update(self._writer.export(whole=whole, replacing=replacing))
+        update = _reducer.as_update(self._writer.export(whole=whole, replacing=replacing))
         return {state_key or self._state_key or DEFAULT_KEY: update}
 
     def _change(self, *changes: Change) -> Self:
         """Check the changes, log them, and then make them: all, or none."""
+        # Opening the log takes in other writers' lines, so the checks see the latest pad.
+        log = self._log.appending(self._take_logged) if self._log else nullcontext(None)
         with self._lock:
-            if self._log is None:
-                self._check(changes)
-            else:
-                # Others' lines come in first, so that each line fits those before it.
-                with self._log.appending(self._take_logged) as append:
-                    self._check(changes)
+            with log as append:
+                for change in changes:
+                    self._writer.check(change)
+                if append:
                     append(changes)
             for change in changes:
                 self._writer.apply(change)
                 self._has_deleted |= change.action in ("delete", "clear")
         return self
-
-    def _check(self, changes: Iterable[Change]) -> None:
-        for change in changes:
-            self._writer.check(change)
 
     def _take_logged(self, logged: ScratchpadChange) -> None:
         change = Change(logged.op, logged.key, logged.value, logged.number)
@@ -565,42 +488,12 @@ class Scratchpad:
 
 
 def entries_in(pad: Scratchpad) -> Entries:
-    """Return all of a pad, as of one moment."""
-    return pad._entries()
+    """Return a pad's keyed values and notes, all as of one moment."""
+    with pad._lock:
+        return entries_of(pad._writer.view)
 
 
 def op_set_of(pad: Scratchpad, *, replacing: bool) -> OpSet:
-    """Return all of a pad's operations. Unlike `to_input`, a second call repeats them."""
-    op_set: OpSet = pad._export(DEFAULT_KEY, whole=True, replacing=replacing)[DEFAULT_KEY]
-    return op_set
-
-
-def origin_of(pad: Scratchpad) -> object:
-    """Return what `with_origin` said of a pad."""
-    return pad._origin
-
-
-def with_origin(pad: Scratchpad, origin: object) -> Scratchpad:
-    """Note where a pad was read from, and return it."""
-    pad._origin = origin
-    return pad
-
-
-def _is_in_a_node() -> bool:
-    langgraph = sys.modules.get("langgraph.config")  # Loaded if a graph runs, and slow to import.
-    try:
-        return langgraph is not None and "langgraph_node" in langgraph.get_config()["metadata"]
-    except (RuntimeError, KeyError):
-        return False
-
-
-def _amount(by: float) -> float:
-    if not is_number(by):
-        raise ScratchpadError(f"A counter changes by a number, not by {quote(by)}.")
-    return by
-
-
-def _number(number: int) -> int:
-    if not isinstance(number, int) or isinstance(number, bool):
-        raise ScratchpadError(f"A note's number is a whole number from 1, not {quote(number)}.")
-    return number
+    """Return all of a pad's operations. Unlike `to_input`, each call gives the same ids."""
+    with pad._lock:
+        return pad._writer.export(whole=True, replacing=replacing)
