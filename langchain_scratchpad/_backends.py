@@ -29,6 +29,13 @@ Incognito = bool | Callable[[Any], bool]
 ROOT = "scratchpad"
 _EXAMPLE = 'such as `("users", user_id)`'
 
+PAGE = 100  # Every store can list this many items in one search.
+_MAX_LISTED = 10_000
+_MAX_GETS = 5000  # A database takes only so many parameters in one query.
+_MAX_PUTS = 2000
+_REDIS_GETS = 10
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
+
 
 def labels_of(namespace: object) -> Labels:
     """Return a namespace's ids as text, or refuse one that different users might share."""
@@ -49,7 +56,7 @@ def labels_of(namespace: object) -> Labels:
 
 
 def check_option(option: Any) -> Any:
-    """Return `namespace=` if it is unset, a function or a good namespace."""
+    """Check `namespace=`. Return `None` or a function as it is, and a tuple as its labels."""
     return option if option is None or callable(option) else labels_of(option)
 
 
@@ -70,7 +77,7 @@ def ask_the_runtime(name: str, option: Callable[[Any], Any], runtime: Any) -> An
 
 
 def conversation_key(conversation: str) -> str:
-    """Return what stands for a conversation in the store, which takes it whatever the id."""
+    """Return a digest of a conversation's id, which every store accepts as a key."""
     return hashlib.sha256(conversation.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
@@ -81,14 +88,6 @@ def stored_namespace(labels: Labels) -> tuple[str, str]:
     digest has one length and no such characters, so no namespace can reach another's items.
     """
     return ROOT, hashlib.sha256(json.dumps(labels).encode()).hexdigest()
-
-
-PAGE = 100  # Every store lists so many.
-_MAX_LISTED = 10_000
-_MAX_GETS = 5000  # A database takes only so many parameters in one query.
-_MAX_PUTS = 2000
-_REDIS_GETS = 10
-_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def list_items(namespace: tuple[str, ...], *, partly: bool = False) -> Steps[dict[str, Any]]:
@@ -163,7 +162,7 @@ def lifetime_of(store: BaseStore | None) -> tuple[float | None, float]:
 
 
 def search(namespace: tuple[str, ...], limit: int, offset: int = 0) -> Any:
-    """Name a search that renews no item's lifetime."""
+    """Return a search request, for a step to yield. It renews no item's lifetime."""
     return ask("search", namespace, limit=limit, offset=offset, refresh_ttl=False)
 
 
@@ -180,7 +179,7 @@ def _largest_search(namespace: tuple[str, ...]) -> Steps[tuple[list[Item], bool]
     """Return as many items as one search gives, and whether a higher limit was refused."""
     found: list[Item] = []
     limit = _MAX_LISTED
-    with suppress(Exception):  # Each store refuses with its own kind. Any other fault comes again.
+    with suppress(Exception):  # Stores refuse with different errors. A real fault will recur.
         while len(found := (yield search(namespace, limit))) == limit:
             limit *= 10
         return found, False

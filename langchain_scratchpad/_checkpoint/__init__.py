@@ -1,1 +1,1 @@
-"""The checkpointer adapter."""
+"""`ScratchpadSaver`: scoped thread ids, guards on writes, and pads read from checkpoints."""

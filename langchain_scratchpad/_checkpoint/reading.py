@@ -38,7 +38,7 @@ from langchain_scratchpad._steps import Steps, ask
 NO_TASK = str(uuid.UUID(int=0))  # The task id under which `Command(update=...)` input is stored.
 
 
-def replay(stored: Any, writes: Sequence[PendingWrite] = ()) -> BaseChannel[Any, Any, Any]:
+def _replay(stored: Any, writes: Sequence[PendingWrite] = ()) -> BaseChannel[Any, Any, Any]:
     """Return a channel that holds a stored value, in either storage form, after `writes`."""
     if not writes and (stored is None or isinstance(stored, dict)):
         return plain_scratchpad().from_checkpoint(stored)
@@ -61,7 +61,7 @@ def check_input(config: RunnableConfig, writes: Sequence[tuple[str, Any]], key: 
             # may have text or a list of its own under this key.
             is_a_pad = not isinstance(value, str | list)
         if is_a_pad:
-            replay(None).update([value])
+            _replay(None).update([value])
 
 
 def needs_history(saved: CheckpointTuple, key: str) -> bool:
@@ -75,12 +75,12 @@ def delta_counters(metadata: Mapping[str, Any]) -> Mapping[str, Sequence[int]]:
     return metadata.get("counters_since_delta_snapshot") or {}
 
 
-def writes_to(saved: CheckpointTuple, key: str) -> list[PendingWrite]:
+def _writes_to(saved: CheckpointTuple, key: str) -> list[PendingWrite]:
     """Return the writes to `key` that were made from a checkpoint."""
     return [(task, name, value) for task, name, value in saved.pending_writes or () if name == key]
 
 
-def find(config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+def _find(config: RunnableConfig) -> Steps[CheckpointTuple | None]:
     """Return the checkpoint that `config` names, or `None` for a thread that has none yet."""
     saved: CheckpointTuple | None = yield ask("get_tuple", config)
     if saved is None and (wanted := config["configurable"].get("checkpoint_id")):
@@ -88,16 +88,16 @@ def find(config: RunnableConfig) -> Steps[CheckpointTuple | None]:
     return saved
 
 
-def parent_of(saved: CheckpointTuple) -> Steps[CheckpointTuple | None]:
+def _parent_of(saved: CheckpointTuple) -> Steps[CheckpointTuple | None]:
     """Return the checkpoint before `saved`, if the saver still has it."""
     parent = (yield ask("get_tuple", saved.parent_config)) if saved.parent_config else None
     return parent if parent and parent.checkpoint["id"] != saved.checkpoint["id"] else None
 
 
-def can_rebuild(child: CheckpointTuple, parent: CheckpointTuple, key: str) -> bool:
+def _can_rebuild(child: CheckpointTuple, parent: CheckpointTuple, key: str) -> bool:
     """Tell whether the writes that changed `key` between two checkpoints are still there."""
     before, after = (each.checkpoint["channel_versions"].get(key) for each in (parent, child))
-    return before == after or bool(writes_to(parent, key))
+    return before == after or bool(_writes_to(parent, key))
 
 
 def history_lost(key: str) -> ScratchpadError:
@@ -111,15 +111,15 @@ def history_lost(key: str) -> ScratchpadError:
 
 def read_pad(config: RunnableConfig, key: str) -> Steps[Scratchpad]:
     """Return the pad that `get_state(config)` would show."""
-    saved = yield from find(config)
+    saved = yield from _find(config)
     if saved is None:
         return Scratchpad.from_state({}, state_key=key)
     if needs_history(saved, key):
         history = (yield from delta_history(saved.config, [key]))[key]
-        channel = replay(history.get("seed"), history["writes"])
+        channel = _replay(history.get("seed"), history["writes"])
     else:
-        channel = replay(saved.checkpoint["channel_values"].get(key))
-    pending = writes_to(saved, key)
+        channel = _replay(saved.checkpoint["channel_values"].get(key))
+    pending = _writes_to(saved, key)
     channel.update([value for task, _, value in pending if task == NO_TASK])
     if "checkpoint_id" not in config["configurable"]:  # Finished tasks count only at the tip.
         channel.update([value for task, _, value in pending if task != NO_TASK])
@@ -127,7 +127,7 @@ def read_pad(config: RunnableConfig, key: str) -> Steps[Scratchpad]:
 
 
 def delta_history(config: RunnableConfig, channels: Sequence[str]) -> Steps[Mapping[str, Any]]:
-    """Return what the saver has for rebuilding `channels`, unless one would come out short."""
+    """Return the saver's writes for rebuilding delta `channels`, or raise if some are lost."""
     request = ask("get_delta_channel_history", config=config, channels=channels)
     histories: Mapping[str, Any] = yield request
     saved: CheckpointTuple | None = yield ask("get_tuple", config)
@@ -138,6 +138,7 @@ def delta_history(config: RunnableConfig, channels: Sequence[str]) -> Steps[Mapp
 
 
 def _require_whole(saved: CheckpointTuple, key: str, history: Any) -> Steps[None]:
+    """Raise if a checkpoint that is needed to rebuild `key` is gone."""
     # Walking the checkpoints again would double the cost of a load, so accept the usual cases by
     # LangGraph's own counts: enough writes, on top of a whole copy or of the thread's first step.
     updates, steps = delta_counters(saved.metadata).get(key, (0, 0))
@@ -151,26 +152,26 @@ def _require_whole(saved: CheckpointTuple, key: str, history: Any) -> Steps[None
                 return
 
     while needs_history(saved, key):
-        parent = yield from parent_of(saved)
-        if parent is None or not can_rebuild(saved, parent, key):
+        parent = yield from _parent_of(saved)
+        if parent is None or not _can_rebuild(saved, parent, key):
             raise history_lost(key)
         saved = parent
 
 
-class Traced(NamedTuple):
-    """A change, and the id that was added or retired for it, by which its author can be found."""
+class _Traced(NamedTuple):
+    """A change, and the operation id that it added or retired, which tells what tool made it."""
 
     change: Change
     op_id: str
 
 
-def changes_between(before: OpSet, after: OpSet) -> list[Traced]:
+def _changes_between(before: OpSet, after: OpSet) -> list[_Traced]:
     """Return changes that, made in order on a pad like `before`, give one like `after`."""
     shared = len(before["ops"])
     if after["ops"][:shared] == before["ops"]:
         added = list(read_ops(after["ops"][shared:]))
         if all(op.is_note and op.target is None for op in added):  # The usual step needs no fold.
-            return [Traced(Change("add_note", "", op.payload), op.id) for op in added]
+            return [_Traced(Change("add_note", "", op.payload), op.id) for op in added]
         if (changes := _additions(fold(before["ops"]), added)) is not None:
             return changes
 
@@ -178,7 +179,7 @@ def changes_between(before: OpSet, after: OpSet) -> list[Traced]:
     added, gone = _only_in(new, old), _only_in(old, new)
     changes = []
     if len(gone) == len(old) and _was_cleared(old, new):
-        changes.append(Traced(Change("clear"), gone[0].id))
+        changes.append(_Traced(Change("clear"), gone[0].id))
         old, gone = [], []
 
     touched = added + gone
@@ -189,7 +190,7 @@ def changes_between(before: OpSet, after: OpSet) -> list[Traced]:
     return changes
 
 
-def _additions(view: View, added: list[Op]) -> list[Traced] | None:
+def _additions(view: View, added: list[Op]) -> list[_Traced] | None:
     """Return the changes of a step that only added notes, items and amounts, or else `None`."""
     notes, by_key = [], defaultdict(list)
     for op in added:
@@ -197,9 +198,9 @@ def _additions(view: View, added: list[Op]) -> list[Traced] | None:
             return None
         view.add(op)
         if op.is_note:
-            notes.append(Traced(Change("add_note", "", op.payload), op.id))
+            notes.append(_Traced(Change("add_note", "", op.payload), op.id))
         else:
-            by_key[op.target].append(Traced(Change(op.kind, op.target, op.payload), op.id))
+            by_key[op.target].append(_Traced(Change(op.kind, op.target, op.payload), op.id))
     return [*notes, *chain.from_iterable(by_key.values())]
 
 
@@ -226,52 +227,52 @@ def _shown_notes(ops: list[Op]) -> dict[str, Op]:
     return {note.place: note for note in View(op for op in ops if op.is_note).notes()}
 
 
-def _note_changes(was: dict[str, Op], now: dict[str, Op]) -> Iterator[Traced]:
+def _note_changes(was: dict[str, Op], now: dict[str, Op]) -> Iterator[_Traced]:
     for number, place in reversed(list(enumerate(was, 1))):
         if place not in now:
-            yield Traced(Change("delete_note", number=number), was[place].id)
+            yield _Traced(Change("delete_note", number=number), was[place].id)
     count = len(was.keys() & now.keys())
     for number, (place, op) in enumerate(now.items(), 1):
         if place not in was:
             count += 1
             position = number if number < count else None
-            yield Traced(Change("add_note", "", op.payload, position), op.id)
+            yield _Traced(Change("add_note", "", op.payload, position), op.id)
         elif was[place].id != op.id:
-            yield Traced(Change("edit_note", "", op.payload, number), op.id)
+            yield _Traced(Change("edit_note", "", op.payload, number), op.id)
 
 
-def _key_changes(name: str, old: list[Op], new: list[Op]) -> list[Traced]:
+def _key_changes(name: str, old: list[Op], new: list[Op]) -> list[_Traced]:
     was, now = Key(old), Key(new)
     added, gone = _only_in(new, old), _only_in(old, new)
     if not now.exists:
-        return [Traced(Change("delete", name), (gone + added)[0].id)] if was.exists else []
+        return [_Traced(Change("delete", name), (gone + added)[0].id)] if was.exists else []
 
-    changes = [Traced(Change("set", name, op.payload), op.id) for op in added if op.kind == "set"]
+    changes = [_Traced(Change("set", name, op.payload), op.id) for op in added if op.kind == "set"]
     if not changes and was.exists and len(gone) == len(old) and not now.is_anchored:
-        changes.append(Traced(Change("delete", name), gone[0].id))
+        changes.append(_Traced(Change("delete", name), gone[0].id))
     elif not changes and was.is_list and now.is_list:
         changes += _removals(name, was, now, added)
     for op in added:
         only_keeps_the_list = op.kind == "extend" and not op.payload and was.is_list
         if op.kind not in ("set", "remove") and op not in now.conflicts and not only_keeps_the_list:
-            changes.append(Traced(Change(op.kind, name, op.payload), op.id))
+            changes.append(_Traced(Change(op.kind, name, op.payload), op.id))
 
     # Branches do not always merge as they would run in order. Then the result is what counts.
     if _result(name, old, changes) != json.dumps(now.value):
         author = (added + gone)[0].id if len(added) < 2 else ""
-        return [Traced(Change("set", name, now.value), author)]
+        return [_Traced(Change("set", name, now.value), author)]
     return changes
 
 
-def _removals(name: str, was: Key, now: Key, added: list[Op]) -> Iterator[Traced]:
+def _removals(name: str, was: Key, now: Key, added: list[Op]) -> Iterator[_Traced]:
     kept = {(item.source, item.offset) for item in now.items}
     removers = {tuple(op.payload): op.id for op in added if op.kind == "remove"}
     for source, offset, value in was.items:
         if (source, offset) not in kept:
-            yield Traced(Change("remove", name, value), removers.get((source, offset), source))
+            yield _Traced(Change("remove", name, value), removers.get((source, offset), source))
 
 
-def _result(name: str, old: list[Op], changes: list[Traced]) -> str | None:
+def _result(name: str, old: list[Op], changes: list[_Traced]) -> str | None:
     """Return, as JSON, the value that the changes lead to, or `None` if they lead to none."""
     writer = Writer(make_op_set([list(op) for op in old], []))
     try:
@@ -286,7 +287,7 @@ def _result(name: str, old: list[Op], changes: list[Traced]) -> str | None:
 
 @dataclass
 class _Step:
-    """What matters of one checkpoint. Whole checkpoints would not fit in memory."""
+    """The parts of a checkpoint that a history needs. Whole ones would not fit in memory."""
 
     fields: dict[str, Any]
     value: OpSet | None  # `None` if it has to be rebuilt from `writes`.
@@ -297,9 +298,9 @@ def read_history(config: RunnableConfig, key: str) -> Steps[ScratchpadHistory]:
     """Return the committed changes on the branch that leads to `config`, oldest first."""
     steps: list[_Step] = []
     pool: dict[str, WireOp] = {}
-    saved = yield from find(config)
+    saved = yield from _find(config)
     while saved is not None:
-        parent = yield from parent_of(saved)
+        parent = yield from _parent_of(saved)
         steps.append(_summarise(saved, parent, key, pool))
         saved = parent
 
@@ -309,7 +310,7 @@ def read_history(config: RunnableConfig, key: str) -> Steps[ScratchpadHistory]:
         if step.value is not None:
             value, known = step.value, True
         elif known and step.writes is not None:
-            value = replay(shown, [write for write, _ in step.writes]).get()
+            value = _replay(shown, [write for write, _ in step.writes]).get()
         else:  # Pruned. The next whole copy, if there is one, stands for all that came before.
             known = False
             continue
@@ -325,11 +326,11 @@ def _summarise(
 ) -> _Step:
     value = None
     if not needs_history(saved, key):
-        whole = replay(saved.checkpoint["channel_values"].get(key)).get()
+        whole = _replay(saved.checkpoint["channel_values"].get(key)).get()
         # Each checkpoint repeats the operations of the one before. Hold each only once.
         ops = [pool.setdefault(id_of(op), op) for op in whole["ops"]]
         value = make_op_set(ops, list(map(sys.intern, whole["retired"])))
-    whole_link = parent is not None and can_rebuild(saved, parent, key)
+    whole_link = parent is not None and _can_rebuild(saved, parent, key)
     fields = {
         "time": datetime.fromisoformat(saved.checkpoint["ts"]),
         "step": saved.metadata.get("step", 0),
@@ -358,7 +359,7 @@ def _only_node(saved: CheckpointTuple, parent: CheckpointTuple) -> str | None:
 
 
 def _with_tools(parent: CheckpointTuple, key: str) -> Iterator[tuple[PendingWrite, str | None]]:
-    """Pair each write to the pad with the tool whose lone reply its task wrote next."""
+    """Yield each write to the pad with its tool's name, read from the task's next write."""
     pending = parent.pending_writes or []
     for write, following in zip_longest(pending, pending[1:]):
         task, channel, _ = write
@@ -379,7 +380,7 @@ def _changes(before: OpSet, after: OpSet, step: _Step) -> Iterator[ScratchpadCha
     for (_, _, update), tool in step.writes or ():
         if tool and looks_like_pad(update):
             tools |= dict.fromkeys([*map(id_of, update["ops"]), *update["retired"]], tool)
-    for change, op_id in changes_between(before, after):
+    for change, op_id in _changes_between(before, after):
         yield ScratchpadChange(
             op=change.action,
             key=change.key,

@@ -36,15 +36,19 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps, arun, ask, run
 
+_T = TypeVar("_T")
 _MAX_ALIASES = 4096
 _OPTIONAL = ("list", "delete_thread", "delete_for_runs", "copy_thread", "prune", "get_transcript")
 
 
-class Adapter(BaseCheckpointSaver[Any]):
-    """The methods that LangGraph calls."""
+class _Adapter(BaseCheckpointSaver[Any]):
+    """The checkpointer interface. Each method scopes the thread id and calls the inner saver."""
 
     def __new__(cls, saver: object = None, *args: Any, **kwargs: Any) -> Self:
-        """Pick a class that lacks what `saver` lacks: support is detected by overridden methods."""
+        """Make the wrapper override only those optional methods that `saver` overrides.
+
+        LangGraph takes an overridden method as a sign that a saver supports it.
+        """
         lacking = tuple(
             name
             for method in _OPTIONAL
@@ -243,6 +247,7 @@ class Adapter(BaseCheckpointSaver[Any]):
         return {**config, "configurable": where}
 
     def _look_for_an_alias(self, config: RunnableConfig | None) -> Steps[None]:
+        """Record whether the thread is stored under an enum's name, as format version 1 did."""
         by_name = self._scope.id_by_name(config)
         if by_name is None or by_name == self._scope.stored_id(config):
             return
@@ -343,6 +348,7 @@ class Adapter(BaseCheckpointSaver[Any]):
 
 @functools.cache
 def _without(cls: Any, methods: tuple[str, ...]) -> Any:
+    """Return a subclass of `cls` in which these methods are `BaseCheckpointSaver`'s own."""
     inherited = {name: getattr(BaseCheckpointSaver, name) for name in methods}
     return (
         type(cls.__name__, (cls,), {**inherited, "__module__": cls.__module__}) if methods else cls
@@ -351,14 +357,11 @@ def _without(cls: Any, methods: tuple[str, ...]) -> Any:
 
 @functools.cache
 def _takes_task_path(kind: Any, method: str) -> bool:
-    """LangGraph still accepts savers from before `task_path`, and so must their wrapper."""
+    """Tell whether a saver's method takes `task_path`. LangGraph accepts savers without it."""
     return "task_path" in inspect.signature(getattr(kind, method)).parameters
 
 
-_T = TypeVar("_T")
-
-
-class ScratchpadSaver(Adapter):
+class ScratchpadSaver(_Adapter):
     """Wraps any checkpointer, to keep tenants apart and to read pads without their graph.
 
     The methods' examples carry on from this one.

@@ -26,6 +26,16 @@ _MARK = "scoped:1:"
 _PART = "[A-Za-z0-9_.~%-]"
 _SCOPED_ID = re.compile(rf"({_MARK}((?:{_PART}+={_PART}+,)*{_PART}+={_PART}+):)({_PART}*)")
 
+OWNER = "scratchpad_scope"
+"""Stored in each scoped checkpoint's metadata, so that a saver can filter by owner."""
+
+_PAGE = 50
+_DELETES = 3  # A checkpoint that was on its way can land between a delete and its check.
+_KEEP_A_LIST = (
+    "Keep your own list of each user's thread ids, and delete each with "
+    "`saver.delete_thread(saver.scoped_thread_id(config))`."
+)
+
 
 class TrustedId(str):
     """A stored id that a saver has handed out, and that needs no scope keys beside it.
@@ -131,7 +141,7 @@ class Scope:
         return ids
 
     def metadata(self, config: RunnableConfig, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a checkpoint's metadata. What `owns` goes by cannot be set by the caller."""
+        """Return `given` metadata plus the caller's ids. It cannot override an id `owns` reads."""
         ids = self.ids(config)
         stored, _ = split_id(config["configurable"]["thread_id"])
         trusted = {
@@ -140,7 +150,7 @@ class Scope:
         return {**ids, **given, **trusted}
 
     def owns(self, config: RunnableConfig, stored_id: str, metadata: Mapping[str, Any]) -> bool:
-        """Tell whether a thread is the caller's, also if an enum's name stands for an id in it."""
+        """Tell whether a thread is the caller's. An enum's name in its id matches by `metadata`."""
         stored, _ = split_id(stored_id)
         wanted, _ = split_id(self.prefix(config))
         if stored.keys() != wanted.keys():
@@ -158,7 +168,7 @@ class Scope:
         return names == list(map(_encode, self.keys))
 
     def require_stored(self, thread_ids: Sequence[str]) -> None:
-        """Refuse plain ids where no config comes along: they would match nothing."""
+        """Raise unless these are stored ids, for methods that get no config to scope them by."""
         if not self.keys:
             return
         if isinstance(thread_ids, str):
@@ -172,7 +182,7 @@ class Scope:
 
 
 def configurable_of(config: RunnableConfig | None) -> Mapping[str, Any]:
-    """Return a config's own keys. As in a graph, those at its top level count, and win."""
+    """Return `config["configurable"]`, with custom top-level keys merged in as a graph does."""
     given: Mapping[str, Any] = config or {}
     extras = {key: value for key, value in given.items() if key not in _CONFIG_KEYS}
     return {**(given.get("configurable") or {}), **extras}
@@ -199,17 +209,6 @@ def _decode(text: str) -> str:
         return parse.unquote(text, errors="surrogatepass")
     except UnicodeDecodeError:  # Not an id that `_encode` made.
         return text
-
-
-OWNER = "scratchpad_scope"
-"""Stored in each scoped checkpoint's metadata, so that a saver can filter by owner."""
-
-_PAGE = 50
-_DELETES = 3  # A checkpoint that was on its way can land between a delete and its check.
-_KEEP_A_LIST = (
-    "Keep your own list of each user's thread ids, and delete each with "
-    "`saver.delete_thread(saver.scoped_thread_id(config))`."
-)
 
 
 def thread_of(saved: CheckpointTuple) -> str:
@@ -256,14 +255,14 @@ class Threads:
         return sorted(newest, key=newest.__getitem__, reverse=True)
 
     def _scan(self, take: Callable[[CheckpointTuple], None], wanted: dict[str, Any]) -> Steps[None]:
-        """Pass on each matching checkpoint, and hold only a few at a time."""
+        """Call `take` with each checkpoint whose metadata has `wanted`, a page at a time."""
         last: list[RunnableConfig] = []
 
         def each(saved: CheckpointTuple) -> None:
             last[:] = [saved.config]
             take(saved)
 
-        # These fetch a whole result before they yield any of it. Others may not page in order.
+        # Only PostgreSQL is paged: it fetches a whole result at once. Others may not page in order.
         names = " ".join(kind.__name__ for kind in self.saver_type.__mro__)
         limit = _PAGE if "Postgres" in names and "Shallow" not in names else None
         try:
@@ -277,7 +276,7 @@ class Threads:
             ) from error
 
     def _require_listing(self) -> Steps[None]:
-        """Some savers list nothing across threads. Tell that from having none, by storing one."""
+        """Raise if the saver cannot list across threads. A probe thread is stored to find out."""
         prefix = self.scope.prefix(self.config) + "probe-"
         thread_id = prefix + uuid.uuid4().hex
         where = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}

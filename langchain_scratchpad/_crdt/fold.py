@@ -19,6 +19,10 @@ from langchain_scratchpad._crdt.operations import (
     read_ops,
 )
 
+_MIN_OPS = 200  # A smaller pad is folded anew.
+_MAX_PADS = 16
+_MISSING: Any = ...  # Unlike `object()`, this is still itself after a copy.
+
 
 class Item(NamedTuple):
     """A list item, and where it came from, so that `remove` can name exactly this one."""
@@ -28,8 +32,8 @@ class Item(NamedTuple):
     value: Any
 
 
-class Items:
-    """Items in order. Prepended ones are held in reverse, so both ends grow at a dict's end."""
+class _Items:
+    """A list's items. Prepended ones are held in reverse, so both ends grow at a dict's end."""
 
     def __init__(self) -> None:
         self._front: dict[tuple[str, int], Item] = {}
@@ -80,8 +84,8 @@ class Items:
             if not self._by_value[value]:
                 del self._by_value[value]
 
-    def copy(self) -> "Items":
-        twin = Items()
+    def copy(self) -> "_Items":
+        twin = _Items()
         twin._front, twin._back = self._front.copy(), self._back.copy()
         twin._counts = self._counts.copy()
         return twin
@@ -96,9 +100,6 @@ def _hashable(value: Any) -> Hashable:
     return cast(Hashable, value)
 
 
-_MISSING: Any = ...  # Unlike `object()`, this is still itself after a copy.
-
-
 class Key:
     """One key's live operations, and what they add up to."""
 
@@ -106,7 +107,7 @@ class Key:
 
     def __init__(self, ops: Sequence[Op] = ()) -> None:
         self._ops = {op.id: op for op in ops}
-        self._result: Any = _MISSING  # A list is held as `Items`.
+        self._result: Any = _MISSING  # A list is held as `_Items`.
         self._removals: dict[str, list[str]] = {}  # Ids of `remove` operations, by item source.
         self.conflicts: list[Op] = []
         self.is_anchored = False  # Whether the key stays a list when its last item goes.
@@ -131,7 +132,7 @@ class Key:
 
     @property
     def is_list(self) -> bool:
-        return isinstance(self._result, Items)
+        return isinstance(self._result, _Items)
 
     @property
     def takes_items(self) -> bool:
@@ -170,7 +171,7 @@ class Key:
         return self._result.count_from(item.source) == 1 and self._ops[item.source].kind != "set"
 
     def extends_with(self, op: Op) -> bool:
-        """Tell whether a later operation applies on top, as a new fold would have it."""
+        """Tell whether `add(op)`, for a later operation, gives the same result as a new fold."""
         if self.conflicts:
             return False
         if op.kind == "increment":
@@ -187,7 +188,7 @@ class Key:
             twin._result = self._result.copy()
         return twin
 
-    # A writer reports its own operations, which spares a new fold.
+    # A writer applies its new operations through these methods, to avoid a new fold.
 
     def add(self, op: Op) -> None:
         """Apply a new operation, other than a `remove`."""
@@ -232,7 +233,7 @@ class Key:
 
     def _add_items(self, op: Op) -> None:
         if not self.is_list:
-            self._result = Items()
+            self._result = _Items()
         if op.kind == "prepend":
             self._result.prepend(Item(op.id, 0, op.payload))
         elif op.kind == "append":
@@ -281,7 +282,7 @@ class View:
         return read_ops([versions[-1] for versions in self._notes[first - 1 :]])
 
     def stored_notes(self) -> Iterator[WireOp | Op]:
-        """As `notes`, for a caller that unpacks every one."""
+        """Return the shown version of each note as it is stored, which is faster than `notes`."""
         return map(itemgetter(-1), self._notes)
 
     def note(self, number: int) -> Op:
@@ -310,7 +311,7 @@ class View:
         return [op for key in self._keys.values() for op in key.conflicts]
 
     def copy(self) -> "View":
-        """Return a view that can be changed, as long as this one no longer is."""
+        """Return a copy that can be changed. It shares keys with this view, so change only it."""
         twin = View()
         twin._notes, twin._keys = self._notes.copy(), self._keys.copy()
         twin._borrowed = set(self._keys)
@@ -322,8 +323,8 @@ class View:
             return op.target is None
         return self._keys.get(op.target, _NO_KEY).extends_with(op)
 
-    # A writer reports its own operations, which spares a new fold. Where something goes, it gets
-    # back the ids to retire.
+    # A writer applies its new operations through these methods, to avoid a new fold. Those that
+    # remove something return the ids to retire.
 
     def add(self, op: Op) -> None:
         """Apply a new note, or a new operation on a key."""
@@ -361,9 +362,6 @@ class View:
         self._notes, self._keys = [], {}
         return spent
 
-
-_MIN_OPS = 200  # A smaller pad is folded anew.
-_MAX_PADS = 16
 
 # The latest fold of a few pads, by their first id. A view in here is never changed.
 _latest: OrderedDict[str, tuple[list[WireOp], View]] = OrderedDict()

@@ -19,6 +19,10 @@ from typing import Any, NamedTuple
 
 VERSION = 1
 LIST_KINDS = ("append", "prepend", "extend")
+KEY_ACTIONS = ("set", "append", "prepend", "extend", "remove", "increment", "delete")
+NOTE_ACTIONS = ("add_note", "edit_note", "delete_note")
+ACTIONS = (*KEY_ACTIONS, "clear", *NOTE_ACTIONS)
+VALUELESS_ACTIONS = ("delete", "clear", "delete_note")
 ALL_BEFORE = -1
 """In a `remove`, in place of an item's index: all of the key's operations before the named one."""
 
@@ -29,9 +33,25 @@ WireOp = list[Any]
 id_of = itemgetter(0)
 payload_of = itemgetter(3)
 
+_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+_SORTABLE = b"-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"
+_ENCODE = bytes.maketrans(_BASE64, _SORTABLE)
+_DECODE = bytes.maketrans(_SORTABLE, _BASE64)
+# The first character is held to the lower half, which leaves any clock room to advance.
+_ID = re.compile(r"[-0-9A-U][-0-9A-Z_a-z]{17}")
+_INSERTED = "zz"  # Ends the ids that `id_between` makes. A chance match does no harm.
+_NARROW_STEP = 2**34
+_MAX_LEAD = 2**53  # About 70 years.
+_SURELY_EARLY = "7"  # Ids that sort before this have a clock below `_MAX_LEAD`.
+
+# The calls of one model turn all see the same clock. Each starts this many ticks after the one
+# before it, so their writes keep call order without seeing each other.
+_TICKS_PER_CALL = 1024
+_head_start: ContextVar[int] = ContextVar("scratchpad_head_start", default=0)
+
 
 class Op(NamedTuple):
-    """One small, unchanging step that any reader can apply."""
+    """One operation: an immutable change to a note or a key, with a unique id."""
 
     id: str
     kind: str
@@ -65,13 +85,13 @@ def make_op_set(ops: list[WireOp], retired: list[str]) -> OpSet:
 
 
 def holds(ops: list[WireOp], wanted: str) -> bool:
-    """Search sorted operations for an id."""
+    """Tell whether one of these operations, sorted by id, has the id `wanted`."""
     index = bisect_left(ops, wanted, key=id_of)
     return index < len(ops) and id_of(ops[index]) == wanted
 
 
 def contains(ids: list[str], wanted: str) -> bool:
-    """Search a sorted list of ids."""
+    """Tell whether a sorted list of ids has `wanted`."""
     index = bisect_left(ids, wanted)
     return index < len(ids) and ids[index] == wanted
 
@@ -83,14 +103,8 @@ def newest_id(op_set: OpSet) -> str:
 
 
 def has_seen(op_set: OpSet, wanted: str) -> bool:
-    """Tell whether an id, unless it is `""`, is live or retired."""
+    """Tell whether an id is live or retired in `op_set`. The empty id counts as seen."""
     return not wanted or holds(op_set["ops"], wanted) or contains(op_set["retired"], wanted)
-
-
-KEY_ACTIONS = ("set", "append", "prepend", "extend", "remove", "increment", "delete")
-NOTE_ACTIONS = ("add_note", "edit_note", "delete_note")
-ACTIONS = (*KEY_ACTIONS, "clear", *NOTE_ACTIONS)
-VALUELESS_ACTIONS = ("delete", "clear", "delete_note")
 
 
 class Change(NamedTuple):
@@ -100,23 +114,6 @@ class Change(NamedTuple):
     key: str = ""
     value: Any = None
     number: int | None = None
-
-
-_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-_SORTABLE = b"-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"
-_ENCODE = bytes.maketrans(_BASE64, _SORTABLE)
-_DECODE = bytes.maketrans(_SORTABLE, _BASE64)
-# The first character is held to the lower half, which leaves any clock room to advance.
-_ID = re.compile(r"[-0-9A-U][-0-9A-Z_a-z]{17}")
-_INSERTED = "zz"  # How `id_between` knows its own. Now and then it is wrong, which does no harm.
-_NARROW_STEP = 2**34
-_MAX_LEAD = 2**53  # About 70 years.
-_SURELY_EARLY = "7"  # Ids that sort before this have a clock below `_MAX_LEAD`.
-
-# The calls of one model turn all see the same clock. Each starts this many ticks after the one
-# before it, so their writes keep call order without seeing each other.
-_TICKS_PER_CALL = 1024
-_head_start: ContextVar[int] = ContextVar("scratchpad_head_start", default=0)
 
 
 def make_id(clock: int, tail: bytes | None = None) -> str:

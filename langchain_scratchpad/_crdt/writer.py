@@ -33,7 +33,7 @@ class Writer:
     """
 
     def __init__(self, base: OpSet | None = None) -> None:
-        self._blind = base is None
+        self._blind = base is None  # A blind writer started from no state, not even an empty one.
         self._base = check_op_set(base)
         self._added: dict[str, Op] = {}
         self._retired: set[str] = set()
@@ -50,7 +50,7 @@ class Writer:
             stored = self._base["ops"]
             try:
                 if self._retired or any(op.target is not None for op in self._added.values()):
-                    # Only in a copy, as any such change takes a view.
+                    # This writer is a copy: making these changes would have built the view.
                     ops = [*stored, *self._added.values()]
                     self._view = View(op for op in ops if id_of(op) not in self._retired)
                 else:

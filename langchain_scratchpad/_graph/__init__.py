@@ -1,1 +1,1 @@
-"""A pad in LangGraph: its channels, its homes, and the pad that a thread starts from."""
+"""A pad in LangGraph: its state channels, its items in a store, and how a tool opens it."""

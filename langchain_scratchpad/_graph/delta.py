@@ -20,6 +20,9 @@ from langchain_scratchpad._errors import require_count
 from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY, PadChannel
 from langchain_scratchpad._reducer import ScratchpadValue, merge_all
 
+_ROLES = ("user", "human", "assistant", "ai", "system", "developer")
+_ById = dict[str, BaseMessage]
+
 
 class _DeltaChannel(PadChannel, DeltaChannel[Any]):
     __slots__ = ()
@@ -58,12 +61,8 @@ class DeltaScratchpadState(TypedDict):
     scratchpad: NotRequired[Annotated[ScratchpadValue, delta_scratchpad()]]
 
 
-_ROLES = ("user", "human", "assistant", "ai", "system", "developer")
-_ById = dict[str, BaseMessage]
-
-
 def _add_all(messages: Any, updates: Sequence[Any], *, strict: bool = False) -> list[BaseMessage]:
-    """Do what `add_messages` does for each update, in one pass and with ids that repeat."""
+    """Apply all updates as `add_messages` would, but give a message the same id on each replay."""
     by_id: _ById = {}
     for update in (messages, *updates):  # An `Overwrite` may have left text or dicts.
         removed: set[str] = set()

@@ -36,8 +36,9 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY, as_update, require_reducer
 from langchain_scratchpad._steps import Steps, at_once
 
-# A retired id that no operation has. It outlasts `clear()`, and a change of `initial=`.
+# Marks a pad that has had its `initial=`. As a retired id, it outlasts `clear()`.
 _SEEDED = make_id(0, bytes(7))
+_author: ContextVar[str] = ContextVar("scratchpad_author", default="")
 
 
 def make_seed(initial: Scratchpad | Mapping[str, Any]) -> OpSet:
@@ -67,9 +68,6 @@ def is_seeded(value: OpSet | None) -> bool:
     return contains(check_op_set(value)["retired"], _SEEDED)
 
 
-_author: ContextVar[str] = ContextVar("scratchpad_author", default="")
-
-
 @contextmanager
 def writing_for(conversation: str) -> Iterator[None]:
     """Credit a stored pad's writes in this block, a subagent's too, to a conversation."""
@@ -81,7 +79,7 @@ def writing_for(conversation: str) -> Iterator[None]:
 
 
 class Visit(NamedTuple):
-    """Who opens a pad."""
+    """The tool call that opens a pad."""
 
     tool: BaseTool
     runtime: Any
@@ -99,7 +97,7 @@ class Opened:
 
     pad: Scratchpad
     commit: Callable[[], Steps[dict[str, Any]]]
-    """Keeps the pad's changes, and gives what the graph has to merge for that."""
+    """Stores the pad's changes, and returns the state update for the graph, if one is needed."""
 
     was_done: bool = False
     """Whether this very call has committed before, and is only being run again."""
@@ -112,7 +110,7 @@ class Home(ABC):
     """Whether a call is one of a model's turn, and replies with a message."""
 
     is_shared: ClassVar[bool] = False
-    """Whether commits land at once, among those of other conversations."""
+    """Whether other conversations write to the same pad, and see each commit at once."""
 
     @abstractmethod
     def open(self, visit: Visit) -> Steps[Opened]:

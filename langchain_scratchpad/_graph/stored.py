@@ -5,8 +5,6 @@ So a read is always one search that reaches the end, and is asked again, larger,
 
 Each commit is a new item, and a read merges them all. Compacting puts the merged item first, and
 then deletes only what it read, so every operation is in some item at every moment.
-
-Otherwise the second of two deletes would count notes that the first had already moved.
 """
 
 import json
@@ -46,6 +44,13 @@ from langchain_scratchpad._crdt.operations import (
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._steps import Steps, arun, ask, run
 
+_T = TypeVar("_T")
+_MAX_ITEMS = 16
+_MAX_ROUNDS = 3
+_memory_lock = threading.RLock()
+_turns_lock = threading.Lock()
+_turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60)
+
 
 @dataclass(frozen=True)
 class StoredPad:
@@ -68,10 +73,10 @@ class StoredPad:
     def as_one_item(self, labels: Labels) -> dict[str, Any]:
         """Return the value of an item that replaces all of those read."""
         calls = " ".join(sorted({call for held in self.calls for call in held.split()}))
-        return to_item(labels, self.op_set, calls, self.authors)
+        return _to_item(labels, self.op_set, calls, self.authors)
 
 
-def to_item(
+def _to_item(
     labels: Labels, op_set: OpSet, calls: str, authors: Mapping[str, list[str]]
 ) -> dict[str, Any]:
     """Return an item's value. It is one ASCII string, which no store alters or refuses."""
@@ -118,21 +123,21 @@ def body_of(key: str, value: Any) -> dict[str, Any]:
     )
 
 
-class SearchPage(NamedTuple):
+class _SearchPage(NamedTuple):
     """The items, by their keys, that one search found."""
 
     items: dict[str, Any]
     is_whole: bool
 
 
-def all_items(labels: Labels) -> Steps[dict[str, Any]]:
-    """Return every item as of one moment. If the store will not list so many, make them fewer."""
-    while not (page := (yield from largest_page(labels))).is_whole:
+def _all_items(labels: Labels) -> Steps[dict[str, Any]]:
+    """Return all of a pad's items from one search, merging some first if there are too many."""
+    while not (page := (yield from _largest_page(labels))).is_whole:
         yield from _merge(labels, page.items)
     return page.items
 
 
-def largest_page(labels: Labels) -> Steps[SearchPage]:
+def _largest_page(labels: Labels) -> Steps[_SearchPage]:
     """Return as many items as the store gives in one search."""
     namespace, limit = stored_namespace(labels), PAGE
     found = yield search(namespace, limit)
@@ -145,13 +150,13 @@ def largest_page(labels: Labels) -> Steps[SearchPage]:
             is_whole = not (yield search(namespace, 1, offset=len(found)))
     except NotImplementedError:  # MongoDB takes no offset, and lowers no limit.
         is_whole = True
-    except Exception:  # Each store refuses a limit with its own kind. Any other fault comes again.
+    except Exception:  # Stores refuse a limit with different errors. A real fault will recur.
         is_whole = False
-    return SearchPage(values_in(namespace, found), is_whole)
+    return _SearchPage(values_in(namespace, found), is_whole)
 
 
-def put_item(labels: Labels, key: str, item: dict[str, Any]) -> Any:
-    """Name the call that stores an item."""
+def _put_item(labels: Labels, key: str, item: dict[str, Any]) -> Any:
+    """Return the request, for a step to yield, that stores an item."""
     # Items that expired one by one would leave part of a pad, so none has a lifetime.
     return ask("put", stored_namespace(labels), key, item, index=False, ttl=None)
 
@@ -165,7 +170,7 @@ def _merge(labels: Labels, items: dict[str, Any]) -> Steps[None]:
             "items out of that namespace."
         )
     part, key = merge_items(items), uuid.uuid4().hex
-    yield put_item(labels, key, part.as_one_item(labels))
+    yield _put_item(labels, key, part.as_one_item(labels))
     for name in items:
         # Someone else has merged it, or has erased the pad, which our item would bring back.
         if (yield ask("get", namespace, name, refresh_ttl=False)) is None:
@@ -175,19 +180,13 @@ def _merge(labels: Labels, items: dict[str, Any]) -> Steps[None]:
         yield ask("delete", namespace, name)
 
 
-_T = TypeVar("_T")
-_MAX_ITEMS = 16
-_MAX_ROUNDS = 3
-_memory_lock = threading.RLock()
-
-
 def run_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
-    """Take steps through a store's sync methods."""
+    """Run `steps`, answering each request with the store's sync methods."""
     return run(_OneAtATime(store) if isinstance(store, InMemoryStore) else adapted(store), steps)
 
 
 async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
-    """Take steps through a store's async methods."""
+    """Run `steps`, answering each request with the store's async methods."""
     if isinstance(store, InMemoryStore):  # It never waits, as our items are not embedded.
         return run_on(store, steps)
     if isinstance(store, AsyncBatchedBaseStore):
@@ -196,8 +195,8 @@ async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
 
 
 def read_stored(labels: Labels) -> Steps[StoredPad]:
-    """Return the pad, as a rule in one call of the store."""
-    return merge_items((yield from all_items(labels)))
+    """Return the pad under a namespace. This usually takes one call of the store."""
+    return merge_items((yield from _all_items(labels)))
 
 
 def commit_stored(
@@ -218,7 +217,7 @@ def commit_stored(
         earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
         authors = dict.fromkeys(earlier if revised else (), revised)
         authors |= {author: list(map(id_of, update["ops"]))} if author else {}
-        yield put_item(labels, call or uuid.uuid4().hex, to_item(labels, update, call, authors))
+        yield _put_item(labels, call or uuid.uuid4().hex, _to_item(labels, update, call, authors))
     if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
         yield from _compact(labels)
 
@@ -230,14 +229,15 @@ def erase_stored(labels: Labels) -> Steps[None]:
 
 
 def _compact(labels: Labels) -> Steps[None]:
+    """Replace a pad's items with one, which holds no deleted text."""
     pad = yield from read_stored(labels)
     for _ in range(_MAX_ROUNDS):
         if len(pad.keys) < 2:
             return
         key, item = uuid.uuid4().hex, pad.as_one_item(labels)
-        yield put_item(labels, key, item)
+        yield _put_item(labels, key, item)
 
-        items = yield from all_items(labels)
+        items = yield from _all_items(labels)
         others = {name: value for name, value in items.items() if name != key}
         if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
             yield ask("delete", stored_namespace(labels), key)
@@ -264,13 +264,13 @@ def _outranked(op_set: OpSet) -> list[str]:
 
 
 def _was_erased(read: StoredPad, now: StoredPad) -> bool:
-    """Another compaction leaves every id in some item. Only erasing takes one away."""
+    """Tell whether the pad was erased between two reads. Nothing else makes an id vanish."""
     ids = chain(map(id_of, read.op_set["ops"]), read.op_set["retired"])
     return not all(has_seen(now.op_set, op_id) for op_id in ids)
 
 
 class _OneAtATime:
-    """The memory store, whose search fails if another thread writes during it."""
+    """Puts a lock around `InMemoryStore`, whose search fails if another thread writes."""
 
     def __init__(self, store: BaseStore) -> None:
         self._store = store
@@ -299,19 +299,20 @@ class _Unmerged(BaseStore):
         return await self._store.abatch(ops)
 
 
-_lock = threading.Lock()
+class _TurnBase:
+    """Lets each tool call of one model turn see the pad without the other calls' changes.
 
-
-class TurnBase:
-    """What a turn's first call read, and what the turn's calls have changed since."""
+    The model numbered the notes as it saw them. If a call saw an earlier call's delete, its own
+    number would name another note.
+    """
 
     def __init__(self, first_read: OpSet) -> None:
         self._first_read = first_read
         self._own = make_op_set([], [])
 
     def add(self, update: OpSet) -> None:
-        """Note a call's update. This comes before it is stored, so no sibling can read it first."""
-        with _lock:
+        """Record a call's update. Do so before storing it, or another call could read it first."""
+        with _turns_lock:
             self._own = union(self._own, [update])
 
     def without_siblings(self, now: OpSet) -> OpSet:
@@ -326,10 +327,7 @@ class TurnBase:
         return union(base, [others])
 
 
-_turns: TTLCache[tuple[Labels, str], TurnBase] = TTLCache(maxsize=256, ttl=60)
-
-
-def turn_base(labels: Labels, step: str, now: OpSet) -> TurnBase:
-    """Return the base of the turn that runs in this step of a graph."""
-    with _lock:
-        return _turns.setdefault((labels, step), TurnBase(now))
+def turn_base(labels: Labels, step: str, now: OpSet) -> _TurnBase:
+    """Return what the tool calls in one graph step share. `now` is the pad as just read."""
+    with _turns_lock:
+        return _turns.setdefault((labels, step), _TurnBase(now))
