@@ -1,4 +1,4 @@
-"""`ScratchpadMiddleware`."""
+"""`ScratchpadMiddleware`, which joins the pad and the window. A model call starts at `_call`."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,7 +15,6 @@ from langchain.agents.middleware import (
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
-from langgraph.graph import add_messages
 from langgraph.types import Command
 from pydantic import BaseModel
 from typing_extensions import TypedDict
@@ -40,21 +39,16 @@ from langchain_scratchpad._middleware.handoff import (
     with_broken_calls_answerable,
 )
 from langchain_scratchpad._middleware.placement import Placement, Source
-from langchain_scratchpad._middleware.remembering import (
-    CLASS_FOR,
-    Hook,
-    HookedMiddleware,
-    Recalled,
-    Remembering,
-    fields_of,
-    thread_of_the_caller,
-)
+from langchain_scratchpad._middleware.remembering import Recalled, Remembering, thread_of_the_caller
 from langchain_scratchpad._middleware.render import Renderer, with_read_only
 from langchain_scratchpad._middleware.request import KeptRequest, with_pad
 from langchain_scratchpad._middleware.section import PadNow, Section
 from langchain_scratchpad._middleware.state import (
+    Hook,
+    HookedMiddleware,
     PadStream,
     about_the_summariser,
+    fields_of,
     pad_field,
     shown_fields,
     shown_in,
@@ -361,12 +355,14 @@ class ScratchpadMiddleware(HookedMiddleware):
         return is_due and not is_seeded(state.get(self._key))
 
     def _read(self, state: Mapping[str, Any], runtime: Any) -> Steps[OpSet]:
+        """Read the pad from the store or from state, with `initial` if that is still due."""
         if in_store := self._in_store(runtime):
             return (yield from in_store.read(runtime, self._seed))
         op_set = check_op_set(state.get(self._key))
         return merge_scratchpad(op_set, self._seed) if self._needs_seed(state, runtime) else op_set
 
     def _load(self, request: ModelRequest[Any]) -> Steps[tuple[OpSet, Recalled | None]]:
+        """Read the pad and, with `remember`, the stored turns that this call may recall."""
         state, runtime = request.state, request.runtime
         op_set = yield from self._read(state, runtime)
         if self._remembering is None:
@@ -375,7 +371,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         return op_set, (yield from self._remembering.recall(history, state, runtime))
 
     def _step(self, hook: Hook, state: Any, runtime: Any, update: Any) -> Steps[Any]:
-        fields = fields_of(update)
+        """Stream the pad at a run's end, and begin or store the turn."""
         if self._stream and hook == "after_agent":  # A `return_direct` tool may have written.
             try:
                 op_set = yield from self._read(state, runtime)
@@ -383,27 +379,19 @@ class ScratchpadMiddleware(HookedMiddleware):
                 if not self._remembering:
                     raise
             else:
-                self._stream.send(self._stream.after(op_set, fields), state, runtime)
+                self._stream.send(self._stream.after(op_set, fields_of(update)), state, runtime)
         if self._remembering:
-            messages: Any = state.get("messages", [])
-            theirs = fields.get("messages", [])
-            theirs = theirs if isinstance(theirs, list) else [theirs]
-            messages = add_messages(messages, theirs) if theirs else messages
-            step = self._remembering.end if hook == "after_agent" else self._remembering.begin
-            ours = yield from step(self._history(messages), state, runtime)
-            if "messages" in ours:
-                ours["messages"] = [*theirs, *ours["messages"]]
-            if ours:
-                merged = {**fields, **ours}
-                return replace(update, update=merged) if isinstance(update, Command) else merged
+            steps = self._remembering.after_hook(hook, update, self._history, state, runtime)
+            return (yield from steps)
         return update
 
     def _history(self, messages: Sequence[Any], tools: Sequence[Any] = ()) -> Transcript:
         names = {each.name for each in (*self.tools, *tools) if isinstance(each, PadTool)}
         now = time_now(self._window.clock, messages) if self._window else None
         count, redact = self._display.count, self._redact_cut
+        me = str(ensure_config()["metadata"].get("lc_agent_name") or "")  # As on its replies.
         return Transcript(
-            messages, count, redact, names, me=_agents_name(), now=now, user_tools=self._user_tools
+            messages, count, redact, names, me=me, now=now, user_tools=self._user_tools
         )
 
     def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
@@ -425,6 +413,7 @@ class ScratchpadMiddleware(HookedMiddleware):
     def _source(
         self, request: ModelRequest[Any], value: OpSet, recalled: Recalled | None
     ) -> Source:
+        """Gather what `with_pad` needs to put this pad, and any window, into a request."""
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         in_store = self._in_store(request.runtime)
         if self._remembering and recalled and recalled.run and recalled.run.owner:
@@ -469,7 +458,8 @@ class ScratchpadMiddleware(HookedMiddleware):
             pad=partial(Section, pad),
         )
         if window is not None:
-            setup = sized(setup, window, _bare(request), transcript, self._warn_once)
+            bare = Draft(provider_of(request.model, ()), [])  # For a first estimate of the size.
+            setup = sized(setup, window, bare, transcript, self._warn_once)
         return Source(placement, renderer, transcript, setup, self._warn_once, window)
 
     def _finish(
@@ -480,6 +470,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         update: dict[str, Any],
         recalled: Recalled | None,
     ) -> _ModelResult:
+        """Return the response with its records, and with any update to state."""
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The first pad's middleware does it for all.
@@ -499,32 +490,6 @@ class ScratchpadMiddleware(HookedMiddleware):
         return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 
-class _Streaming(ScratchpadMiddleware):
-    """What `ScratchpadMiddleware` makes with `stream=True`."""
-
-    @property
-    def name(self) -> str:
-        return super().name.replace(type(self).__name__, ScratchpadMiddleware.__name__, 1)
-
-
-class _Remembering(_Streaming):
-    """What it makes with `remember=True`."""
-
-
-CLASS_FOR[ScratchpadMiddleware, "stream"] = _Streaming
-CLASS_FOR[ScratchpadMiddleware, "remember"] = _Remembering
-
-
 def _on_store(runtime: Any, steps: Steps[_T]) -> Steps[_T]:
     """Run steps that call the graph's store, as one step of a model call."""
     return either(run_on, arun_on, getattr(runtime, "store", None), steps)
-
-
-def _bare(request: ModelRequest[Any]) -> Draft:
-    """Return a request's model alone, for a first idea of the window's size."""
-    return Draft(provider_of(request.model, ()), [])
-
-
-def _agents_name() -> str:
-    """Return the `name` that `create_agent` was given, which it puts on each reply."""
-    return str(ensure_config()["metadata"].get("lc_agent_name") or "")

@@ -5,19 +5,15 @@ deletes that when it is stored. A later run stores an earlier turn only if that 
 Forgetting and erasing delete the items, so no history that is sent again brings their text back.
 """
 
-import asyncio
-import functools
-import inspect
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Self
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple, NotRequired
 
-from langchain.agents.middleware import AgentMiddleware
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 from langchain_core.runnables import ensure_config
-from langgraph.runtime import Runtime, get_runtime
+from langgraph.graph import add_messages
 from langgraph.store.base import PutOp
 from langgraph.types import Command
 
@@ -43,80 +39,13 @@ from langchain_scratchpad._conversations.turns import (
     without_input,
 )
 from langchain_scratchpad._graph.homes import InStore
-from langchain_scratchpad._graph.stored import arun_on, run_on
 from langchain_scratchpad._messages.content import is_question
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._metadata import with_metadata
+from langchain_scratchpad._middleware.state import Hook, fields_of
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, digest
 from langchain_scratchpad._tools.turn import is_within_a_tool
-
-Hook = Literal["before_agent", "after_agent"]
-CLASS_FOR: dict[tuple[type, str], type] = {}
-"""Stands in for a class with an option that needs a step, so that other instances get none."""
-
-_HOOKS: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
-
-
-class _HookIfNeeded:
-    """A hook that a class has only once an instance of it needs one.
-
-    `create_agent` looks for hooks on the class, and makes a graph step of each. A plain method
-    would add that step to every agent. The work is done by what `_add_hook` puts on the instance.
-    """
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        if instance is None and self._name in _HOOKS.get(owner, ()):
-            return self
-        return getattr(AgentMiddleware, self._name).__get__(instance, owner)
-
-
-class HookedMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Runs `_step` before or after a run, and after a subclass's own hook of that name."""
-
-    before_agent: Any = _HookIfNeeded()
-    abefore_agent: Any = _HookIfNeeded()
-    after_agent: Any = _HookIfNeeded()
-    aafter_agent: Any = _HookIfNeeded()
-
-    def __new__(cls, *_: Any, **options: Any) -> Self:
-        option = next((each for each in ("remember", "stream") if options.get(each)), "")
-        return object.__new__(CLASS_FOR.get((cls, option), cls))
-
-    def _step(self, hook: Hook, state: Any, runtime: Runtime[Any], update: Any) -> Steps[Any]:
-        """Return the step's update, given that of a subclass's hook."""
-        raise NotImplementedError
-
-    def _add_hook(self, name: Hook) -> None:
-        _HOOKS.setdefault(type(self), set()).update((name, f"a{name}"))
-        own, aown = getattr(self, name), getattr(self, f"a{name}")
-        if self._overrides(name) and not self._overrides(f"a{name}"):
-            aown = functools.wraps(own)(functools.partial(asyncio.to_thread, own))
-
-        @functools.wraps(own)  # LangGraph passes what the signature asks for.
-        def hook(state: Any, *args: Any, **kwargs: Any) -> Any:
-            update, runtime = own(state, *args, **kwargs), get_runtime()
-            return run_on(runtime.store, self._step(name, state, runtime, update))
-
-        @functools.wraps(aown)
-        async def ahook(state: Any, *args: Any, **kwargs: Any) -> Any:
-            update, runtime = await aown(state, *args, **kwargs), get_runtime()
-            return await arun_on(runtime.store, self._step(name, state, runtime, update))
-
-        vars(self).update({name: hook, f"a{name}": ahook})
-
-    def _overrides(self, name: str) -> bool:
-        return not isinstance(inspect.getattr_static(self, name), _HookIfNeeded)
-
-
-def fields_of(update: object) -> Mapping[str, Any]:
-    """Return what a hook's result changes in state."""
-    fields = update.update if isinstance(update, Command) else update
-    return fields if isinstance(fields, Mapping) else {}
-
 
 _logger = logging.getLogger("langchain_scratchpad")
 _NOT_SAVED = "A turn could not be stored (%s: %s). This conversation's next turn will store it."
@@ -152,34 +81,33 @@ class Remembering:
         run = Run.read(state.get(self._key))
         return run.id if run else ""
 
-    def begin(self, history: Transcript, state: Any, runtime: Any) -> Steps[dict[str, Any]]:
-        """Make the run's record, and store any earlier run that is due. Return a state update."""
-        turns, owner = turns_of(history), self._owner(runtime)
-        if not turns or _is_a_subagent():
-            return {}
-        last, is_a_node = Run.read(state.get(self._key)), _is_a_node(runtime)
-        if run := without_input(turns[-1], self._field, last, owner, is_a_node=is_a_node):
-            return {self._key: run.model_copy(update={"stage": "begun"}).to_json()}
+    def after_hook(
+        self,
+        hook: Hook,
+        update: Any,
+        read: Callable[[Sequence[Any]], Transcript],
+        state: Any,
+        runtime: Any,
+    ) -> Steps[Any]:
+        """Begin or end a run, and return `update` with our changes to state added.
 
-        own = input_of(turns, last.keys if last else ())
-        if is_a_node and len(own) > 1:
-            own = input_of(turns, (yield from get_items(_TAKEN, (each.key for each in own))))
-        keys, update = [turn.key for turn in own], dict[str, Any]()
-        name = _thread_of(runtime) or f"chat-{digest(keys)}"
-        run = Run(v=2, owner=owner, id=name, keys=keys, asked=own[-1].asked, unlisted="")
-        if last:  # This stands if the store is not asked, or does not answer.
-            run.branch, run.number = last.branch, last.number + 1
-        taken = PutOp(_TAKEN, keys[-1], {}, index=False, ttl=lifetime_of(runtime.store)[0])
-        puts = [taken] * is_a_node
-        try:
-            if owner:
-                update = yield from self._place(run, turns, last, runtime)
-                puts.append(self._shelf(runtime).put_due(conversation_key(run.id), run))
-            yield from write_items(puts)
-            run.unlisted = None
-        except Exception:  # Each store raises its own kinds. The run's end tries again, and warns.
-            _logger.debug("A run could not be listed as due.", exc_info=True)
-        return {**update, self._key: run.to_json()}
+        Args:
+            update: What a subclass's own hook returned. Its messages count as part of the run.
+            read: Makes a transcript of some messages.
+        """
+        fields = fields_of(update)
+        messages: Any = state.get("messages", [])
+        theirs = fields.get("messages", [])
+        theirs = theirs if isinstance(theirs, list) else [theirs]
+        messages = add_messages(messages, theirs) if theirs else messages
+        step = self.end if hook == "after_agent" else self._begin
+        ours = yield from step(read(messages), state, runtime)
+        if not ours:
+            return update
+        if "messages" in ours:
+            ours["messages"] = [*theirs, *ours["messages"]]
+        merged = {**fields, **ours}
+        return replace(update, update=merged) if isinstance(update, Command) else merged
 
     def recall(self, history: Transcript, state: Any, runtime: Any) -> Steps[Recalled]:
         """Read the stored turns that are not part of this history. An incognito run reads none."""
@@ -242,6 +170,35 @@ class Remembering:
             self.shown.drop(run)
         return update
 
+    def _begin(self, history: Transcript, state: Any, runtime: Any) -> Steps[dict[str, Any]]:
+        """Make the run's record, and store any earlier run that is due. Return a state update."""
+        turns, owner = turns_of(history), self._owner(runtime)
+        if not turns or _is_a_subagent():
+            return {}
+        last, is_a_node = Run.read(state.get(self._key)), _is_a_node(runtime)
+        if run := without_input(turns[-1], self._field, last, owner, is_a_node=is_a_node):
+            return {self._key: run.model_copy(update={"stage": "begun"}).to_json()}
+
+        own = input_of(turns, last.keys if last else ())
+        if is_a_node and len(own) > 1:
+            own = input_of(turns, (yield from get_items(_TAKEN, (each.key for each in own))))
+        keys, update = [turn.key for turn in own], dict[str, Any]()
+        name = _thread_of(runtime) or f"chat-{digest(keys)}"
+        run = Run(v=2, owner=owner, id=name, keys=keys, asked=own[-1].asked, unlisted="")
+        if last:  # This stands if the store is not asked, or does not answer.
+            run.branch, run.number = last.branch, last.number + 1
+        taken = PutOp(_TAKEN, keys[-1], {}, index=False, ttl=lifetime_of(runtime.store)[0])
+        puts = [taken] * is_a_node
+        try:
+            if owner:
+                update = yield from self._place(run, turns, last, runtime)
+                puts.append(self._shelf(runtime).put_due(conversation_key(run.id), run))
+            yield from write_items(puts)
+            run.unlisted = None
+        except Exception:  # Each store raises its own kinds. The run's end tries again, and warns.
+            _logger.debug("A run could not be listed as due.", exc_info=True)
+        return {**update, self._key: run.to_json()}
+
     def _place(
         self, run: Run, turns: list[Turn], last: Run | None, runtime: Any
     ) -> Steps[dict[str, Any]]:
@@ -274,7 +231,7 @@ class Remembering:
         run = Run.read(state.get(self._key))
         if run and run.stage != "ended":
             return run, {}
-        update = yield from self.begin(history, state, runtime)
+        update = yield from self._begin(history, state, runtime)
         return Run.read(update.get(self._key)), update
 
     def _due(self, stored: Stored, earlier: Sequence[Turn], owner: str) -> Iterator[Finished]:
