@@ -234,7 +234,7 @@ def _remember(shelf: Shelf, conversation: object, given: Any, redact: Redact | N
     name = _id_of(conversation)
     check_redact(redact)
     turns = turns_of(Transcript(as_messages(given), redact=redact))
-    if not any(turn.lines for turn in turns):
+    if not any(turn.events for turn in turns):
         raise ScratchpadError(
             f"The conversation {quote(name)} has nothing to remember. To remove it, use forget()."
         )
@@ -249,7 +249,7 @@ def _conversations(shelf: Shelf) -> Steps[list[str]]:
 
 def _get_conversation(shelf: Shelf, conversation: object) -> Steps[list[AnyMessage]]:
     stored = yield from shelf.read(conversation_key(_id_of(conversation)))
-    entries = {turn_key(stored.key, entry.key): entry for entry in stored.entries}
+    entries = {turn_key(stored.key, entry.key): entry for entry in stored.rows}
     values = yield from get_items(shelf.turns, entries)
     turns = (
         (entry, read_turn(key, values[key])) for key, entry in entries.items() if key in values

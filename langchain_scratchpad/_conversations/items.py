@@ -2,8 +2,8 @@
 
 A turn is one item. A conversation's *head* lists its turns and holds none of their text, so one
 search of the heads tells a process all that has changed. A *due item* stands for a run that has
-begun and is not stored yet. A *tombstone* says that it was forgotten. Only `forget` writes one,
-so no save that is under way can undo it.
+begun and is not stored yet. A *tombstone* marks a forgotten conversation. Only `forget` writes
+one, so no save that is under way can undo it.
 """
 
 import json
@@ -40,8 +40,12 @@ from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, redacted
 
 ROOT = "scratchpad_conversations"
-TOMBSTONE, DUE = "-forgotten", "-due-"
+DUE = "-due-"
+_TOMBSTONE = "-forgotten"
 _VERSION = 2
+_MAX_CHARS = 16_000_000  # Of one namespace. Turns before that stay in the store, and are not read.
+_CACHED_CHARS = 32_000_000
+_CHARS_AROUND_A_TURN = 500
 _T = TypeVar("_T")
 
 
@@ -65,7 +69,7 @@ class TurnRow(NamedTuple):
     """The digests of the user's message and of the answer, joined by a hyphen."""
 
     body: str
-    """The digest of its lines."""
+    """The digest of the turn's events."""
 
     chars: int
     at: str
@@ -74,13 +78,13 @@ class TurnRow(NamedTuple):
     """Tells apart the unrelated histories that share a conversation's id."""
 
     number: int = 0
-    """Its run's place in that history. An edit replaces the entries from its number on."""
+    """The run's position in its branch. An edited message replaces the rows from its number on."""
 
     failed: bool = False
-    """Whether its run gave no answer. The same message, sent again, replaces it."""
+    """Whether the run gave no answer. If the same message is sent again, it replaces this row."""
 
     expires: int = 0
-    """When the store's TTL ends it, in epoch seconds, or 0 for never."""
+    """When the store's TTL ends the turn, in epoch seconds, or 0 for never."""
 
     @property
     def asked(self) -> str:
@@ -93,13 +97,13 @@ class Run(BaseModel):
     v: Literal[1, 2]
 
     owner: str
-    """The digest of its namespace, or `""` if it is incognito."""
+    """The digest of the run's namespace, or `""` if the run is incognito."""
 
     id: str = ""
-    """The conversation's."""
+    """The conversation's id."""
 
     keys: list[str] = []
-    """Those of its turns: one for each of the user's messages in its input."""
+    """The keys of the run's turns: one for each of the user's messages in its input."""
 
     asked: str = ""
     """The digest of the last of those messages."""
@@ -109,10 +113,10 @@ class Run(BaseModel):
     stage: Literal["begun", "unsaved", "ended"] = "begun"
 
     altered: bool = False
-    """Whether earlier middleware changed its messages on their way to the model."""
+    """Whether earlier middleware changed the run's messages on their way to the model."""
 
     unlisted: str | None = None
-    """If its due item could not be put: the conversation's `generation`, or `""` for any."""
+    """Set if the run has no due item: the `generation` it may be stored in, or `""` for any."""
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
@@ -125,14 +129,14 @@ class Run(BaseModel):
         return None
 
 
-class Place(NamedTuple):
-    """A turn, after the fields that sort it by time."""
+class _Place(NamedTuple):
+    """A turn's row, with leading fields that sort it by time among all conversations."""
 
     seconds: float
     since: float
     conversation: str
     number: int
-    entry: TurnRow
+    row: TurnRow
 
 
 class Head(BaseModel):
@@ -142,22 +146,22 @@ class Head(BaseModel):
     turns: list[TurnRow]
 
     era: str = ""
-    """That of the tombstone under which it was written. Under another, the head is void."""
+    """The tombstone's era when this head was written. A head of an earlier era is ignored."""
 
     checkpoint: str = ""
-    """Where its thread stood when it was first stored. A fork from before that replaces it."""
+    """The thread's checkpoint at the first save. A fork from an earlier one replaces all turns."""
 
     since: float
-    """When it was first stored, which orders conversations that have no dates."""
+    """The time of the first save, which orders conversations that have no dates."""
 
     @cached_property
-    def places(self) -> list[Place]:
-        """A turn with no time follows the one before it. A conversation with none comes first."""
+    def places(self) -> list[_Place]:
+        """The rows with their sort keys. An undated turn takes the previous turn's time."""
         key, seconds, places = conversation_key(self.id), float("-inf"), []
-        for number, entry in enumerate(self.turns):
-            if at := as_time(entry.at):
+        for number, row in enumerate(self.turns):
+            if at := as_time(row.at):
                 seconds = max(seconds, at.replace(tzinfo=at.tzinfo or UTC).timestamp())
-            places.append(Place(seconds, self.since, key, number, entry))
+            places.append(_Place(seconds, self.since, key, number, row))
         return places
 
 
@@ -167,7 +171,7 @@ class Tombstone(BaseModel):
     era: str = ""
 
     keys: list[str] = []
-    """Those of its turns. An edit of one replaces all that was stored since."""
+    """The forgotten turns' keys. Editing one of them replaces all that was stored since."""
 
 
 @dataclass
@@ -180,19 +184,19 @@ class Stored:
     due: list[Run] = field(default_factory=list)
 
     @property
-    def places(self) -> list[Place]:
+    def places(self) -> list[_Place]:
         """The turns that have not expired. A store may keep the others until its next sweep."""
         places, now = self.head.places if self.head else [], time.time()
-        return [each for each in places if not 0 < each.entry.expires <= now]
+        return [each for each in places if not 0 < each.row.expires <= now]
 
     @property
-    def entries(self) -> list[TurnRow]:
-        return [place.entry for place in self.places]
+    def rows(self) -> list[TurnRow]:
+        return [place.row for place in self.places]
 
     @property
     def keys(self) -> list[str]:
-        """Those of the turns that it has, and that it had when it was forgotten."""
-        return [*(self.tombstone.keys if self.tombstone else ()), *(e.key for e in self.entries)]
+        """The keys of the conversation's turns, with those of any forgotten ones."""
+        return [*(self.tombstone.keys if self.tombstone else ()), *(e.key for e in self.rows)]
 
     @property
     def era(self) -> str:
@@ -204,9 +208,9 @@ class Stored:
         return f"{self.era}:{self.head.since if self.head else ''}"
 
     def expects(self, run: Run) -> bool:
-        """Tell whether a run may be stored: it began here, and nothing has removed it since."""
+        """Tell whether a run may be stored: nothing was forgotten or erased since it began."""
         listed = {key for each in self.due for key in each.keys}
-        listed.update(entry.key for entry in self.entries)
+        listed.update(row.key for row in self.rows)
         return run.unlisted in ("", self.generation) or not listed.isdisjoint(run.keys)
 
 
@@ -226,27 +230,29 @@ class Shelf(NamedTuple):
     def read(self, key: str, turns: Sequence[str] = ()) -> Steps[Stored]:
         """Return one conversation with the due items of some turns, or raise if it is damaged."""
         due = [key + DUE + turn for turn in dict.fromkeys(turns)]
-        items = yield from get_items(self.heads, (key, key + TOMBSTONE, *due))
-        stored = read_stored(key, items)
+        items = yield from get_items(self.heads, (key, key + _TOMBSTONE, *due))
+        stored = _conversation_in(key, items)
         stored.due = [_read(at, items[at], Run.model_validate_json) for at in due if at in items]
         return stored
 
     def put_head(self, key: str, head: Head) -> PutOp:
         """Return the put of a head, which must outlast its turns, or the delete of an empty one."""
-        ttl = self.ttl if all(entry.expires for entry in head.turns) else None
+        ttl = self.ttl if all(row.expires for row in head.turns) else None
         content = head.model_dump(exclude_defaults=True) if head.turns else None
         return _put(self.heads, key, content, ttl)
 
     def put_tombstone(self, key: str, tombstone: Tombstone) -> PutOp:
-        return _put(self.heads, key + TOMBSTONE, tombstone.model_dump(), self.ttl)
+        return _put(self.heads, key + _TOMBSTONE, tombstone.model_dump(), self.ttl)
 
     def put_due(self, key: str, run: Run) -> PutOp:
         record = run.model_copy(update={"unlisted": None}).to_json()
         return _put(self.heads, key + DUE + run.keys[0], record, self.ttl)
 
-    def put_turn(self, conversation: str, entry: TurnRow, lines: Sequence[StoredEvent]) -> PutOp:
-        rows = [each if any(each[2:5]) else each[:2] for each in lines]
-        return _put(self.turns, turn_key(conversation, entry.key), rows, self.ttl, body=entry.body)
+    def put_turn(
+        self, conversation: str, row: TurnRow, stored_events: Sequence[StoredEvent]
+    ) -> PutOp:
+        content = [each if any(each[2:5]) else each[:2] for each in stored_events]
+        return _put(self.turns, turn_key(conversation, row.key), content, self.ttl, body=row.body)
 
 
 def turn_key(conversation: str, turn: str) -> str:
@@ -254,11 +260,11 @@ def turn_key(conversation: str, turn: str) -> str:
     return f"{conversation}-{turn}"
 
 
-def read_stored(key: str, items: Mapping[str, Any]) -> Stored:
+def _conversation_in(key: str, items: Mapping[str, Any]) -> Stored:
     """Return one conversation from the items of the heads' namespace."""
     stored = Stored(key)
-    if key + TOMBSTONE in items:
-        stored.tombstone = _read(key + TOMBSTONE, items[key + TOMBSTONE], _tombstone_in)
+    if key + _TOMBSTONE in items:
+        stored.tombstone = _read(key + _TOMBSTONE, items[key + _TOMBSTONE], _tombstone_in)
     if key in items:
         head = _read(key, items[key], _head_in if items[key].get("v") != 1 else _version_1_head_in)
         stored.head = head if not stored.tombstone or head.era == stored.tombstone.era else None
@@ -266,18 +272,18 @@ def read_stored(key: str, items: Mapping[str, Any]) -> Stored:
 
 
 def read_turn(key: str, value: Any) -> list[StoredEvent]:
-    """Return a turn's lines."""
-    return _read(key, value, _LINES.validate_json)
+    """Return the events in a turn's item, or raise if it is damaged."""
+    return _read(key, value, _EVENTS.validate_json)
 
 
-_LINES = TypeAdapter(list[StoredEvent])
+_EVENTS = TypeAdapter(list[StoredEvent])
 _head_in = by_text(Head.model_validate_json)
 _tombstone_in = by_text(Tombstone.model_validate_json)
 
 
 @by_text
 def _version_1_head_in(text: str) -> Head:
-    """In version 1, an entry's sixth and last field told whether it started a branch."""
+    """In version 1, a row's sixth and last field told whether it started a branch."""
     fields, branch, turns = json.loads(text), "", []
     for number, (key, *rest, opens) in enumerate(fields["turns"]):
         branch = key if opens or not branch else branch
@@ -288,7 +294,10 @@ def _version_1_head_in(text: str) -> Head:
 def _put(
     namespace: tuple[str, ...], key: str, content: object, ttl: float | None, **fields: str
 ) -> PutOp:
-    """Content is one string, which no store alters. ASCII would triple the size of Russian."""
+    """Return the put of an item, or its delete if `content` is `None`.
+
+    The content is one JSON string, which no store alters. Escaping to ASCII would triple Russian.
+    """
     if content is None:
         return PutOp(namespace, key, None)
     text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
@@ -312,22 +321,17 @@ def _read(key: str, value: Any, parse: Callable[[str], _T]) -> _T:
     )
 
 
-_MAX_CHARS = 16_000_000  # Of one namespace. Turns before that stay in the store, and are not read.
-_CACHED_CHARS = 32_000_000
-_CHARS_AROUND_A_TURN = 500
-
-
 _Turns = dict[tuple[str, TurnRow], list[StoredEvent]]
 
 
 class _Known(NamedTuple):
-    """What a process holds of one namespace. It is replaced, and never changed."""
+    """This process's cache of one namespace's turns. It is replaced whole, never changed."""
 
     redact: Redact | None
     turns: _Turns
 
-    places: Sequence[Place] = ()
-    """Those of the last call, whose events the next can mostly take over."""
+    places: Sequence[_Place] = ()
+    """The turns of the last model call. The next reuses the events of their common prefix."""
 
     ends: Sequence[int] = ()
     events: Sequence[Event] = ()
@@ -344,7 +348,7 @@ def list_conversations(shelf: Shelf) -> Steps[list[Stored]]:
     items, found = (yield from list_items(shelf.heads)), []
     for key in {name.partition("-")[0] for name in items}:
         try:
-            found.append(read_stored(key, items))
+            found.append(_conversation_in(key, items))
         except ScratchpadError as error:
             _warn_once(str(error))
     return found
@@ -357,43 +361,43 @@ class Past:
     shelf: Shelf
     redact: Redact | None
 
-    _places: list[Place] = field(default_factory=list)
+    _places: list[_Place] = field(default_factory=list)
     _turns: _Turns = field(default_factory=dict)
-    _fetched: list[tuple[Place, Any]] = field(default_factory=list)
+    _fetched: list[tuple[_Place, Any]] = field(default_factory=list)
 
     def fetch(self, conversations: Iterable[Stored], hidden: Collection[TurnRow]) -> Steps[None]:
         """Get the latest turns that this process has not read yet, except the `hidden` ones."""
         known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, {}
         places = chain.from_iterable(each.places for each in conversations)
         for place in sorted(places, reverse=True):
-            _, _, conversation, _, entry = place
-            if lines := known.get(turn := (conversation, entry)):
-                self._turns[turn] = lines
-            if entry not in hidden:
+            _, _, conversation, _, row = place
+            if stored_events := known.get(turn := (conversation, row)):
+                self._turns[turn] = stored_events
+            if row not in hidden:
                 self._places.append(place)
-                if not lines:
-                    missing[turn_key(conversation, entry.key)] = place
-            if (chars := chars + entry.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
+                if not stored_events:
+                    missing[turn_key(conversation, row.key)] = place
+            if (chars := chars + row.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
                 break
         self._places.reverse()
         values = yield from get_items(self.shelf.turns, missing)
         self._fetched = [(missing[key], value) for key, value in values.items()]
 
     def events(self) -> list[Event]:
-        """Return them, oldest first."""
+        """Return the events of the fetched turns, oldest first."""
         self._read_what_was_fetched()
-        places = [each for each in self._places if (each.conversation, each.entry) in self._turns]
+        places = [each for each in self._places if (each.conversation, each.row) in self._turns]
         last = _known_of(self.shelf, self.redact)
         same = sum(takewhile(bool, map(operator.eq, places, last.places)))
         ends = list(last.ends[:same])
         events = list(last.events[: ends[-1]] if ends else ())
-        for _, _, conversation, _, entry in places[same:]:
-            origin = Origin(conversation, conversation[:8] + entry.key, as_time(entry.at))
+        for _, _, conversation, _, row in places[same:]:
+            origin = Origin(conversation, conversation[:8] + row.key, as_time(row.at))
             turn = []
-            for part, line in enumerate(self._turns[conversation, entry]):
+            for part, event in enumerate(self._turns[conversation, row]):
                 position = PAST + len(events) + part
-                result_at = position + 1 if line.kind == "call" else 0
-                turn.append(Event(position, part, *line, result_at=result_at, origin=origin))
+                result_at = position + 1 if event.kind == "call" else 0
+                turn.append(Event(position, part, *event, result_at=result_at, origin=origin))
             mark_outdated(turn)
             events += turn
             ends.append(len(events))
@@ -403,18 +407,20 @@ class Past:
     def _read_what_was_fetched(self) -> None:
         for place, value in self._fetched:
             # It may have been replaced or forgotten since its head was listed.
-            if value.get("body") == place.entry.body:
+            if value.get("body") == place.row.body:
                 try:
-                    lines = read_turn(turn_key(place.conversation, place.entry.key), value)
+                    stored_events = read_turn(turn_key(place.conversation, place.row.key), value)
                 except ScratchpadError as error:
                     _warn_once(str(error))
                 else:
-                    self._turns[place.conversation, place.entry] = list(map(self._redacted, lines))
+                    self._turns[place.conversation, place.row] = list(
+                        map(self._redacted, stored_events)
+                    )
 
-    def _redacted(self, line: StoredEvent) -> StoredEvent:
+    def _redacted(self, event: StoredEvent) -> StoredEvent:
         if self.redact is None:
-            return line
-        kind, *texts, tool, outcome = line
+            return event
+        kind, *texts, tool, outcome = event
         return StoredEvent._make(
             [kind, *(redacted(text, self.redact) for text in texts), tool, outcome]
         )

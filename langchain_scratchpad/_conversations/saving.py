@@ -48,82 +48,84 @@ from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._steps import Steps
 
 _MAX_ROUNDS = 20
+_NOT_KNOWN = (
+    "A turn was not stored: other middleware hid part of it from the model, and its request was "
+    "made too long ago, or in another process."
+)
 
 
 class Finished(NamedTuple):
-    """A run that is over, and the lines of each of its turns."""
+    """A run that is over, and the events of each of its turns."""
 
     run: Run
     turns: Mapping[TurnRow, list[StoredEvent]]
 
     replaces: bool = False
-    """Whether it takes the place of the entries of its branch from its number on."""
+    """Whether the run replaces its branch's rows from its own number on."""
 
 
 def save_runs(
     shelf: Shelf, name: str, before: Stored, runs: Sequence[Finished], checkpoint: str
 ) -> Steps[Stored]:
-    """Store those of some runs that the conversation expects, and delete the due items of all.
+    """Store each run that `Stored.expects` allows, and delete every run's due item.
 
     Returns:
         The conversation as it now is.
     """
     key, expires = before.key, _expiry(shelf)
     written = [each for each in runs if before.expects(each.run)]
-    answered = {entry.key for entry in before.entries if not entry.failed}
+    answered = {row.key for row in before.rows if not row.failed}
     turns = {
-        entry._replace(expires=expires): lines
+        row._replace(expires=expires): events
         for each in written
-        for entry, lines in each.turns.items()
-        if not (entry.failed and entry.key in answered)
+        for row, events in each.turns.items()
+        if not (row.failed and row.key in answered)
     }
     yield from write_items([shelf.put_turn(key, *turn) for turn in turns.items()])
 
     done = [run.keys[0] for run, _, _ in runs]
     now = yield from shelf.read(key, done)
     still_due = {turn for run, _, _ in written if now.expects(run) for turn in run.keys}
-    new = [entry for entry in turns if entry.key in still_due]
-    yield from write_items(_deletes(shelf, key, list(turns), [*new, *now.entries]))
+    new = [row for row in turns if row.key in still_due]
+    yield from write_items(_deletes(shelf, key, list(turns), [*new, *now.rows]))
     for _ in range(_MAX_ROUNDS):  # Another run of this conversation may overwrite the head.
-        entries = old = now.entries
+        rows = old = now.rows
         for run in (each.run for each in runs if each.replaces):
-            entries = [e for e in entries if e.branch != run.branch or e.number < run.number]
-        entries = reduce(_with_entry, new, entries)
+            rows = [e for e in rows if e.branch != run.branch or e.number < run.number]
+        rows = reduce(_with_row, new, rows)
         head = now.head or Head(id=name, turns=[], checkpoint=checkpoint, since=time.time())
-        head = Head(**{**head.model_dump(exclude={"turns"}), "era": now.era, "turns": entries})
+        head = Head(**{**head.model_dump(exclude={"turns"}), "era": now.era, "turns": rows})
         gone = [
-            *_deletes(shelf, key, old, entries),
+            *_deletes(shelf, key, old, rows),
             *(PutOp(shelf.heads, key + DUE + each, None) for each in done),
         ]
         yield from write_items([shelf.put_head(key, head), *gone])
         now = yield from shelf.read(key)
-        is_newer = any(
-            e.branch == each.branch for e in now.entries if e not in entries for each in new
-        )
-        if not now.head or is_newer or set(new) <= set(now.entries):
+        is_newer = any(e.branch == each.branch for e in now.rows if e not in rows for each in new)
+        if not now.head or is_newer or set(new) <= set(now.rows):
             break
     return now
 
 
 def save_whole(shelf: Shelf, name: str, turns: Sequence[Turn]) -> Steps[None]:
-    """Make these turns the conversation, in place of what it had."""
+    """Replace a conversation's stored turns with these."""
     key, expires, branch = conversation_key(name), _expiry(shelf), uuid.uuid4().hex[:12]
     old = yield from shelf.read(key, [turn.key for turn in turns])
     new = {
-        turn.entry(branch, number)._replace(expires=expires): turn.lines
+        turn.row(branch, number)._replace(expires=expires): turn.events
         for number, turn in enumerate({turn.key: turn for turn in turns}.values())
-        if turn.lines
+        if turn.events
     }
     since = old.head.since if old.head else time.time()
     head = Head(id=name, turns=list(new), era=old.era, since=since)
     yield from write_items([shelf.put_turn(key, *turn) for turn in new.items()])
-    gone = _deletes(shelf, key, old.entries, new)
+    gone = _deletes(shelf, key, old.rows, new)
     gone += (PutOp(shelf.heads, key + DUE + run.keys[0], None) for run in old.due)
     yield from write_items([shelf.put_head(key, head), *gone])
 
 
 def forget_conversation(shelf: Shelf, name: str) -> Steps[int]:
-    """Put the tombstone, from which moment nothing is recalled, and then delete the text.
+    """Delete a conversation. Its tombstone goes in first, which stops recall at once.
 
     Returns:
         How many turns it had.
@@ -135,29 +137,31 @@ def forget_conversation(shelf: Shelf, name: str) -> Steps[int]:
     yield from write_items([shelf.put_tombstone(key, tombstone)])
     yield from _delete_dues(shelf, key)
     yield from write_items([PutOp(shelf.heads, key, None)])
-    yield from write_items(_deletes(shelf, key, old.entries, ()))
+    yield from write_items(_deletes(shelf, key, old.rows, ()))
     # A save that failed half way may have left turns that the head did not list.
     turns = yield from list_items(shelf.turns, partly=True)
     strays = (each for each in turns if each.startswith(turn_key(key, "")))
     yield from write_items([PutOp(shelf.turns, each, None) for each in strays])
-    return len(old.entries)
+    return len(old.rows)
 
 
 def forget_turns(shelf: Shelf, holds_it: Callable[[str], bool]) -> Steps[int]:
     """Delete each turn that holds some text, and return how many there were.
 
-    The due items go too. A run that is under way may hold the text, as one that asks to forget it
-    does, and nothing of it has been stored that could be searched.
+    Every due item is deleted too, so runs that are under way are not stored. They cannot be
+    searched yet, and may hold the text: the run that asks to forget it does.
     """
     conversations = yield from list_conversations(shelf)
     yield from _delete_dues(shelf, "")
     values = yield from list_items(shelf.turns, partly=True)
-    listed = (turn_key(each.key, entry.key) for each in conversations for entry in each.entries)
+    listed = (turn_key(each.key, row.key) for each in conversations for row in each.rows)
     values |= yield from get_items(shelf.turns, (key for key in listed if key not in values))
 
     def has_it(key: str) -> bool:
         try:
-            return any(holds_it(text) for line in read_turn(key, values[key]) for text in line[1:4])
+            return any(
+                holds_it(text) for event in read_turn(key, values[key]) for text in event[1:4]
+            )
         except ScratchpadError:
             return holds_it(str(values[key]))
 
@@ -165,7 +169,7 @@ def forget_turns(shelf: Shelf, holds_it: Callable[[str], bool]) -> Steps[int]:
     for key in {each.partition("-")[0] for each in found}:
         with suppress(ScratchpadError):
             if head := (yield from shelf.read(key)).head:
-                kept = [entry for entry in head.turns if turn_key(key, entry.key) not in found]
+                kept = [row for row in head.turns if turn_key(key, row.key) not in found]
                 yield from write_items(
                     [shelf.put_head(key, head.model_copy(update={"turns": kept}))]
                 )
@@ -185,9 +189,9 @@ def _delete_dues(shelf: Shelf, key: str) -> Steps[None]:
     yield from write_items([PutOp(shelf.heads, each, None) for each in found])
 
 
-def _with_entry(entries: list[TurnRow], new: TurnRow) -> list[TurnRow]:
-    """Put an entry in its place, instead of its earlier form or a failed try at it."""
-    kept = [e for e in entries if e.key != new.key and not (e.failed and e.asked == new.asked)]
+def _with_row(rows: list[TurnRow], new: TurnRow) -> list[TurnRow]:
+    """Insert a row in order, replacing any row of the same turn or of a failed try at it."""
+    kept = [e for e in rows if e.key != new.key and not (e.failed and e.asked == new.asked)]
     later = (at for at, e in enumerate(kept) if e.branch == new.branch and e.number > new.number)
     at = next(later, len(kept))
     return [*kept[:at], new, *kept[at:]]
@@ -196,7 +200,7 @@ def _with_entry(entries: list[TurnRow], new: TurnRow) -> list[TurnRow]:
 def _deletes(
     shelf: Shelf, key: str, old: Sequence[TurnRow], kept: Collection[TurnRow]
 ) -> list[PutOp]:
-    gone = {entry.key for entry in old} - {entry.key for entry in kept}
+    gone = {row.key for row in old} - {row.key for row in kept}
     return [PutOp(shelf.turns, turn_key(key, each), None) for each in gone]
 
 
@@ -204,15 +208,9 @@ def _expiry(shelf: Shelf) -> int:
     return int(time.time() + shelf.seconds) if shelf.ttl else 0
 
 
-_NOT_KNOWN = (
-    "A turn was not stored: other middleware hid part of it from the model, and its request was "
-    "made too long ago, or in another process."
-)
-
-
 @dataclass
 class _Calls:
-    """What a run's model calls leave for its end."""
+    """What a run's model calls were shown, kept until the run is stored."""
 
     seen: dict[str, AnyMessage] = field(default_factory=dict)
     """The run's messages as the model first saw them. A summary may remove them from state."""
@@ -230,7 +228,7 @@ class PendingCalls:
         self._lock = threading.Lock()
 
     def sending(self, run: Run, history: Transcript, request: Sequence[AnyMessage]) -> None:
-        """Take down a run's messages in a request, and set `altered` on its record."""
+        """Record a run's messages as a request shows them, and set `run.altered` if they differ."""
         turns = turns_from(turns_of(history), run)
         own = history.messages[turns[0].start :]
         shown = request[-len(own) :]
@@ -249,12 +247,12 @@ class PendingCalls:
             calls.seen.setdefault(message.id or getattr(message, "tool_call_id", ""), message)
 
     def replied(self, run: Run) -> None:
-        """Take down that the model has answered the latest request."""
+        """Record that the model has answered the latest request."""
         with self._lock:
             self._calls.get(_key_of(run), _Calls()).replied = True
 
     def drop(self, run: Run) -> None:
-        """Let go of a run that has been stored."""
+        """Discard what was recorded of a run, once it is stored."""
         with self._lock:
             self._calls.pop(_key_of(run), None)
 
@@ -262,7 +260,8 @@ class PendingCalls:
         """Return what to store of a run, or `None` if it never reached the model.
 
         Args:
-            is_over: Whether it came to its end. If not, a guard may have withheld its last reply.
+            is_over: Whether the run ended normally. If not, its last reply is left out, as a
+                guard may have withheld it.
         """
         with self._lock:
             calls = self._calls.get(_key_of(run))
@@ -283,13 +282,13 @@ class PendingCalls:
             messages.pop()
         stored = turns_of(replace(history, messages=messages))
         run.keys = list(dict.fromkeys([*run.keys, *(turn.key for turn in stored)]))
-        entries = (turn.entry(run.branch, run.number) for turn in stored)
-        lines = {
-            entry._replace(failed=not is_answered): turn.lines
-            for entry, turn in zip(entries, stored, strict=True)
-            if turn.lines
+        rows = (turn.row(run.branch, run.number) for turn in stored)
+        events = {
+            row._replace(failed=not is_answered): turn.events
+            for row, turn in zip(rows, stored, strict=True)
+            if turn.events
         }
-        return Finished(run, lines, replaces=is_answered)
+        return Finished(run, events, replaces=is_answered)
 
 
 def _key_of(run: Run) -> tuple[str, ...]:
@@ -297,7 +296,7 @@ def _key_of(run: Run) -> tuple[str, ...]:
 
 
 def _without_additions(request: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
-    """Leave out what middleware added in the user's role, unless it stands for their message."""
+    """Drop user-role messages that middleware added, except one that replaces the user's own."""
     stored, shown = turn.history.messages, list(request)
     known, earlier = ({each.id for each in some} for some in (stored, stored[: turn.start]))
     if [each.type for each in shown] == [each.type for each in stored]:  # They may be made anew.

@@ -1,4 +1,4 @@
-"""From a run's messages to the turns that are stored, and back."""
+"""Splits a history into turns, matches them to stored ones, and rebuilds their messages."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +21,12 @@ from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._text import digest, lines
 
 _MAX_STEP_CHARS = 8000
+_UNSTORED = 5  # How many of a history's latest turns may be missing from its conversation.
 
 
 @dataclass
 class Turn:
-    """A user's message and all that followed it, up to their next. It is read on demand."""
+    """A user's message and all that followed it, up to the user's next message."""
 
     history: Transcript
     start: int
@@ -44,8 +45,8 @@ class Turn:
         return self.history.messages[self.start]
 
     @cached_property
-    def lines(self) -> list[StoredEvent]:
-        return list(_lines_of(replace(self.history, messages=self.messages).events))
+    def events(self) -> list[StoredEvent]:
+        return list(_events_to_store(replace(self.history, messages=self.messages).events))
 
     @cached_property
     def asked(self) -> str:
@@ -55,69 +56,69 @@ class Turn:
 
     @property
     def words(self) -> str:
-        replies = (line.text for line in reversed(self.lines) if line.kind == "assistant")
+        replies = (event.text for event in reversed(self.events) if event.kind == "assistant")
         return f"{self.asked}-{digest(next(replies, '').strip())[:8]}"
 
     def run(self, field: str) -> Run | None:
-        """Return the record on its latest reply that has one."""
+        """Return the run's record from the turn's latest reply that has one."""
         records = (Run.read(each.response_metadata.get(field)) for each in reversed(self.messages))
         return next(filter(None, records), None)
 
-    def entry(self, branch: str, number: int) -> TurnRow:
-        """Return its row for a head. A message that got no reply takes the next one's time."""
+    def row(self, branch: str, number: int) -> TurnRow:
+        """Return the turn's row for a head. With no reply, it takes the next message's time."""
         end = min(self.end + (self.end - self.start == 1), len(self.history))
         time = next(filter(None, map(self.history.time, range(self.start, end))), self.history.now)
-        chars, at = sum(len(line.text) for line in self.lines), time.isoformat() if time else ""
-        return TurnRow(self.key, self.words, digest(self.lines), chars, at, branch, number)
+        chars, at = sum(len(event.text) for event in self.events), time.isoformat() if time else ""
+        return TurnRow(self.key, self.words, digest(self.events), chars, at, branch, number)
 
 
 def turns_of(history: Transcript) -> list[Turn]:
-    """Return a history's turns. What stands before the user's first message is one too."""
+    """Return a history's turns. Anything before the user's first message is a turn too."""
     starts = [at for at, each in enumerate(history.messages) if not at or is_question(each)]
     return [Turn(history, *each) for each in pairwise([*starts, len(history)])]
 
 
-def best_match(earlier: Sequence[Turn], entries: Sequence[TurnRow]) -> tuple[int, bool, int]:
-    """Find the entry for the last of some turns, by its key or else by the user's words.
+def _best_match(earlier: Sequence[Turn], rows: Sequence[TurnRow]) -> tuple[int, bool, int]:
+    """Find the stored row for the last `earlier` turn, by its key or else by the user's words.
 
     Returns:
-        How many turns match, counting back from it, whether its reply matches too, and its index.
-        The count is 0 if there is none. Of equal matches, the latest wins.
+        How many turns match, counting back from that row; whether the reply matches too; and the
+        row's index. The count is 0 if no row matches. Of equal matches, the latest wins.
     """
     best = 0, False, -1
-    for index, entry in enumerate(entries if earlier else ()):
-        if entry.key == earlier[-1].key:
+    for index, row in enumerate(rows if earlier else ()):
+        if row.key == earlier[-1].key:
             return len(earlier), True, index
         count, most = 0, min(len(earlier), index + 1)
-        while count < most and earlier[-1 - count].asked == entries[index - count].asked:
+        while count < most and earlier[-1 - count].asked == rows[index - count].asked:
             count += 1
         if count:
-            best = max(best, (count, entry.words == earlier[-1].words, index))
+            best = max(best, (count, row.words == earlier[-1].words, index))
     return best
 
 
-def messages_of(entry: TurnRow, stored: Sequence[StoredEvent]) -> Iterator[AnyMessage]:
-    """Yield a stored turn as messages, from which `turns_of` reads the same lines."""
-    dated: dict[str, Any] = {"additional_kwargs": {"created_at": entry.at}} if entry.at else {}
-    for number, (before, line) in enumerate(pairwise([StoredEvent("user", ""), *stored])):
-        if line.kind == "user":
-            text = lines(line.text, line.files and f"(sent {line.files})")
-            yield HumanMessage(text, name=line.name or None, **dated)
-        elif line.kind == "assistant":
-            yield AIMessage(line.text, name=line.name or None, **dated)
-        elif line.kind == "result":
+def messages_of(row: TurnRow, stored: Sequence[StoredEvent]) -> Iterator[AnyMessage]:
+    """Yield a stored turn as messages, from which `turns_of` reads the same events."""
+    dated: dict[str, Any] = {"additional_kwargs": {"created_at": row.at}} if row.at else {}
+    for number, (before, event) in enumerate(pairwise([StoredEvent("user", ""), *stored])):
+        if event.kind == "user":
+            text = lines(event.text, event.files and f"(sent {event.files})")
+            yield HumanMessage(text, name=event.name or None, **dated)
+        elif event.kind == "assistant":
+            yield AIMessage(event.text, name=event.name or None, **dated)
+        elif event.kind == "result":
             asked = before if before.kind == "call" else StoredEvent("call", "")
             args = {UNPARSED: asked.text} if asked.text else {}
-            call = {"name": line.tool, "args": args, "id": f"{entry.key}_{number}"}
+            call = {"name": event.tool, "args": args, "id": f"{row.key}_{number}"}
             yield AIMessage("", tool_calls=[call], name=asked.name or None, **dated)
-            result = ToolMessage(line.text, name=line.tool, tool_call_id=call["id"], **dated)
-            result.status = "error" if line.outcome in ("failed", "rejected") else "success"
-            is_reviewed = line.outcome in ("answered", "rejected")
+            result = ToolMessage(event.text, name=event.tool, tool_call_id=call["id"], **dated)
+            result.status = "error" if event.outcome in ("failed", "rejected") else "success"
+            is_reviewed = event.outcome in ("answered", "rejected")
             yield add_notification_metadata(result, source=REVIEWER) if is_reviewed else result
 
 
-def _lines_of(events: list[Event]) -> Iterator[StoredEvent]:
-    """Leave out notices, to-do lists and skills, which were meant for that conversation alone."""
+def _events_to_store(events: list[Event]) -> Iterator[StoredEvent]:
+    """Yield the events to store. Notices, to-do lists and skills were for one conversation only."""
     for event, following in zip(events, [*events[1:], None], strict=False):
         result = following if event.kind == "call" and following else event
         if event.kind == "notice" or event.tool == TO_DO_TOOL or result.lasts:
@@ -129,16 +130,13 @@ def _lines_of(events: list[Event]) -> Iterator[StoredEvent]:
         yield StoredEvent(event.kind, text, event.name, event.files, event.tool, event.outcome)
 
 
-_UNSTORED = 5  # How many of a history's latest turns may be missing from its conversation.
-
-
 def without_input(
     turn: Turn, record_field: str, last: Run | None, owner: str, *, is_a_node: bool
 ) -> Run | None:
     """Return the record for a run that only carries on a history's last turn, or else `None`.
 
-    A turn that was answered, and has no record, is nobody's. But a node may take it up straight
-    after another node's reply.
+    An answered turn with no record has no known user, so its run gets no owner and is not stored.
+    The exception is an agent that runs as a graph's node, straight after another node's reply.
     """
     if known := turn.run(record_field):
         return known
@@ -150,7 +148,7 @@ def without_input(
 
 
 def input_of(turns: Sequence[Turn], taken: Collection[str]) -> list[Turn]:
-    """Return the last turn, after the same user's messages that stand directly before it.
+    """Return a run's input: the last turn, and that user's unanswered messages just before it.
 
     Args:
         taken: The keys of turns that an earlier run began with.
@@ -170,15 +168,15 @@ def turns_from(turns: list[Turn], run: Run) -> list[Turn]:
 
 
 def in_view(own: Stored, turns: Sequence[Turn], run: Run | None) -> set[TurnRow]:
-    """Return a conversation's entries that its history still has, or that this run replaces."""
+    """Return the rows not to recall: those still in the history, or that this run replaces."""
     keys = {turn.key for turn in turns}
-    others = [entry for entry in own.entries if entry.key not in keys]
+    others = [row for row in own.rows if row.key not in keys]
     asked = {turn.asked for turn in turns[:-1]} if others else ()
-    return set(own.entries).difference(
-        entry
-        for entry in others
-        if entry.asked not in asked
-        and not (run and entry.branch == run.branch and entry.number >= run.number)
+    return set(own.rows).difference(
+        row
+        for row in others
+        if row.asked not in asked
+        and not (run and row.branch == run.branch and row.number >= run.number)
     )
 
 
@@ -190,11 +188,11 @@ def conversation_for(earlier: Sequence[Turn], asked: str, stored: Sequence[Store
     for end in range(len(earlier), max(len(earlier) - _UNSTORED, 0), -1):
         fitting = []
         for each in stored:
-            entries = each.entries
-            count, same_reply, at = best_match(earlier[:end], entries)
-            is_at_its_end = [entry.asked for entry in entries[at + 1 :]] in ([], [asked])
+            rows = each.rows
+            count, same_reply, at = _best_match(earlier[:end], rows)
+            is_at_its_end = [row.asked for row in rows[at + 1 :]] in ([], [asked])
             if each.head and count and is_at_its_end and (same_reply or count == min(end, at + 1)):
-                fitting.append((count, same_reply, -len(entries), each.head.since, each.head.id))
+                fitting.append((count, same_reply, -len(rows), each.head.since, each.head.id))
         if fitting:
             return max(fitting)[-1]
     return ""
@@ -203,23 +201,23 @@ def conversation_for(earlier: Sequence[Turn], asked: str, stored: Sequence[Store
 def place_of(
     own: Sequence[Turn], earlier: Sequence[Turn], last: Run | None, stored: Stored, forked_at: str
 ) -> tuple[str, int]:
-    """Return a run's branch and number. In doubt it starts a branch, and so replaces nothing.
+    """Return a run's branch and number. If unsure, start a new branch, which replaces nothing.
 
     Args:
         last: The record of the run before it, from state or else from the history.
         forked_at: The checkpoint that the run was told to start from, if any.
     """
-    entries, keys = stored.entries, {turn.key for turn in own}
-    if same := next((entry for entry in entries if entry.key in keys), None):
+    rows, keys = stored.rows, {turn.key for turn in own}
+    if same := next((row for row in rows if row.key in keys), None):
         return same.branch, same.number
-    if entries and stored.tombstone and not keys.isdisjoint(stored.tombstone.keys):
-        return entries[-1].branch, 0
+    if rows and stored.tombstone and not keys.isdisjoint(stored.tombstone.keys):
+        return rows[-1].branch, 0
     if last and last.branch:
         return last.branch, last.number + 1
-    count, _, at = best_match(earlier, entries)
+    count, _, at = _best_match(earlier, rows)
     if count:
-        return entries[at].branch, entries[at].number + 1
-    is_sent_again = not earlier and [entry.asked for entry in entries] == [own[-1].asked]
-    if entries and stored.head and (is_sent_again or "" < forked_at < stored.head.checkpoint):
-        return entries[-1].branch, 0
+        return rows[at].branch, rows[at].number + 1
+    is_sent_again = not earlier and [row.asked for row in rows] == [own[-1].asked]
+    if rows and stored.head and (is_sent_again or "" < forked_at < stored.head.checkpoint):
+        return rows[-1].branch, 0
     return own[0].key, 0

@@ -4,7 +4,8 @@ LangGraph drops the other results of a turn that hands off. Guessing them from t
 could hand on text that a reviewer is about to reject. So a handoff with siblings is held in state
 while they commit and pass the `before_model` hooks, and leaves in place of the next model call.
 
-An agent answers such a call if it has others to run. If not, it ends the run with an empty answer.
+An agent answers a call with broken JSON only if it has other calls to run. If not, it ends the run
+with an empty answer. So we turn such a call into one that the tool can refuse.
 """
 
 import copy
@@ -37,6 +38,7 @@ _NOT_TAKEN = "This handoff was not taken, as an earlier call of the same turn ha
 
 
 def _hold(held: list[Any], new: list[Any]) -> list[Any]:
+    """Add held handoffs to state, and drop those of earlier runs."""
     return [each for each in held if each["run"] == new[0]["run"]] + new
 
 
@@ -135,6 +137,8 @@ def _pads(state: Mapping[str, Any], updates: Iterable[Any]) -> dict[str, OpSet]:
 def _carrying(
     command: Command[Any], pads: dict[str, OpSet], replies: list[ToolMessage]
 ) -> Command[Any]:
+    """Return a handoff with the pads and missing tool replies in its update and its `Send`s."""
+
     def complete(fields: Any) -> list[tuple[str, Any]]:
         pairs, given = [], dict(_pairs(fields))
         for key, value in _pairs(fields):
@@ -185,7 +189,7 @@ def _pairs(update: Any) -> list[tuple[str, Any]]:
 def with_broken_calls_answerable(
     response: ModelResponse[Any], tool_names: Collection[str]
 ) -> ModelResponse[Any]:
-    """Turn broken calls that stand alone into ones that the tool refuses, so the run goes on."""
+    """Make a reply's broken calls to our tools valid, so that the tool can refuse them."""
     result = [
         _mended(each, tool_names) if isinstance(each, AIMessage) else each
         for each in response.result

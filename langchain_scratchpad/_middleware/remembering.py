@@ -52,8 +52,8 @@ _NOT_SAVED = "A turn could not be stored (%s: %s). This conversation's next turn
 # A parent graph keeps the message of a run that failed, and none of our state. So a node's input
 # has an item here, with no text and no owner, until it is answered.
 _TAKEN = (ROOT, "taken")
-_RECENT_TURNS = 6  # Among so many, a run looks for earlier ones that are due.
-_SCANNED_TURNS = 100  # And among so many, for replies that say so.
+_RECENT_TURNS = 6  # How many earlier turns a run checks for due items.
+_SCANNED_TURNS = 100  # How many it checks for replies that are marked unsaved.
 
 
 class Recalled(NamedTuple):
@@ -65,7 +65,7 @@ class Recalled(NamedTuple):
 
 
 class Remembering:
-    """One middleware's dealings with its namespace's conversations."""
+    """Begins each run, recalls stored turns for its model calls, and stores it when it ends."""
 
     def __init__(self, home: InStore, redact: Redact | None, state_key: str) -> None:
         self._home, self._redact = home, redact
@@ -73,7 +73,7 @@ class Remembering:
         self.shown = PendingCalls(self._field)
 
     def state_fields(self) -> dict[str, Any]:
-        """Return the key for the latest run's record."""
+        """Declare the private state key for the latest run's record."""
         return {self._key: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]}
 
     def conversation_in(self, state: Mapping[str, Any]) -> str:
@@ -119,7 +119,7 @@ class Remembering:
         shelf, name = self._shelf(runtime), run.id if run else _thread_of(runtime)
         conversations = yield from list_conversations(shelf)
         own = [each for each in conversations if each.key == conversation_key(name)]
-        hidden = {entry for each in own for entry in in_view(each, turns_of(history), run)}
+        hidden = {row for each in own for row in in_view(each, turns_of(history), run)}
         past = Past(shelf, self._redact)
         yield from past.fetch(conversations, hidden)
         return Recalled(past, run, update)
@@ -137,7 +137,7 @@ class Remembering:
         """Store the run that has ended, and return a state update.
 
         Args:
-            answered: It is false if the model has failed, or the agent has handed off.
+            answered: False if the model has failed, or the agent has handed off.
         """
         run, update = yield from self._running(history, state, runtime)
         if run is None:
@@ -185,7 +185,7 @@ class Remembering:
         keys, update = [turn.key for turn in own], dict[str, Any]()
         name = _thread_of(runtime) or f"chat-{digest(keys)}"
         run = Run(v=2, owner=owner, id=name, keys=keys, asked=own[-1].asked, unlisted="")
-        if last:  # This stands if the store is not asked, or does not answer.
+        if last:  # The default, for an incognito run or a store that fails.
             run.branch, run.number = last.branch, last.number + 1
         taken = PutOp(_TAKEN, keys[-1], {}, index=False, ttl=lifetime_of(runtime.store)[0])
         puts = [taken] * is_a_node
@@ -202,7 +202,7 @@ class Remembering:
     def _place(
         self, run: Run, turns: list[Turn], last: Run | None, runtime: Any
     ) -> Steps[dict[str, Any]]:
-        """Fill in where a run stands in which conversation, and store the runs that are due."""
+        """Set a run's conversation, branch and number, and store earlier runs that are due."""
         shelf, own = self._shelf(runtime), turns[-len(run.keys) :]
         if not _thread_of(runtime):
             run.id = (yield from self._name_for(run, turns[: -len(own)], shelf)) or run.id
@@ -227,7 +227,7 @@ class Remembering:
     def _running(
         self, history: Transcript, state: Any, runtime: Any
     ) -> Steps[tuple[Run | None, dict[str, Any]]]:
-        """Return the run's record. It begins now if another hook has jumped past ours."""
+        """Return the run's record and a state update. Begin the run if a jump skipped our hook."""
         run = Run.read(state.get(self._key))
         if run and run.stage != "ended":
             return run, {}
@@ -250,7 +250,7 @@ class Remembering:
                 yield message, run
 
     def _as_saved(self, turns: Sequence[Turn], owner: str) -> dict[str, Any]:
-        """Return the update after which no reply of these turns says that it is unsaved."""
+        """Return the state update that clears the `unsaved` mark from these turns' replies."""
         replies = [
             with_metadata(reply, {self._field: {**run.to_json(), "stage": "ended"}})
             for reply, run in self._unsaved(turns, owner)
@@ -258,7 +258,7 @@ class Remembering:
         return {"messages": replies} if replies else {}
 
     def _name_for(self, run: Run, earlier: Sequence[Turn], shelf: Shelf) -> Steps[str]:
-        """Return the id that a history with no thread has had, from its records or its text."""
+        """Find the conversation's id for a history with no thread, from its records or text."""
         records = (turn.run(self._field) for turn in reversed(earlier))
         name = next((each.id for each in records if each and each.owner == run.owner), "")
         if name or not earlier:
@@ -279,7 +279,7 @@ def thread_of_the_caller() -> str:
 
 
 def _thread_of(runtime: Any) -> str:
-    """A config that a scoped saver gave out has the id as it is stored."""
+    """Return the run's thread id, without the prefix that a scoped saver adds, or `""`."""
     thread = runtime.execution_info and runtime.execution_info.thread_id
     return "" if thread is None else split_id(str(thread))[1]
 
@@ -294,6 +294,7 @@ def _forked_at() -> str:
 
 
 def _is_a_node(runtime: Any) -> bool:
+    """Tell whether the agent is a node of a parent graph that has a thread and a store."""
     return (
         bool(_thread_of(runtime) and runtime.store) and "|" in runtime.execution_info.checkpoint_ns
     )
