@@ -1,5 +1,6 @@
 """Reads and writes our fields in a message's `response_metadata`, which no provider is sent."""
 
+import re
 from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
@@ -7,6 +8,11 @@ from langchain_core.messages import BaseMessage
 _Message = TypeVar("_Message", bound=BaseMessage)
 PAD_FIELD = "scratchpad:"  # With a state key, the field of that pad's record or receipt.
 WINDOW_FIELD = "scratchpad_window"  # The field of a wrapped model's record.
+# How a reply that quotes a pad starts, for those that were stored with no mark or have lost it.
+_UNMARKED = re.compile(
+    r"(?:Your scratchpad notes|Matches, best first|The best \d+ of \d+ matches"
+    r"(?: in earlier messages, oldest first)?):\n|Saved\. You now have "
+)
 
 
 def with_metadata(message: _Message, added: dict[str, Any], **fields: Any) -> _Message:
@@ -28,4 +34,6 @@ def marked_as_the_pads(result: _Message, state_key: str) -> _Message:
 
 def is_the_pads(result: BaseMessage) -> bool:
     """Tell whether a result is from a tool of any pad, whichever tools the model has now."""
-    return any(str(name).startswith(PAD_FIELD) for name in result.response_metadata)
+    if any(str(name).startswith(PAD_FIELD) for name in result.response_metadata):
+        return True
+    return isinstance(result.content, str) and _UNMARKED.match(result.content) is not None

@@ -17,7 +17,7 @@ from langchain_scratchpad import ScratchpadError, ScratchpadState, ScratchpadToo
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, READ, THREAD, agent, scripted, text_of, tool_graph, write
 from tests.integration_tests.test_providers import BINDING, FETCH, grew
-from tests.plans import said, small_talk
+from tests.plans import said, small_talk, step
 from tests.providers import CLIENTS
 from tests.reading import contents, fetch, grows
 
@@ -125,7 +125,8 @@ def test_the_pads_replies_are_never_quoted_whatever_their_words(run):
     messages = run(tool_graph(State, model, tools), ASK)["messages"]
     reworded = [each.model_copy(update={"content": "Vault 9911"}) for each in messages[2:-1:2]]
     messages[2:-1:2] = reworded
-    plan = Window(1000).plan([*messages, *small_talk(12), "Which vault?"])
+    stored_with_no_mark = step("read_from_scratchpad", "Your scratchpad notes:\n1. Vault 9911")
+    plan = Window(1000).plan([*messages, *stored_with_no_mark, *small_talk(12), "Which vault?"])
     assert "9911" not in text_of(plan.messages)
 
 
