@@ -1,6 +1,7 @@
 """Reads one entry of a file: a whole chat, a logged request, a graph's state or a LangSmith run."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from langchain_scratchpad._text import estimate_tokens
 
 _BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
+_FAILURE = re.compile(r"^[45]\d\d\b|error|fail", re.IGNORECASE)
 
 
 class Recording(NamedTuple):
@@ -102,7 +104,10 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Rec
         asked = read(request)
     is_due = asked and answer and (is_a_run or asked[-1].type != "ai")
     response_id, reply = _reply_in(answer) if is_due else (None, [])
-    if reply is None:
+    if is_due and (_has_failed(answer) or _has_failed(value)):
+        reader.remark(place, "its response is an error, and is left out")
+        reply = []
+    elif reply is None:
         reader.remark(place, "its reply is not a message, and is left out")
     replied = reader.in_order([(f"{place}, its reply", each) for each in reply or ()])
     messages = [*asked, *replied]
@@ -165,6 +170,11 @@ def _answer_in(value: Any) -> Any:
     if _is_a_run(value):
         return value.get("outputs")
     return value if field_in(value, "choices") else field_in(value, "response", "output")
+
+
+def _has_failed(value: Any) -> bool:
+    states = (field_in(value, name) for name in ("status", "statuscode", "code", "type"))
+    return bool(field_in(value, "error")) or any(_FAILURE.search(str(each)) for each in states)
 
 
 def _reply_in(answer: Any) -> tuple[Any, list[Any] | None]:

@@ -346,6 +346,21 @@ def test_two_people_who_got_the_same_reply_are_not_joined(save):
     assert found == [["I am Ann.", "Hello!"], ["I am Bob.", "Hello!", "My pin is 77.", "Hello!"]]
 
 
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"response": {"status": 429, "message": "Wait."}},
+        {"response": {"type": "rate_limit_error", "message": "Wait."}},
+        {"status_code": 503, "response": "Wait."},
+    ],
+)
+def test_an_error_is_not_a_reply(failure, save, remember):
+    answers = failure, {"response": {"status": 200, "error": None, "message": "Yo."}}
+    path = save([{"messages": [user("Hi.")], **each} for each in answers])
+    found = remember(path, warning="line 1: its response is an error")
+    assert found == {"chat": ["user: Hi.", "you: Yo."]}
+
+
 def test_a_reply_may_be_logged_as_its_blocks(save, remember):
     blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yo."}]
     path = save([{"messages": [user("Hi.")], "response": blocks}])
