@@ -17,6 +17,10 @@ from langchain_scratchpad._text import estimate_tokens
 _BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
 _FAILURE = re.compile(r"^[45]\d\d\b|error|fail", re.IGNORECASE)
+_NO_REPLY = re.compile(
+    r"(?i:messages|input|traj|system|instructions|model|user|conversation|metadata|config|stop"
+    r"|tools|functions|tool_?choice|response_?format|reasoning_?effort|id|.*_id)|.*I[dD]"
+)
 
 
 class Recording(NamedTuple):
@@ -109,6 +113,9 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Rec
         reply = []
     elif reply is None:
         reader.remark(place, "its reply is not a message, and is left out")
+    elif asked and asked[-1].type != "ai" and not (answer or is_a_run) and (key := _unread(value)):
+        missing = "it has no reply under `response`, `output` or `choices`"
+        reader.remark(place, f"{missing}, and `{key}` is not read")
     replied = reader.in_order([(f"{place}, its reply", each) for each in reply or ()])
     messages = [*asked, *replied]
     system = field_in(request, "system", "instructions")
@@ -170,6 +177,14 @@ def _answer_in(value: Any) -> Any:
     if _is_a_run(value):
         return value.get("outputs")
     return value if field_in(value, "choices") else field_in(value, "response", "output")
+
+
+def _unread(value: Any) -> str:
+    """Name the longest field of a request that is not read, and could hold its reply."""
+    fields = value if isinstance(value, dict) and "values" not in value else {}
+    full = (key for key, each in fields.items() if each and isinstance(each, str | list | dict))
+    keys = (key for key in full if not _NO_REPLY.fullmatch(key) and fields[key] != time_in(value))
+    return max(keys, key=lambda key: len(str(fields[key])), default="")
 
 
 def _has_failed(value: Any) -> bool:

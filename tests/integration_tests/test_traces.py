@@ -361,6 +361,14 @@ def test_an_error_is_not_a_reply(failure, save, remember):
     assert found == {"chat": ["user: Hi.", "you: Yo."]}
 
 
+@pytest.mark.parametrize("answer", ["Yo.", {"choices": [{"message": reply("Yo.")}]}])
+def test_a_field_that_may_hold_the_reply_is_named(answer, save, remember):
+    asked = request(0, requestId="r", time="2026-05-26", temperature=1, metadata={"a": "b"})
+    remember(save([asked, request(1, env="test", response="a1")]))
+    warning = "line 1: it has no reply under `response`, `output` or `choices`, and `completion` is"
+    remember(save([{**asked, "completion": answer}]), warning=warning)
+
+
 def test_a_reply_may_be_logged_as_its_blocks(save, remember):
     blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yo."}]
     path = save([{"messages": [user("Hi.")], "response": blocks}])
