@@ -99,13 +99,18 @@ class _Histories:
         self.remarks: list[tuple[str, str]] = []
         self._by_mark: dict[tuple[str, str, int], list[_End]] = defaultdict(list)
         self._by_id: dict[tuple[str, str], _End] = {}
+        self._by_request: dict[object, tuple[_End, int, int]] = {}
+        self._named = {steps[0].entry.follows for steps in order} - {""}
         for steps in order:
             self._add(steps, steps[0].entry)
 
     def _add(self, steps: list[_Step], entry: Recording) -> None:
         end, start = self._followed(entry) or self._overlap(steps, entry) or (None, 0)
         history, kept = (end.history, end.size) if end else ([], 0)
-        if not end or (entry.follows and end.is_answered):  # A branch, which the provider keeps.
+        request = _request_of(steps, entry)
+        if not end and (retried := self._retried(request, entry)):
+            history, kept, start = retried
+        elif not end or (entry.follows and end.is_answered):  # A branch, which the provider keeps.
             self.found.append(history := history[:kept])
         replaced, added = ([each.mark for each in some] for some in (history[kept:], steps[start:]))
         if replaced != added[: len(replaced)]:
@@ -114,6 +119,8 @@ class _Histories:
         history[kept:] = steps[start:]
         end = _End(history, len(history), history[-1], entry)
         self._by_id[entry.user, entry.kept_as] = end
+        if entry.has_its_reply and not entry.follows:
+            self._by_request[request] = end, kept, start
         if self._is_a_part(entry) or not end.step.is_a_reply:
             self._by_mark[entry.user, entry.chat, end.step.mark].append(end)
 
@@ -128,6 +135,22 @@ class _Histories:
             self.remarks.append((entry.place, gap))
         return None
 
+    def _retried(self, request: object, entry: Recording) -> tuple[list[_Step], int, int] | None:
+        """Find where the same request was put before, if its reply was given up for this one.
+
+        With no chat id, a conversation's first request may as well be another person's.
+        """
+        if entry.follows or request not in self._by_request:
+            return None
+        end, kept, start = self._by_request[request]
+        is_unused = end.history[-1] is end.step and end.entry.kept_as not in self._named
+        is_known = entry.chat or any(each.entry.has_its_reply for each in end.history[:kept])
+        if is_unused and is_known and entry.has_its_reply:
+            return end.history, kept, start
+        twice = "it repeats a request and may be a retry, but is read as another conversation"
+        self.remarks.append((entry.place, twice))
+        return None
+
     def _overlap(self, steps: list[_Step], entry: Recording) -> tuple[_End, int] | None:
         """Find the end that a request repeats latest, and where its own messages start."""
         is_new = entry.has_its_reply or not self._is_a_part(entry)
@@ -139,6 +162,13 @@ class _Histories:
 
     def _is_a_part(self, entry: Recording) -> bool:
         return self._is_a_log or entry.is_a_request or bool(entry.chat)
+
+
+def _request_of(steps: list[_Step], entry: Recording) -> object:
+    """Return what is the same for a request and its retry, but not for a router's beside it."""
+    prompt = (text_of(each) for each in (*entry.prompt, *steps[0].messages))
+    asked = (each.mark for each in steps[: len(steps) - entry.has_its_reply])
+    return hash((entry.user, entry.chat, entry.tool_tokens, *prompt, *asked))
 
 
 def _fits(end: _End, start: list[_Step]) -> bool:

@@ -369,6 +369,32 @@ def test_a_field_that_may_hold_the_reply_is_named(answer, save, remember):
     remember(save([{**asked, "completion": answer}]), warning=warning)
 
 
+def asking(*texts, **fields):
+    *messages, last = ((user, reply)[n % 2](text) for n, text in enumerate(texts))
+    return {"messages": messages, "response": last, **fields}
+
+
+@pytest.mark.parametrize(
+    ("log", "fields"),
+    [(["qa", "qarb", "qarc", "qarcsd"], {}), (["qb", "qa", "qarc"], {"chat_id": 1})],
+)
+def test_a_request_that_is_sent_again_replaces_its_reply(log, fields, save, remember):
+    path = save([asking(*each, **fields) for each in log])
+    (lines,) = remember(path, warning="it edits its conversation").values()
+    assert "".join(line[-1] for line in lines) == log[-1]
+
+
+@pytest.mark.parametrize("log", [["qa", "qb"], ["qa", "qa", "qarb", "qarc"]])
+def test_two_people_may_send_the_same_first_message(log, save, remember):
+    found = remember(save([asking(*each) for each in log]), warning="line 2: it repeats a request")
+    assert sorted("".join(line[-1] for line in each) for each in found.values()) == log[-2:]
+
+
+def test_a_request_with_another_prompt_is_no_retry(save, remember):
+    log = [asking("q", text, system=f"Say {text}.", chat_id=1) for text in "ab"]
+    assert len(remember(save(log))) == 2
+
+
 def test_a_reply_may_be_logged_as_its_blocks(save, remember):
     blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yo."}]
     path = save([{"messages": [user("Hi.")], "response": blocks}])
