@@ -15,7 +15,7 @@ from langchain_scratchpad._messages.reading import stated_time
 Row = tuple[str, Any]
 """Its place in a file, and its JSON."""
 
-_CHATS = ("threadid", "conversationid", "sessionid", "chatid")
+_CHATS = ("threadid", "conversationid", "chatid")
 _OWNERS = (("tenantid",), ("orgid",), ("accountid",), ("customerid",), ("userid", "user"))
 
 
@@ -65,8 +65,8 @@ class Reader:
 
 
 def chat_in(row: object) -> str:
-    """Return the id of a row's conversation, if it has one."""
-    return _id_in(_holders(row), _CHATS)
+    """Return the id of a row's conversation or else of its session, which may hold several."""
+    return _id_in(_holders(row), _CHATS) or _session_in(row)
 
 
 def user_in(*rows: object) -> str:
@@ -78,7 +78,11 @@ def user_in(*rows: object) -> str:
 def by_chat(rows: list[Row]) -> Iterator[tuple[str, str, list[Row]]]:
     """Yield each chat's id, its user and its rows. A row with no id goes with the one before."""
     chats: dict[str, list[Row]] = defaultdict(list)
-    ids = [chat_in(row) for _, row in rows]
+    ids, latest = [], dict[str, str]()
+    for _, value in rows:  # One that names only its session is of that session's latest chat.
+        session = _session_in(value)
+        ids.append(_id_in(_holders(value), _CHATS) or (session and latest.get(session, session)))
+        latest[session] = ids[-1]
     chat = next(filter(None, ids), "")
     for own, row in zip(ids, rows, strict=True):
         chats[chat := own or chat].append(row)
@@ -103,6 +107,10 @@ def _by_user(rows: list[Row]) -> dict[str, list[Row]]:
             )
         parted[user].append(row)
     return parted
+
+
+def _session_in(row: object) -> str:
+    return _id_in(_holders(row), ("sessionid",))
 
 
 def _is_asked(row: object) -> bool:

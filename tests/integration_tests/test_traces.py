@@ -395,6 +395,13 @@ def test_a_request_with_another_prompt_is_no_retry(save, remember):
     assert len(remember(save(log))) == 2
 
 
+@pytest.mark.parametrize("ids", [lambda n: {"chat_id": n}, lambda n: {"metadata": {"chat_id": n}}])
+def test_two_chats_in_one_session_are_kept_apart(ids, save, remember):
+    rows = [row for n in "12" for row in (user(f"q{n}", **ids(n)), reply(f"a{n}"))]
+    found = remember(save([{"session_id": 2, **each} for each in rows]))
+    assert found == {n: [f"user: q{n}", f"you: a{n}"] for n in "12"}
+
+
 def test_a_reply_may_be_logged_as_its_blocks(save, remember):
     blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yo."}]
     path = save([{"messages": [user("Hi.")], "response": blocks}])
