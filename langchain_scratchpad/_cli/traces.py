@@ -98,15 +98,16 @@ class _Histories:
         self.found: list[list[_Step]] = []
         self.remarks: list[tuple[str, str]] = []
         self._by_mark: dict[tuple[str, str, int], list[_End]] = defaultdict(list)
-        self._by_id: dict[tuple[str, str], _End] = {}
+        self._by_id: dict[str, dict[str, _End]] = defaultdict(dict)
         self._by_request: dict[object, tuple[_End, int, int]] = {}
         self._named = {steps[0].entry.follows for steps in order} - {""}
-        for steps in order:
+        for steps in _named_first(order):
             self._add(steps, steps[0].entry)
 
     def _add(self, steps: list[_Step], entry: Recording) -> None:
         end, start = self._followed(entry) or self._overlap(steps, entry) or (None, 0)
         history, kept = (end.history, end.size) if end else ([], 0)
+        entry = entry._replace(user=end.entry.user) if end else entry
         request = _request_of(steps, entry)
         if not end and (retried := self._retried(request, entry)):
             history, kept, start = retried
@@ -118,7 +119,7 @@ class _Histories:
             self.remarks.append((entry.place, edit))
         history[kept:] = steps[start:]
         end = _End(history, len(history), history[-1], entry)
-        self._by_id[entry.user, entry.kept_as] = end
+        self._by_id[entry.kept_as][entry.user] = end
         if entry.has_its_reply and not entry.follows:
             self._by_request[request] = end, kept, start
         if self._is_a_part(entry) or not end.step.is_a_reply:
@@ -128,11 +129,13 @@ class _Histories:
         """Find the response that a request names, which it does not repeat."""
         if not entry.follows:
             return None
-        if (end := self._by_id.get((entry.user, entry.follows))) and end.stands:
+        ends = self._by_id[entry.follows]
+        user = entry.user or (next(iter(ends)) if len(ends) == 1 else "")
+        if (end := ends.get(user)) and end.stands:
             return end, 0
         if entry.follows != entry.kept_as:
-            gap = "it goes on from a response that is not in this file, so its start is missing"
-            self.remarks.append((entry.place, gap))
+            gap = "it goes on from a response that is not in this file or is another user's"
+            self.remarks.append((entry.place, f"{gap}, so its start is missing"))
         return None
 
     def _retried(self, request: object, entry: Recording) -> tuple[list[_Step], int, int] | None:
@@ -162,6 +165,18 @@ class _Histories:
 
     def _is_a_part(self, entry: Recording) -> bool:
         return self._is_a_log or entry.is_a_request or bool(entry.chat)
+
+
+def _named_first(order: Sequence[list[_Step]]) -> Iterator[list[_Step]]:
+    """Keep an order, but bring each response ahead of the requests that name it."""
+    left = dict(enumerate(order))
+    numbers = {steps[0].entry.kept_as or None: at for at, steps in reversed(left.items())}
+    for last in range(len(order)):
+        chain, at = [], last
+        while at in left:
+            chain.append(steps := left.pop(at))
+            at = numbers.get(steps[0].entry.follows, -1)
+        yield from reversed(chain)
 
 
 def _request_of(steps: list[_Step], entry: Recording) -> object:

@@ -402,6 +402,22 @@ def test_two_chats_in_one_session_are_kept_apart(ids, save, remember):
     assert found == {n: [f"user: q{n}", f"you: a{n}"] for n in "12"}
 
 
+@pytest.mark.parametrize(
+    ("order", "named"), [((2, 0, 3, 1), ()), (range(4), (0,)), (range(4), (0, 2))]
+)
+def test_a_chain_needs_no_times_and_only_its_first_user(order, named, save):
+    log = [{**CHAINS["a log"](n), "user": "ann" if n in named else None} for n in order]
+    (found,) = read_conversations(save(log))
+    assert [each.text for each in found.messages[1:]] == [f"{x}{n}" for n in range(4) for x in "qa"]
+    assert found.user == "ann" * bool(named)
+
+
+def test_a_chain_is_not_carried_on_by_another_user(save):
+    log = [{**CHAINS["a log"](n), "user": name} for n, name in enumerate(["ann", "bob"])]
+    with pytest.warns(RuntimeWarning, match="line 2: .* or is another user's"):
+        assert [each.user for each in read_conversations(save(log))] == ["ann", "bob"]
+
+
 def test_a_reply_may_be_logged_as_its_blocks(save, remember):
     blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yo."}]
     path = save([{"messages": [user("Hi.")], "response": blocks}])
