@@ -16,7 +16,7 @@ from langchain_scratchpad._text import estimate_tokens
 
 _BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
-_FAILURE = re.compile(r"^[45]\d\d\b|error|fail", re.IGNORECASE)
+_FAILURE = re.compile(r"[45]\d\d\b|\w*(?:error|fail)", re.IGNORECASE)
 _NO_REPLY = re.compile(
     r"(?i:messages|input|traj|system|instructions|model|user|conversation|metadata|config|stop"
     r"|tools|functions|tool_?choice|response_?format|reasoning_?effort|id|.*_id)|.*I[dD]"
@@ -107,12 +107,9 @@ def _entry(place: str, value: Any, items: dict[Any, Any], reader: Reader) -> Rec
     else:
         asked = read(request)
     is_due = asked and answer and (is_a_run or asked[-1].type != "ai")
-    response_id, reply = _reply_in(answer) if is_due else (None, [])
-    if is_due and (_has_failed(answer) or _has_failed(value)):
-        reader.remark(place, "its response is an error, and is left out")
-        reply = []
-    elif reply is None:
-        reader.remark(place, "its reply is not a message, and is left out")
+    response_id, reply = _reply_in(answer, value) if is_due else (None, [])
+    if reply is None:
+        reader.remark(place, "its reply is not a message or is an error, and is left out")
     elif asked and asked[-1].type != "ai" and not (answer or is_a_run) and (key := _unread(value)):
         missing = "it has no reply under `response`, `output` or `choices`"
         reader.remark(place, f"{missing}, and `{key}` is not read")
@@ -189,21 +186,23 @@ def _unread(value: Any) -> str:
 
 def _has_failed(value: Any) -> bool:
     states = (field_in(value, name) for name in ("status", "statuscode", "code", "type"))
-    return bool(field_in(value, "error")) or any(_FAILURE.search(str(each)) for each in states)
+    return bool(field_in(value, "error")) or any(_FAILURE.match(str(each)) for each in states)
 
 
-def _reply_in(answer: Any) -> tuple[Any, list[Any] | None]:
+def _reply_in(answer: Any, *around: Any) -> tuple[Any, list[Any] | None]:
     """Return a response's id, and the message or the items that it has, if it can be read."""
+    if isinstance(answer, str) and any(map(_has_failed, around)):
+        return None, None
     first = answer[0] if isinstance(answer, list) and answer else None
     if isinstance(answer, str) or field_in(first, "type") in _BLOCKS:
         return None, [{"role": "assistant", "content": answer}]
     if isinstance(answer, list):
         if all(field_in(each, "role", "type") and not field_in(each, "message") for each in answer):
             return None, answer
-        return _reply_in(first)  # The first of several choices.
+        return _reply_in(first, *around)  # The first of several choices.
     if field_in(answer, "role", "lc") or field_in(answer, "type") == "ai":
         return None, [answer]
     if (inner := field_in(answer, *_AROUND_A_REPLY)) is None:
         return None, None
-    response_id, reply = _reply_in(inner)
+    response_id, reply = _reply_in(inner, answer, *around)
     return response_id or field_in(answer, "id"), reply

@@ -357,7 +357,7 @@ def test_two_people_who_got_the_same_reply_are_not_joined(save):
 def test_an_error_is_not_a_reply(failure, save, remember):
     answers = failure, {"response": {"status": 200, "error": None, "message": "Yo."}}
     path = save([{"messages": [user("Hi.")], **each} for each in answers])
-    found = remember(path, warning="line 1: its response is an error")
+    found = remember(path, warning="line 1: its reply is not a message or is an error")
     assert found == {"chat": ["user: Hi.", "you: Yo."]}
 
 
