@@ -1,4 +1,4 @@
-"""Lets logic that calls a saver or a store be written once, for its sync and its async methods.
+"""Lets logic that calls a saver, a store or a model be written once, for sync and async use.
 
 Such logic is a generator: it yields each call that it needs, and is sent the result.
 """

@@ -458,7 +458,7 @@ class ScratchpadMiddleware(HookedMiddleware):
             pad=partial(Section, pad),
         )
         if window is not None:
-            bare = Draft(provider_of(request.model, ()), [])  # For a first estimate of the size.
+            bare = Draft(provider_of(request.model, ()), [])  # `add_inline` sizes it again.
             setup = sized(setup, window, bare, transcript, self._warn_once)
         return Source(placement, renderer, transcript, setup, self._warn_once, window)
 
@@ -473,7 +473,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         """Return the response with its records, and with any update to state."""
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
-        if len(version.pads) == 1:  # The first pad's middleware does it for all.
+        if len(version.pads) == 1:  # The outermost pad finishes last, and records them all.
             response, shown = withhold(version.call.with_records(response), request.state)
             update = {**update, **shown}
         result = response.result

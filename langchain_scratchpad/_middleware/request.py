@@ -173,7 +173,7 @@ class KeptRequest(ModelRequest[Any]):
 
 
 def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
-    """Return `request` with a pad in it, beside any that it has already."""
+    """Return `request` ready to send: with this pad, cut to its window, fit for its provider."""
     if isinstance(request, KeptRequest):
         version = request.scratchpad_version
     else:

@@ -143,7 +143,7 @@ class PadTool(BaseTool):
 
     @abstractmethod
     def _answer(self, call: Call, args: Any) -> str:
-        """Do the work and return the reply. Raise `ToolException` for the model's mistakes."""
+        """Read or change `call.pad`, and return the reply. A model's mistake is a ToolException."""
 
     def _receipt(self, pad: Scratchpad, args: Any) -> Receipt | None:
         """Return the receipt for what a call will do to `pad`, or `None` if it only reads."""
@@ -225,7 +225,7 @@ class PadTool(BaseTool):
     def _serve(
         self, text: str | None, runtime: Any, sent: dict[str, Any]
     ) -> Steps[str | Command[Any]]:
-        """Answer one call. A write in a graph is committed, and returned as a state update."""
+        """Answer one call. A write is returned as a state update, or lands in the store at once."""
         opened, call, args = yield from self._open(text, runtime, sent)
         receipt = self._receipt(call.pad, args) if call.home.is_in_graph else None
         if receipt is None:

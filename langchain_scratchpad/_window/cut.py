@@ -112,7 +112,13 @@ UNCUT = Cut()
 
 
 class Cutter:
-    """Weighs cuts of one history against one window."""
+    """Weighs cuts of one history against one window.
+
+    Attributes:
+        fixed: The tokens of the leading system messages and the user's latest message.
+        limit: The tokens above which a request is cut.
+        room: What the policy's shares are of. With a `target`, it is less than `limit - fixed`.
+    """
 
     def __init__(
         self, transcript: Transcript, size: int, search_tool: str | None, target: int | None = None

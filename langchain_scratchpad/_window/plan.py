@@ -26,6 +26,7 @@ from langchain_scratchpad._window.record import UNCORRECTED, Chain, Measured, Ra
 
 _REASONS = {
     "question": "it bears on message {asked}",
+    "searched": "the search tool found it",
     "answered": "the user is answering it",
     "agreed": "a terse message of the user's answers it",
     "next": "it is the user's next message after a quote, and may answer it or take it back",

@@ -149,8 +149,9 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     plan = _as_before(bare, pad, last, cutter)
     if (plan.cut != UNCUT or transcript.past) and plan.tokens <= cutter.limit:
         plan = _with_news(plan, cutter, is_fresh=plan.since is None or last.at is None)
-    is_free = setup.is_cold and plan.tokens > cutter.fixed + cutter.room
-    if plan.tokens > cutter.limit or is_free or _would_mislead(plan):
+    # Cut if it is too large, if the cache has expired anyway, or if an old quote would mislead.
+    cut_is_free = setup.is_cold and plan.tokens > cutter.fixed + cutter.room
+    if plan.tokens > cutter.limit or cut_is_free or _would_mislead(plan):
         plan = replace(_cut_anew(bare, pad, cutter), tokens_before=plan.tokens)
     else:
         plan = _with_a_warning(plan, cutter)
@@ -324,18 +325,19 @@ def _would_mislead(plan: Plan) -> bool:
 
 
 def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
+    """Set room aside for the reminders, choose a cut, and fill what is left with quotes."""
     transcript, setup, room = bare.transcript, bare.setup, cutter.room
-    lines, fixed = pad.whole() if pad else PadLines(), render.overhead(transcript, setup)
+    lines, framing = pad.whole() if pad else PadLines(), render.overhead(transcript, setup)
     if lines.text or setup.searches or transcript.past:
-        fixed += _frame_cost(transcript, setup, pad)
+        framing += _frame_cost(transcript, setup, pad)
     for other in setup.other_pads:
-        fixed += _frame_cost(transcript, other, _pad_of(transcript, other))
+        framing += _frame_cost(transcript, other, _pad_of(transcript, other))
     # The conversation's words outrank the latest results, so their room is set aside first.
     words = (
         e.text for e in transcript.events if not e.tool or e.by_user or e.tool in setup.keep_tools
     )
     wanted = sum(map(estimate_tokens, words)) + int(POLICY.small_share * room)
-    reserved = fixed + min(wanted, int((1 - POLICY.large_share) * (room - fixed)))
+    reserved = framing + min(wanted, int((1 - POLICY.large_share) * (room - framing)))
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
     plan = Plan(transcript, setup, cut, cutter.clips(cut), bare.clip_rates)
     host = last_host(transcript.messages, plan.positions)
@@ -343,13 +345,13 @@ def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
         return plan
 
     # The latest step does not count against a deep cut's target, but the next one needs room too.
-    recap, used = Recap(plan, room), plan.tokens + fixed - cutter.fixed
+    recap, used = Recap(plan, room), plan.tokens + framing - cutter.fixed
     most = min(cutter.limit - cutter.fixed - used, room)
     target = min(
         most - min(cutter.last_step_cost(cut), most // 2),
-        int(POLICY.target * room) - min(used, int(POLICY.small_share * room) + fixed),
+        int(POLICY.target * room) - min(used, int(POLICY.small_share * room) + framing),
     )
-    recap.after_a_cut(most, target, min(target, int(POLICY.spare * room) - fixed))
+    recap.after_a_cut(most, target, min(target, int(POLICY.spare * room) - framing))
     return replace(_placed(plan, host, lines, recap.pack.taken), passed_over=recap.pack.passed_over)
 
 

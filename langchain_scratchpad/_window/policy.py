@@ -1,4 +1,4 @@
-"""Every share, weight and limit by which a request is cut and its recap is chosen."""
+"""The shares, weights and limits by which a request is cut and its recap is chosen."""
 
 from dataclasses import dataclass
 
