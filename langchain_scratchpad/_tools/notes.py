@@ -124,10 +124,11 @@ class WriteToScratchPad(WritingTool):
             raise ToolException("Not saved: the note is empty. Send its text in `notes`.")
         refuse_if_doomed(call, "Not saved")
         call.rules.check_length(args.notes, "note")
-        ahead = sum(other["name"] == self.name for other in call.turn.earlier)
+        earlier = [other.notes for other in map(self._args_of, call.turn.earlier) if other]
+        ahead = sum(len(text) <= call.rules.note_limit for text in earlier if text.strip())
         notes = call.pad.notes
         call.rules.check_room(len(notes) + ahead)
-        remark = self._remark_on_a_repeat(call, args.notes, notes)
+        remark = self._remark_on_a_repeat(call, args.notes, notes, earlier)
 
         if is_beside_writes(call):
             # Neither the count nor this note's number is known yet.
@@ -138,14 +139,15 @@ class WriteToScratchPad(WritingTool):
         after = f"\n{_listing(call)}" if self.return_history else ""
         return f"Saved. You now have {len(call.pad.notes)} note(s).{remark}{after}"
 
-    def _remark_on_a_repeat(self, call: Call, text: str, notes: list[str]) -> str:
+    def _remark_on_a_repeat(
+        self, call: Call, text: str, notes: list[str], earlier: list[str]
+    ) -> str:
         wanted = sameness(text)
         for number, note in enumerate(notes, 1):
             # To confirm a guess at what is hidden would give it away.
             if sameness(note) == wanted and redacted(note, call.rules.redact) == note:
                 return f" It repeats note {number}, so there was no need to write it."
-        earlier = filter(None, map(self._args_of, call.turn.earlier))
-        if any(sameness(other.notes) == wanted for other in earlier):
+        if wanted in map(sameness, earlier):
             return " It repeats an earlier call of this turn."
         return ""
 

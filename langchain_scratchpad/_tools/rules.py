@@ -225,13 +225,17 @@ class Rules:
             described.append(f"Keys that you may read but not change: {_names(self.read_only)}.")
         return described
 
+    @property
+    def note_limit(self) -> int:
+        """The most characters that a note or a value may have."""
+        return self.max_note_chars or MAX_NOTE_CHARS
+
     def check_length(self, text: str, what: str) -> None:
         """Refuse a note or a value that is too long."""
-        limit = self.max_note_chars or MAX_NOTE_CHARS
-        if len(text) > limit:
+        if len(text) > self.note_limit:
             raise ToolException(
                 f"Not saved: the {what} has {len(text):,} characters and the limit is "
-                f"{limit:,}. Shorten it or split it."
+                f"{self.note_limit:,}. Shorten it or split it."
             )
 
     def check_room(self, note_count: int) -> None:

@@ -308,3 +308,10 @@ def test_a_log_that_fails_is_not_blamed_on_the_model(tmp_path):
     (tmp_path / "log").mkdir()
     with pytest.raises(ScratchpadError, match="Cannot write"):
         WriteToScratchPad(pad=pad).invoke("a")
+
+
+@pytest.mark.parametrize("refused", [" ", "x" * 100_000], ids=["empty", "too long"])
+def test_a_refused_note_takes_no_room_from_the_next_one(refused):
+    model = scripted([write(refused), write("Gate 12.")], "ok")
+    graph = create_agent(model, [WriteToScratchPad(max_notes=1)], state_schema=ScratchpadAgentState)
+    assert pad_of(graph.invoke({"messages": "Note it."})).notes == ["Gate 12."]
