@@ -16,7 +16,7 @@ from langchain_scratchpad import Scratchpad, ScratchpadError, ScratchpadMiddlewa
 from langchain_scratchpad.testing import call
 from tests.helpers import READ, edit, pad_of, replies, scripted, write
 from tests.integration_tests.test_unfinished_turns import as_a_node
-from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, config
+from tests.remembering import HOTEL, U1, WHICH_HOTEL, Assistant, Faulty, config
 from tests.stores import open_async_store, open_store, rows
 
 HINT = "My PIN hint is heron."
@@ -109,6 +109,19 @@ def test_what_is_left_of_a_list_and_a_revised_note_still_go_with_their_conversat
     }
     assistant.pads.forget(U1, "first")
     assert len(assistant.pads.get_pad(U1)) == 0
+
+
+def test_a_turn_that_was_forgotten_while_it_ran_is_not_written_even_for_a_moment():
+    assistant = Assistant(Faulty())
+
+    def forget():
+        assistant.pads.forget(U1, "t")
+        assistant.store.fault, assistant.store.only = SystemExit(), "turns"
+        return "Noted."
+
+    assistant.say("t", "Hello.")
+    assistant.say("t", HINT, forget)
+    assert "heron" not in assistant.held.lower()
 
 
 def test_the_turn_that_asks_to_forget_a_text_does_not_store_it():
