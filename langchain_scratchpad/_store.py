@@ -35,7 +35,8 @@ from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, check_redact, normalised
 
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\["/]')
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\["/\\bfnrt]')
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 class ScratchpadStore:
@@ -165,7 +166,7 @@ class ScratchpadStore:
     ) -> int:
         """Delete a conversation and what it wrote on the pad, or one fact everywhere.
 
-        No other conversation is shown it again. Threads keep their own messages.
+        It is not recalled again. Threads keep their own messages, and any that quoted it.
 
         Args:
             conversation: Its id.
@@ -267,12 +268,15 @@ def _forget(store: BaseStore, labels: Labels, conversation: object, text: object
     if not isinstance(text, str) or not text.strip():
         raise ScratchpadError(f"text= takes the words to forget, not {quote(text)}.")
 
+    wanted = list(filter(None, _forms_of(text)))
+
     def holds_it(value: object) -> bool:
         if isinstance(value, dict | list):
             return any(
                 map(holds_it, [*value, *value.values()] if isinstance(value, dict) else value)
             )
-        return value is not None and _folded(text) in _folded(str(value))
+        forms = () if value is None else _forms_of(str(value))
+        return any(each in form for each in wanted for form in forms)
 
     turns = yield from forget_turns(shelf, holds_it)
     return turns + (yield from _forget_entries(labels, holds_it))
@@ -309,10 +313,11 @@ def _forget_entries(labels: Labels, holds_it: Callable[[object], bool]) -> Steps
     return len(keys | {op.place if op.is_note else op.target for op in found})
 
 
-def _folded(text: str) -> str:
-    """A tool's result in JSON may have escapes for letters."""
-    text = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
-    return " ".join(normalised("NFKC", text).casefold().split())
+def _forms_of(text: str) -> set[str]:
+    """Return a text without case or spacing, both as it stands and with JSON's escapes undone."""
+    decoded = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+    plain = (normalised("NFKC", each).translate(_STRAIGHT_QUOTES) for each in {text, decoded})
+    return {" ".join(each.casefold().split()) for each in plain}
 
 
 def _erase(labels: Labels) -> Steps[None]:
