@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolRuntime
 
 from langchain_scratchpad._backends import (
@@ -38,7 +38,19 @@ from langchain_scratchpad._steps import Steps, at_once
 
 # Marks a pad that has had its `initial=`. As a retired id, it outlasts `clear()`.
 _SEEDED = make_id(0, bytes(7))
-_author: ContextVar[str] = ContextVar("scratchpad_author", default="")
+_FORGOTTEN = "Not saved: the user has had this conversation forgotten. Do not write it again."
+
+
+class Author(NamedTuple):
+    """The conversation that a stored pad's writes are credited to."""
+
+    conversation: str
+
+    was_forgotten: Callable[[], Steps[bool]] = lambda: at_once(False)
+    """Tells whether it was forgotten since its run began. Its writes are then refused."""
+
+
+_author: ContextVar[Author | None] = ContextVar("scratchpad_author", default=None)
 
 
 def make_seed(initial: Scratchpad | Mapping[str, Any]) -> OpSet:
@@ -69,9 +81,9 @@ def is_seeded(value: OpSet | None) -> bool:
 
 
 @contextmanager
-def writing_for(conversation: str) -> Iterator[None]:
+def writing_for(author: Author) -> Iterator[None]:
     """Credit a stored pad's writes in this block, a subagent's too, to a conversation."""
-    token = _author.set(_author.get() or conversation)
+    token = _author.set(_author.get() or (author if author.conversation else None))
     try:
         yield
     finally:
@@ -192,13 +204,14 @@ class InStore(Home):
             pad = Scratchpad.from_state({DEFAULT_KEY: base})
 
         def commit() -> Steps[dict[str, Any]]:
+            author = _author.get() or Author(str((info and info.thread_id) or ""))
+            if (yield from author.was_forgotten()):
+                raise ToolException(_FORGOTTEN)
             update = pad.to_update()[DEFAULT_KEY]
             if turn:
                 turn.add(update)
-            author = _author.get() or str((info and info.thread_id) or "")
-            yield from commit_stored(
-                labels, update, stored, call, author and conversation_key(author)
-            )
+            key = author.conversation and conversation_key(author.conversation)
+            yield from commit_stored(labels, update, stored, call, key)
             return {}
 
         return Opened(pad, commit, was_done=stored.has_call(call))

@@ -24,7 +24,14 @@ from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
-from langchain_scratchpad._graph.homes import InState, InStore, is_seeded, make_seed, writing_for
+from langchain_scratchpad._graph.homes import (
+    Author,
+    InState,
+    InStore,
+    is_seeded,
+    make_seed,
+    writing_for,
+)
 from langchain_scratchpad._graph.stored import arun_on, run_on
 from langchain_scratchpad._messages.providers import Draft, provider_of
 from langchain_scratchpad._messages.reading import time_now
@@ -286,7 +293,7 @@ class ScratchpadMiddleware(HookedMiddleware):
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
-        with running(request.state, request.tool_call) as turn, self._credited(request.state):
+        with running(request.state, request.tool_call) as turn, self._credited(request):
             result = carry_pads(handler(request), request, turn)
         if hands_off(result):
             run_on(request.runtime.store, self._store_unanswered(request.state, request.runtime))
@@ -297,7 +304,7 @@ class ScratchpadMiddleware(HookedMiddleware):
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
         request = self._own.guard(request)
-        with running(request.state, request.tool_call) as turn, self._credited(request.state):
+        with running(request.state, request.tool_call) as turn, self._credited(request):
             result = carry_pads(await handler(request), request, turn)
         if hands_off(result):
             steps = self._store_unanswered(request.state, request.runtime)
@@ -340,10 +347,10 @@ class ScratchpadMiddleware(HookedMiddleware):
             history = self._history(state.get("messages", []))
             yield from self._remembering.end(history, state, runtime, answered=False)
 
-    def _credited(self, state: Mapping[str, Any]) -> AbstractContextManager[None]:
+    def _credited(self, request: ToolCallRequest) -> AbstractContextManager[None]:
         """Name the conversation that a tool writes for, so that forgetting it finds the writes."""
-        name = self._remembering.conversation_in(state) if self._remembering else ""
-        return writing_for(name or (thread_of_the_caller() if self._home.is_shared else ""))
+        author = self._remembering and self._remembering.author_of(request.state, request.runtime)
+        return writing_for(author or Author(thread_of_the_caller() if self._home.is_shared else ""))
 
     def _in_store(self, runtime: Any) -> InStore | None:
         """Return the pad's home in the store, unless this run keeps its pad in state."""

@@ -38,7 +38,7 @@ from langchain_scratchpad._conversations.turns import (
     turns_of,
     without_input,
 )
-from langchain_scratchpad._graph.homes import InStore
+from langchain_scratchpad._graph.homes import Author, InStore
 from langchain_scratchpad._messages.content import is_question
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._metadata import with_metadata
@@ -76,10 +76,19 @@ class Remembering:
         """Declare the private state key for the latest run's record."""
         return {self._key: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]}
 
-    def conversation_in(self, state: Mapping[str, Any]) -> str:
-        """Return the id of the conversation that is running, if it has begun."""
+    def author_of(self, state: Mapping[str, Any], runtime: Any) -> Author | None:
+        """Return the conversation that a run's tools write for, if the run has one."""
         run = Run.read(state.get(self._key))
-        return run.id if run else ""
+        if run is None or not run.id:
+            return None
+
+        def was_forgotten() -> Steps[bool]:
+            if not run.owner or run.owner != self._owner(runtime):
+                return False
+            stored = yield from self._shelf(runtime).read(conversation_key(run.id), run.keys)
+            return stored.tombstone is not None and not stored.expects(run)
+
+        return Author(run.id, was_forgotten)
 
     def after_hook(
         self,

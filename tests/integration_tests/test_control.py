@@ -243,3 +243,30 @@ def test_an_expired_turn_is_gone_before_any_sweep_and_its_conversation_goes_on(
         shown = assistant.say("b", WHICH_HOTEL)
         assert ("Alcazar" in shown, "4100" in shown) == (False, True)
         assert len(assistant.pads.get_conversation(U1, "t")) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "asked"),
+    [("12 Elm Street\nReno", "elm street reno"), ("C:\\new\\bob", "C:\\new"), ("Mum’s", "mum's")],
+)
+def test_a_text_is_forgotten_however_it_was_escaped_or_typed(text, asked):
+    @tool
+    def look() -> dict:
+        """Look it up."""
+        return {"found": text}
+
+    assistant = Assistant(tools=[look])
+    assistant.say("t", "Look it up.", call("look"))
+    assert (assistant.pads.forget(U1, text=asked), assistant.turns) == (1, [])
+
+
+def test_a_paused_run_of_a_forgotten_conversation_writes_no_note():
+    assistant = Assistant(before=[HumanInTheLoopMiddleware({"book": True})])
+    assistant.say("t", HINT, [write("Hint: heron"), call("book", place="a")])
+    assistant.pads.forget(U1, "t")
+    approval = Command(resume={"decisions": [{"type": "approve"}]})
+    state = assistant.graph.invoke(approval, config("t"))
+    assert "heron" not in assistant.held
+    assert replies(state)[0].startswith("Not saved")
+    assistant.say("t", "I like tea.", write("Likes tea."))
+    assert assistant.pads.get_pad(U1).notes == ["Likes tea."]
