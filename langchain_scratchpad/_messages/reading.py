@@ -46,8 +46,6 @@ _SHORT_CHARS = 120
 
 CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_PER_SECOND = (1, 10**3, 10**6, 10**9)
-_LATEST_SECONDS = 10**10  # The year 2286. As milliseconds, it would be April 1970.
 
 
 def within_server_tools(messages: Sequence[BaseMessage]) -> set[int]:
