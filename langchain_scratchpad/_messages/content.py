@@ -128,6 +128,11 @@ class Event(NamedTuple):
         return self.kind == "user" or self.by_user
 
     @property
+    def is_prose(self) -> bool:
+        """Whether it is part of the conversation, and not a call or a tool's output."""
+        return not self.tool or self.by_user
+
+    @property
     def order(self) -> tuple[int, bool]:
         """The key that sorts events by time, with each call just before its result."""
         return self.result_at or self.position, not self.result_at

@@ -5,7 +5,7 @@ import math
 import operator
 import re
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -318,6 +318,10 @@ class Transcript:
             for before, event in pairs
             if event.kind == "result"
         ]
+
+    def latest_replies(self) -> Iterator[int]:
+        """Yield the positions of the model's replies, the latest first."""
+        return filter(self.is_reply, reversed(range(len(self))))
 
     def question_before(self, position: int) -> int | None:
         """Return the position of the user's message that a later one follows from."""

@@ -25,7 +25,7 @@ _READ_COMMAND = re.compile(
 )
 _COMMAND = re.compile(r"(?:^|, )(?:command|cmd)=(?:cd \S+ && )?(.*?)(?: 2>&1| \||$)", re.MULTILINE)
 _COMMAND_WORDS = 3  # As in "npm run check".
-_QUESTION_LENGTHS = 4  # How many short texts a question to the user may fill.
+QUESTION_LENGTHS = 4  # How many short texts a question to the user may fill.
 _EDIT_TOOL = re.compile("edit|write|patch|replace|insert|create_file")
 _PATH = re.compile(
     r"(?:^|(?<=, ))\w*(?:path|file|filename)=.+?(?=, \w+=|$)|^\*\*\* \w+ File: .+",
@@ -90,7 +90,7 @@ class Step(NamedTuple):
             return []
         text = self.call.text
         if self.result.by_user:
-            ends = ends_within(text, _QUESTION_LENGTHS * POLICY.short_chars)
+            ends = ends_within(text, QUESTION_LENGTHS * POLICY.short_chars)
             return [Quote(self.call, *each, reason) for each in ends]
         if self.kind == "edit":
             return [Quote(self.call, *each.span(), reason) for each in self.paths]

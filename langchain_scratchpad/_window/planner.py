@@ -96,7 +96,7 @@ def _oversized(costs: Iterable[int]) -> int:
 
 
 def _has_expired(history: Transcript, lifetime: timedelta | None) -> bool:
-    latest = next(filter(history.is_reply, reversed(range(len(history)))), None)
+    latest = next(history.latest_replies(), None)
     used = None if latest is None else history.time(latest)
     if not (lifetime and used and history.now):
         return False
@@ -105,14 +105,14 @@ def _has_expired(history: Transcript, lifetime: timedelta | None) -> bool:
 
 def _last_record(transcript: Transcript, field: str) -> Record:
     """Return the latest record that a reply holds, or an empty one."""
-    replies = filter(transcript.is_reply, reversed(range(len(transcript))))
+    replies = transcript.latest_replies()
     records = (read_record(transcript.messages[at], field) for at in replies)
     return next(filter(None, records), Record(count=0))
 
 
 def _rates_in(transcript: Transcript, field: str) -> Rates:
     """Return the rates that this history's latest replies show, if they report their usage."""
-    replies = filter(transcript.is_reply, reversed(range(len(transcript))))
+    replies = transcript.latest_replies()
     usages = []
     for at in islice(replies, POLICY.usages):
         usage = getattr(transcript.messages[at], "usage_metadata", None)
@@ -333,9 +333,7 @@ def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     for other in setup.other_pads:
         framing += _frame_cost(transcript, other, _pad_of(transcript, other))
     # The conversation's words outrank the latest results, so their room is set aside first.
-    words = (
-        e.text for e in transcript.events if not e.tool or e.by_user or e.tool in setup.keep_tools
-    )
+    words = (e.text for e in transcript.events if e.is_prose or e.tool in setup.keep_tools)
     wanted = sum(map(estimate_tokens, words)) + int(POLICY.small_share * room)
     reserved = framing + min(wanted, int((1 - POLICY.large_share) * (room - framing)))
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)

@@ -14,7 +14,7 @@ from langchain_scratchpad._messages.content import TO_DO_TOOL, Event
 from langchain_scratchpad._search.passages import closing_from, line_around, sentences_of
 from langchain_scratchpad._search.words import distinct_terms
 from langchain_scratchpad._window import scores
-from langchain_scratchpad._window.calls import Step, calls_in, edits_in
+from langchain_scratchpad._window.calls import QUESTION_LENGTHS, Step, calls_in, edits_in
 from langchain_scratchpad._window.plan import Plan
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import (
@@ -70,7 +70,9 @@ class Recap:
         pack.take(self._from_elsewhere(), target, self._large)
         if said:
             pack.take(self._prose(self._conclusions), target if self._steps else spare)
-            pack.take((self._its_question(event, 4) for event in terse), target, small)
+            pack.take(
+                (self._its_question(event, QUESTION_LENGTHS) for event in terse), target, small
+            )
         words = self._scores.of_the_words()
         needed = list(takewhile(lambda quote: quote.score >= POLICY.needed, words))
         pack.take(self._grouped(needed), spare if said or self._scores.carries_on else target)
@@ -139,7 +141,7 @@ class Recap:
     def _too_large(self, tokens: int) -> Iterator[Group]:
         """Yield the ends of the latest calls and results, if the cut could not keep them."""
         transcript = self.transcript
-        reply = next(filter(transcript.is_reply, reversed(range(len(transcript)))), None)
+        reply = next(transcript.latest_replies(), None)
         if reply is not None and reply not in self._whole and not transcript.ends_in_a_question:
             step = [event for event in transcript.events if event.position >= reply]
             yield [q for each in step for q in self.pack.ends_of(each, tokens / len(step), "step")]
@@ -273,14 +275,14 @@ class Recap:
             event = quote.event
             if event.position in self._whole or event.outdated or event.tool == TO_DO_TOOL:
                 continue
-            if event.tool and not event.by_user:
-                step = self._step_at[event.result_at or event.position]
-                if step.result.outdated or outputs == POLICY.max_outputs or self._is_stale(step):
-                    continue
-                outputs += 1
-            if event.is_the_users or not event.tool:
+            if event.is_prose:
                 yield self._with_its_neighbours(quote)
-            elif event.kind == "result":
+                continue
+            step = self._step_at[event.result_at or event.position]
+            if step.result.outdated or outputs == POLICY.max_outputs or self._is_stale(step):
+                continue
+            outputs += 1
+            if event.kind == "result":
                 start, _ = line_around(event.text, quote.start, quote.start)
                 _, end = line_around(event.text, quote.end - 1, quote.end - 1)
                 yield self._with_its_call([quote._replace(start=start, end=max(end, quote.end))])
@@ -307,7 +309,7 @@ class Recap:
         following = self._said[at : at + 1]
         short = [each for each in following if len(each.text) <= POLICY.short_chars // 3]
         group += (Quote(each, 0, len(each.text), "next") for each in short)
-        lengths = min(max(int(2 * self._small) // POLICY.short_chars, 1), 4)
+        lengths = min(max(int(2 * self._small) // POLICY.short_chars, 1), QUESTION_LENGTHS)
         for said in [event] * event.is_the_users + short:
             group += self._its_question(said, lengths) if _is_terse(said) else ()
         end = following[0].position if following else self.transcript.question or 0

@@ -78,7 +78,7 @@ class Scores:
 
     def of_the_words(self) -> list[Quote]:
         """Return the matches in both sides' words, the user's rules and their latest words."""
-        quotes = [each for each in self.matches() if not each.event.tool or each.event.by_user]
+        quotes = [each for each in self.matches() if each.event.is_prose]
         for at, rule in rules_in(self._words):
             event = self._events[self._said[at]]
             quotes.append(self._quote(event, *rule[:2], "rule", POLICY.rule_cue * rule.weight))
