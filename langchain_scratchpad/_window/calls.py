@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from langchain_scratchpad._messages.content import Event
 from langchain_scratchpad._search.passages import (
@@ -36,32 +38,33 @@ _SUBAGENT_TOOL = "task"
 _BRIEF = re.compile(r"\w+=(?:[\w'(),-]+\.? ){5,}[^\n=|]*[.?]")
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """A result, with its call if that may be quoted."""
 
     call: Event | None
     result: Event
 
-    @property
+    @cached_property
     def command(self) -> str:
         """For a shell's call, its first line without a `cd` before it or a pipe after it."""
         found = _COMMAND.search(self.call.text, 0, POLICY.short_chars) if self.call else None
         return found[1] if found else ""
 
-    @property
+    @cached_property
     def paths(self) -> list[re.Match[str]]:
         """Its argument that is a path, or the line for each file of a patch."""
         found = list(_PATH.finditer(self.call.text)) if self.call else []
         return [*found[:1], *(each for each in found[1:] if each[0].startswith("*"))]
 
-    @property
+    @cached_property
     def subject(self) -> str:
         """What two calls of a tool have in common if the later one supersedes the other."""
         if self.kind == "read" and self.paths and not self.command and "read" in self.result.tool:
             return self.paths[0][0]
         return self.command or (self.call or self.result).text
 
-    @property
+    @cached_property
     def kind(self) -> Literal["read", "edit", "report", "action"]:
         tool, arguments = self.result.tool.lower(), self.call.text if self.call else ""
         only_reads = all(map(_READ_COMMAND.match, re.split(" && (?!echo)", self.command)))
@@ -72,7 +75,7 @@ class Step(NamedTuple):
         is_asked = tool == _SUBAGENT_TOOL or _BRIEF.fullmatch(arguments[: 10 * POLICY.short_chars])
         return "report" if is_asked and self.result.outcome == "returned" else "action"
 
-    @property
+    @cached_property
     def has_failed(self) -> bool:
         """Many edit tools report an error in their first line, and not in their status."""
         opening = self.result.text[: POLICY.short_chars].partition("\n")[0]

@@ -60,7 +60,7 @@ class Recap:
         pack.take(said, most)
         pack.take(self._answered(most), most)
         pack.take(edits_in(self._steps), most, self._large)
-        pack.take(self._grouped(self._scores.matches(POLICY.floor)), target, small)
+        pack.take(self._grouped(self._scores.strong_matches), target, small)
         terse = [group[0].event for group in reversed(said) if group and _is_terse(group[0].event)]
         pack.take((self._its_question(event) for event in terse), most, self._large)
 
@@ -96,7 +96,7 @@ class Recap:
         else:
             self.pack.take(unseen(self._from_elsewhere(POLICY.floor)), self._small)
         if len(self._whole) < len(self.transcript):
-            matches, tokens = self._scores.matches(POLICY.floor), self._large
+            matches, tokens = self._scores.strong_matches, self._large
             if self._scores.carries_on:  # Only what matches better than all that is in view.
                 better = takewhile(lambda quote: quote.event.position not in self._whole, matches)
                 matches, tokens = list(better), self._small
@@ -124,10 +124,10 @@ class Recap:
         """The steps that were cut, except those of to-do lists, skills and the user's answers."""
         shown = set(self.plan.positions)
         return [
-            Step(call, result)
-            for call, result in self.transcript.steps
-            if result.position not in shown
-            and not (result.by_user or result.lasts or result.tool == TO_DO_TOOL)
+            step
+            for at, step in self._step_at.items()
+            if at not in shown
+            and not (step.result.by_user or step.result.lasts or step.result.tool == TO_DO_TOOL)
         ]
 
     def _searched(self) -> Iterator[Group]:

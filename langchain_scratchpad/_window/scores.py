@@ -69,7 +69,12 @@ class Scores:
         """Whether the message needs little of the past: it is long, or fits the last exchange."""
         last = self._transcript.question_before(self._transcript.question or 0) or 0
         is_long = len(self._transcript.query) > POLICY.short_chars
-        return is_long or any(each.event.position >= last for each in self.matches(POLICY.floor))
+        return is_long or any(each.event.position >= last for each in self.strong_matches)
+
+    @cached_property
+    def strong_matches(self) -> list[Quote]:
+        """The matches that are good enough to show unasked, best first."""
+        return self.matches(POLICY.floor)
 
     def matches(self, floor: float = 0) -> list[Quote]:
         """Return the passages that match, best first. With a `floor`, only the strong ones."""
