@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from langchain_scratchpad._checkpoint.saver import ScratchpadSaver
     from langchain_scratchpad._errors import ScratchpadError
-    from langchain_scratchpad._files.log import ScratchpadChange
+    from langchain_scratchpad._files import ScratchpadChange
     from langchain_scratchpad._graph.channels import ScratchpadState
     from langchain_scratchpad._graph.delta import (
         DeltaMessagesState,
@@ -60,7 +60,7 @@ _MODULES = {
     "ReadFromScratchPad": "_tools.notes",
     "Scratchpad": "_pad.scratchpad",
     "ScratchpadAgentState": "_middleware.state",
-    "ScratchpadChange": "_files.log",
+    "ScratchpadChange": "_files",
     "ScratchpadError": "_errors",
     "ScratchpadHistory": "_pad.history",
     "ScratchpadMiddleware": "_middleware.middleware",

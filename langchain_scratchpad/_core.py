@@ -4,9 +4,8 @@ import sys
 
 from langchain_scratchpad._crdt.fold import Item
 from langchain_scratchpad._crdt.writer import Writer as Ledger
-from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.log import Log, ScratchpadChange
-from langchain_scratchpad._files.snapshot import FileError, FormatError, MissingFileError
+from langchain_scratchpad._errors import FileError, FormatError, MissingFileError, ScratchpadError
+from langchain_scratchpad._files import Log, ScratchpadChange
 from langchain_scratchpad._pad.history import ScratchpadHistory
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 

@@ -25,6 +25,19 @@ class WrongTypeError(ScratchpadError):
     wanted: str
 
 
+# Programs written for `agent-scratchpad` catch the built-in errors, so these are both kinds.
+class FileError(ScratchpadError, OSError):
+    """A file could not be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class FormatError(ScratchpadError, ValueError):
+    """A file or text is not a snapshot or log."""
+
+
 def quote(value: object) -> str:
     """Return a repr that is short enough for an error message, whatever the value."""
     try:

@@ -30,10 +30,9 @@ from langchain_scratchpad._cli.sources import (
 from langchain_scratchpad._cli.traces import Conversation, files_in, read_conversations
 from langchain_scratchpad._conversations.items import Shelf
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.log import fields_of, is_log
-from langchain_scratchpad._files.snapshot import as_path, decode, read_file
+from langchain_scratchpad._files import as_path, decode, is_log, read_file
 from langchain_scratchpad._messages.transcript import Transcript
-from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells
+from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells, fields_of
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._store import ScratchpadStore
 from langchain_scratchpad._text import indent

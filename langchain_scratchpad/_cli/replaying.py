@@ -19,7 +19,7 @@ from langchain_scratchpad._cli.sources import is_sqlite, is_url, read_threads
 from langchain_scratchpad._cli.traces import Conversation, files_in, read_conversations
 from langchain_scratchpad._cli.ways import REACH, calls_in, replay, split
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.snapshot import as_path, write_atomically
+from langchain_scratchpad._files import as_path, write_atomically
 from langchain_scratchpad._messages.content import blocks_of, cost_of, text_of
 from langchain_scratchpad._messages.reading import all_text_of
 from langchain_scratchpad._text import estimate_tokens, lines

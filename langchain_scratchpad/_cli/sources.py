@@ -16,7 +16,7 @@ from langgraph.store.base import BaseStore
 from langchain_scratchpad._backends import ROOT, labels_of, stored_namespace
 from langchain_scratchpad._cli.traces import Conversation
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._files.snapshot import as_path, os_errors
+from langchain_scratchpad._files import as_path, os_errors
 from langchain_scratchpad._graph.stored import body_of, merge_items
 from langchain_scratchpad._messages.formats import as_messages
 from langchain_scratchpad._pad.scratchpad import Scratchpad

@@ -15,7 +15,7 @@ from langchain_core.messages import AnyMessage
 from langchain_scratchpad._cli.entries import Recording, entries_of, has_messages
 from langchain_scratchpad._cli.rows import Reader, Row, by_chat, chat_in, user_in
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.snapshot import as_path, decode, read_file
+from langchain_scratchpad._files import as_path, decode, read_file
 from langchain_scratchpad._messages.content import text_of
 from langchain_scratchpad._messages.formats import Remark, dated, field_in, warn_of
 from langchain_scratchpad._messages.reading import stated_time

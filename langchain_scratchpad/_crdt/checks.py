@@ -1,4 +1,7 @@
-"""Checks that a value is JSON that every saver returns unchanged, and that operations are valid."""
+"""Checks all that enters a pad: changes, their values, and operation sets from graph state.
+
+A value must be plain JSON, which every saver returns unchanged.
+"""
 
 import datetime
 import math
@@ -7,7 +10,11 @@ from itertools import islice
 from typing import Any
 
 from langchain_scratchpad._crdt.operations import (
+    KEY_ACTIONS,
+    NOTE_ACTIONS,
+    VALUELESS_ACTIONS,
     VERSION,
+    Change,
     OpSet,
     WireOp,
     id_of,
@@ -18,7 +25,7 @@ from langchain_scratchpad._crdt.operations import (
 from langchain_scratchpad._errors import ScratchpadError, quote
 
 MAX_DEPTH = 64
-MAX_VALUE_BYTES = 16 * 2**20
+_MAX_VALUE_BYTES = 16 * 2**20
 RESERVED_KEY = "$scratchpad"
 
 _FIELDS = frozenset({"v", "ops", "retired", "detached"})
@@ -36,6 +43,39 @@ def in_range(number: float) -> bool:
     return -(2**63) <= number < 2**63 if isinstance(number, int) else math.isfinite(number)
 
 
+def clean_change(
+    action: str, key: Any = "", value: Any = None, number: Any = None, *, stored: bool = False
+) -> Change:
+    """Return a change with a plain copy of each field that its action uses, or refuse it.
+
+    Args:
+        stored: The change was read from a file, so a list in it may be past the size limit.
+    """
+    key = _clean_key(key) if action in KEY_ACTIONS else ""
+    if action not in NOTE_ACTIONS or (action == "add_note" and number is None):
+        number = None
+    elif not isinstance(number, int) or isinstance(number, bool):
+        raise ScratchpadError(f'A note\'s "number" is a whole number from 1, not {quote(number)}.')
+
+    if action in VALUELESS_ACTIONS:
+        return Change(action, key, None, number)
+    if action in NOTE_ACTIONS:
+        return Change(action, key, clean_text(value, "A note"), number)
+    if action in ("append", "prepend"):
+        return Change(action, key, clean(value, depth=1))
+    if action == "increment" and not is_number(value):
+        raise ScratchpadError(f"A counter changes by a number, not by {quote(value)}.")
+    if action == "extend":
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+            raise ScratchpadError(
+                f"Extending needs a list of items, not {quote(value)}. "
+                "Use append() to add one item."
+            )
+        # An endless iterator is cut at a length that `clean` refuses as too large.
+        value = value if stored else list(islice(value, _MAX_VALUE_BYTES // 2))
+    return Change(action, key, _clean_stored(value) if stored else clean(value))
+
+
 def clean_text(text: object, what: str) -> str:
     """Return `text` as a plain string, or refuse it. `what` names it in the error."""
     if not isinstance(text, str):
@@ -44,7 +84,7 @@ def clean_text(text: object, what: str) -> str:
     return str.__str__(text)
 
 
-def clean_key(key: object) -> str:
+def _clean_key(key: object) -> str:
     """Return `key` as a plain string, or refuse it."""
     if (text := clean_text(key, "A key")) == RESERVED_KEY:
         raise ScratchpadError(f"The key {RESERVED_KEY!r} is reserved. Choose another name.")
@@ -52,58 +92,11 @@ def clean_key(key: object) -> str:
 
 
 def clean(value: object, *, depth: int = 0) -> Any:
-    """Return a copy of `value` as plain JSON, or refuse it.
-
-    Args:
-        value: What the caller wants stored.
-        depth: How many containers will surround it.
-    """
+    """Return a plain JSON copy of a value that will be `depth` containers deep, or refuse it."""
     return _walk(value, depth, {})[0]
 
 
-def clean_items(values: object) -> Any:
-    """Return the items given to `extend_list` as a plain JSON list, or refuse them."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise ScratchpadError(
-            f"extend_list() takes a list of items, not {quote(values)}. "
-            "Use append() to add one item."
-        )
-    # An endless iterator is cut at a length that `clean` refuses as too large.
-    return clean(list(islice(values, MAX_VALUE_BYTES // 2)))
-
-
-def clean_pairs(mapping: object) -> list[tuple[str, Any]]:
-    """Return the keys and values given to `update` as plain JSON, or refuse them."""
-    if not isinstance(mapping, Mapping):
-        raise ScratchpadError(f"update() takes a dict, not {quote(mapping)}.")
-    return [(clean_key(key), clean(value)) for key, value in mapping.items()]
-
-
-def file_text(text: object) -> str:
-    """Return the text given to `from_text`, or refuse anything else, such as a path."""
-    if not isinstance(text, str):
-        raise ScratchpadError(
-            f"from_text() takes a file's text, not {quote(text)}. "
-            'Pass `Path(name).read_text(encoding="utf-8")`.'
-        )
-    return text
-
-
-def amount(by: float) -> float:
-    """Return `by` if it is a number that a counter can change by, or refuse it."""
-    if not is_number(by):
-        raise ScratchpadError(f"A counter changes by a number, not by {quote(by)}.")
-    return by
-
-
-def note_number(number: int) -> int:
-    """Return `number` if it is an integer, or refuse it. The writer checks that the note exists."""
-    if not isinstance(number, int) or isinstance(number, bool):
-        raise ScratchpadError(f"A note's number is a whole number from 1, not {quote(number)}.")
-    return number
-
-
-def clean_stored(value: object) -> Any:
+def _clean_stored(value: object) -> Any:
     """Like `clean`, for a value read back: appends may have grown a list past the size limit."""
     if isinstance(value, list):
         return [clean(item, depth=1) for item in value]
@@ -120,8 +113,9 @@ def copy_json(value: Any) -> Any:
 
 
 def _text_size(text: str) -> int:
+    """Return a text's size in UTF-8, or refuse it as too large or not valid Unicode."""
     size = len(text)
-    if size <= MAX_VALUE_BYTES and not text.isascii():
+    if size <= _MAX_VALUE_BYTES and not text.isascii():
         try:
             size = len(text.encode())
         except UnicodeEncodeError as error:
@@ -129,7 +123,7 @@ def _text_size(text: str) -> int:
                 f"Cannot store text with a lone surrogate ({text[error.start]!a} at position "
                 f"{error.start}): it is half of a character. Remove or replace it."
             ) from None
-    if size > MAX_VALUE_BYTES:
+    if size > _MAX_VALUE_BYTES:
         raise ScratchpadError(_TOO_LARGE)
     return size
 
@@ -194,14 +188,14 @@ def _walk_container(
     if isinstance(value, Mapping):
         keys = [clean_text(key, "A dict key") for key in value]
         size += sum(map(_text_size, keys))
-    if size + len(value) > MAX_VALUE_BYTES:
+    if size + len(value) > _MAX_VALUE_BYTES:
         raise ScratchpadError(_TOO_LARGE)
     items = []
     for item in value.values() if isinstance(value, Mapping) else value:
         plain, item_size, item_height = _walk(item, depth + 1, seen)
         items.append(plain)
         height = max(height, item_height)
-        if (size := size + item_size) > MAX_VALUE_BYTES:
+        if (size := size + item_size) > _MAX_VALUE_BYTES:
             raise ScratchpadError(_TOO_LARGE)
 
     walked = (items if keys is None else dict(zip(keys, items, strict=True)), size, height + 1)
@@ -264,8 +258,8 @@ def check_op(op: WireOp) -> WireOp:
         raise not_a_pad(op)
     try:
         if kind != "note":
-            target = clean_key(target)
-        return [op_id, kind, target, clean_stored(payload)]
+            target = _clean_key(target)
+        return [op_id, kind, target, _clean_stored(payload)]
     except ScratchpadError as error:
         raise not_a_pad(op) from error
 

@@ -1,10 +1,10 @@
 """`ScratchpadHistory`: a pad's changes as a list, as a log file and as a table."""
 
-from typing import Self
+from typing import Any, Self
 
-from langchain_scratchpad._crdt.operations import KEY_ACTIONS, VALUELESS_ACTIONS
-from langchain_scratchpad._files.log import Log, ScratchpadChange, fields_of, to_line
-from langchain_scratchpad._files.snapshot import PathLike, as_path, write_atomically
+from langchain_scratchpad import _files
+from langchain_scratchpad._crdt.operations import KEY_ACTIONS, VALUELESS_ACTIONS, Change
+from langchain_scratchpad._files import PathLike, ScratchpadChange, as_path
 from langchain_scratchpad._pad.entries import key_label, table
 
 COLUMNS = ("time (UTC)", "step", "by", "change", "value")
@@ -29,7 +29,7 @@ class ScratchpadHistory(list[ScratchpadChange]):
             1
         """
         history = cls()
-        Log(as_path(path)).read(history.append)
+        _files.Log(as_path(path)).read(history.append)
         return history
 
     def save(self, path: PathLike) -> None:
@@ -41,11 +41,21 @@ class ScratchpadHistory(list[ScratchpadChange]):
             >>> Scratchpad.replay("copy.jsonl").notes
             ['Gate 12.']
         """
-        text = "".join(to_line(fields_of(change)) for change in self)
-        write_atomically(as_path(path), text.encode())
+        text = "".join(_files.to_line(fields_of(change)) for change in self)
+        _files.write_atomically(as_path(path), text.encode())
 
     def _repr_html_(self) -> str:
         return table(f"{len(self):,} change(s)", COLUMNS, [cells(each) for each in self])
+
+
+def fields_of(dated: ScratchpadChange) -> dict[str, Any]:
+    """Return the JSON object that an exported log holds for a change."""
+    change = Change(dated.op, dated.key, dated.value, dated.number)
+    fields = _files.line_fields(dated.time.timestamp(), change)
+    for name in ("step", *_files.SOURCE_FIELDS):
+        if getattr(dated, name) is not None:
+            fields[name] = getattr(dated, name)
+    return fields
 
 
 def cells(change: ScratchpadChange) -> tuple[str, ...]:

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import copy
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_scratchpad import _reducer
-from langchain_scratchpad._crdt import checks
-from langchain_scratchpad._crdt.checks import clean, clean_key, clean_text, copy_json
+from langchain_scratchpad._crdt.checks import clean_change, copy_json, is_number
 from langchain_scratchpad._crdt.operations import Change, OpSet
 from langchain_scratchpad._crdt.writer import Writer
-from langchain_scratchpad._errors import ScratchpadError
+from langchain_scratchpad._errors import MissingFileError, ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, entries_of, pydantic_schema, tell_fastapi
 from langchain_scratchpad._reducer import DEFAULT_KEY
 
-# The file modules are most of the import time, so each method that needs one imports it.
+# `_files` would be most of the import time, so each method that needs it imports it.
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from langchain_scratchpad._files.log import Log, ScratchpadChange
-    from langchain_scratchpad._files.snapshot import PathLike
+    from langchain_scratchpad._files import Log, PathLike, ScratchpadChange
 
 
 class Scratchpad:
@@ -47,10 +46,10 @@ class Scratchpad:
         self._writer = Writer()
         self._log: Log | None = None
         if path:
-            from langchain_scratchpad._files import log, snapshot
+            from langchain_scratchpad._files import Log, as_path
 
-            self._log = log.Log(snapshot.as_path(path))
-            with suppress(snapshot.MissingFileError):
+            self._log = Log(as_path(path))
+            with suppress(MissingFileError):
                 self._log.read(self._take_logged)
         self._state_key: str | None = None  # Set when the pad came from graph state.
         self._has_deleted = False
@@ -63,7 +62,7 @@ class Scratchpad:
             >>> Scratchpad().set("seats", (14, 15)).get("seats")
             [14, 15]
         """
-        return self._change(Change("set", clean_key(key), clean(value)))
+        return self._change(clean_change("set", key, value))
 
     def update(self, mapping: Mapping[str, Any]) -> Self:
         """Set several keys: all of them, or none if one is refused.
@@ -72,7 +71,9 @@ class Scratchpad:
             >>> Scratchpad().update({"gate": 12, "seat": "14A"}).keys()
             ['gate', 'seat']
         """
-        return self._change(*(Change("set", k, v) for k, v in checks.clean_pairs(mapping)))
+        if not isinstance(mapping, Mapping):
+            raise ScratchpadError(f"update() takes a dict, not {quote(mapping)}.")
+        return self._change(*(clean_change("set", key, value) for key, value in mapping.items()))
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return a copy of the value under `key`, or `default`.
@@ -102,7 +103,7 @@ class Scratchpad:
             >>> Scratchpad().set("gate", 12).delete("gate").keys()
             []
         """
-        return self._change(Change("delete", clean_key(key)))
+        return self._change(clean_change("delete", key))
 
     def clear(self) -> Self:
         """Remove every key and note.
@@ -140,7 +141,7 @@ class Scratchpad:
             >>> Scratchpad().append("stops", "Ghent").append("stops", "Lille").get("stops")
             ['Ghent', 'Lille']
         """
-        return self._change(Change("append", clean_key(key), clean(value, depth=1)))
+        return self._change(clean_change("append", key, value))
 
     def prepend(self, key: str, value: Any) -> Self:
         """Add `value` to the front of a list. A missing key, or `None`, starts one.
@@ -149,7 +150,7 @@ class Scratchpad:
             >>> Scratchpad().set("stops", ["Lille"]).prepend("stops", "Ghent").get("stops")
             ['Ghent', 'Lille']
         """
-        return self._change(Change("prepend", clean_key(key), clean(value, depth=1)))
+        return self._change(clean_change("prepend", key, value))
 
     def extend_list(self, key: str, values: Iterable[Any]) -> Self:
         """Add each of `values` to the end of a list. A missing key, or `None`, starts one.
@@ -158,7 +159,7 @@ class Scratchpad:
             >>> Scratchpad().extend_list("pages", range(3)).get("pages")
             [0, 1, 2]
         """
-        return self._change(Change("extend", clean_key(key), checks.clean_items(values)))
+        return self._change(clean_change("extend", key, values))
 
     def remove(self, key: str, value: Any) -> Self:
         """Remove the first item equal to `value` from a list. A missing item is fine.
@@ -167,7 +168,7 @@ class Scratchpad:
             >>> Scratchpad().set("pages", [1, 2, 1]).remove("pages", 1).get("pages")
             [2, 1]
         """
-        return self._change(Change("remove", clean_key(key), clean(value)))
+        return self._change(clean_change("remove", key, value))
 
     def increment(self, key: str, by: float = 1) -> Self:
         """Add `by` to a number. A missing key starts at 0.
@@ -176,7 +177,7 @@ class Scratchpad:
             >>> Scratchpad().increment("visits").increment("visits", 2).get("visits")
             3
         """
-        return self._change(Change("increment", clean_key(key), clean(checks.amount(by))))
+        return self._change(clean_change("increment", key, by))
 
     def decrement(self, key: str, by: float = 1) -> Self:
         """Subtract `by` from a number. A missing key starts at 0.
@@ -185,7 +186,7 @@ class Scratchpad:
             >>> Scratchpad().set("stock", 10).decrement("stock", 3).get("stock")
             7
         """
-        return self.increment(key, -checks.amount(by))
+        return self.increment(key, -by if is_number(by) else by)
 
     @property
     def notes(self) -> list[str]:
@@ -205,7 +206,7 @@ class Scratchpad:
             >>> Scratchpad().add_note("Gate 12.").add_note("Seat 14A.").notes
             ['Gate 12.', 'Seat 14A.']
         """
-        return self._change(Change("add_note", "", clean_text(text, "A note")))
+        return self._change(clean_change("add_note", value=text))
 
     def edit_note(self, number: int, text: str) -> Self:
         """Replace the text of a note, which keeps its place. Numbers start at 1.
@@ -214,8 +215,7 @@ class Scratchpad:
             >>> Scratchpad().add_note("Gate 12.").edit_note(1, "Gate 14.").notes
             ['Gate 14.']
         """
-        text = clean_text(text, "A note")
-        return self._change(Change("edit_note", "", text, checks.note_number(number)))
+        return self._change(clean_change("edit_note", value=text, number=number))
 
     def delete_note(self, number: int) -> Self:
         """Remove a note. Later notes move up by one.
@@ -224,7 +224,7 @@ class Scratchpad:
             >>> Scratchpad().add_note("Gate 12.").add_note("Seat 14A.").delete_note(1).to_text()
             '1. Seat 14A.'
         """
-        return self._change(Change("delete_note", "", None, checks.note_number(number)))
+        return self._change(clean_change("delete_note", number=number))
 
     def to_text(self, title: str | None = None) -> str:
         """Return the title, the sorted keys and the numbered notes; `""` for an empty pad.
@@ -248,12 +248,9 @@ class Scratchpad:
             >>> Scratchpad.from_text("# Trip\n- Gate 12.\n- Seat 14A.").notes
             ['Trip: Gate 12.', 'Trip: Seat 14A.']
         """
-        from langchain_scratchpad._files.markdown import notes_in
+        from langchain_scratchpad._pad.markdown import notes_in
 
-        pad = cls()
-        for note in notes_in(checks.file_text(text)):
-            pad.add_note(note)
-        return pad
+        return cls()._change(*(clean_change("add_note", value=note) for note in notes_in(text)))
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of the keyed values and the notes, as plain JSON for a front end.
@@ -347,7 +344,7 @@ class Scratchpad:
             >>> Scratchpad().set("gate", 12).to_json()
             '{"gate": 12}'
         """
-        from langchain_scratchpad._files.snapshot import to_snapshot
+        from langchain_scratchpad._files import to_snapshot
 
         return to_snapshot(*self._contents())
 
@@ -359,7 +356,7 @@ class Scratchpad:
             >>> Scratchpad.from_json('{"gate": 12}').get("gate")
             12
         """
-        from langchain_scratchpad._files.snapshot import from_snapshot
+        from langchain_scratchpad._files import from_snapshot
 
         changes = from_snapshot(text, "The JSON text")
         pad = cls(path)
@@ -377,10 +374,10 @@ class Scratchpad:
             >>> Path("pad.json").read_text()
             '{"gate": 12}'
         """
-        from langchain_scratchpad._files.snapshot import as_path, write_atomically
+        from langchain_scratchpad._files import as_path, write_atomically
 
         target = as_path(path)
-        if self._log and self._log.is_at(target):
+        if self._log and os.path.realpath(target) == os.path.realpath(self._log.path):
             raise ScratchpadError(f"{target} is this pad's log. Save the snapshot to another file.")
         with self._lock:  # Or an older snapshot could replace a newer one.
             write_atomically(target, self.to_json().encode())
@@ -394,9 +391,10 @@ class Scratchpad:
             >>> Scratchpad.load("pad.json").notes
             ['Gate 12.']
         """
-        from langchain_scratchpad._files.snapshot import read_snapshot
+        from langchain_scratchpad._files import as_path, from_snapshot, read_file
 
-        return cls()._change(*read_snapshot(path))
+        source = as_path(path)
+        return cls()._change(*from_snapshot(read_file(source), source))
 
     @classmethod
     def replay(
@@ -415,10 +413,10 @@ class Scratchpad:
             >>> Scratchpad.replay("pad.jsonl", step=1).get("gate")
             12
         """
-        from langchain_scratchpad._files import log, snapshot
+        from langchain_scratchpad._files import as_path, read_up_to
 
         pad = cls()
-        log.read_up_to(snapshot.as_path(path), pad._take_logged, step, until)
+        read_up_to(as_path(path), pad._take_logged, step, until)
         return pad
 
     def _repr_html_(self) -> str:

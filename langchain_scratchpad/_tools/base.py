@@ -27,8 +27,7 @@ from pydantic import (
 )
 
 from langchain_scratchpad._backends import NamespaceOption, check_option
-from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files.snapshot import FileError, FormatError
+from langchain_scratchpad._errors import FileError, FormatError, ScratchpadError
 from langchain_scratchpad._graph.homes import Given, Home, InState, InStore, Opened, Visit
 from langchain_scratchpad._graph.stored import arun_on, run_on
 from langchain_scratchpad._metadata import PAD_FIELD, marked_as_the_pads

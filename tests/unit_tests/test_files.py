@@ -57,6 +57,11 @@ def test_each_operation_is_one_line_and_the_log_resumes(tmp_path):
     assert Scratchpad(str(path)).add_note("more").notes == ["kept", "more"]
 
 
+def test_a_log_opens_after_the_removal_of_a_value_at_the_depth_limit(path):
+    pad = Scratchpad(path).append("l", 1).remove("l", json.loads("[" * 64 + "]" * 64))
+    assert Scratchpad(path) == pad
+
+
 def test_replay_stops_at_a_step_or_time_and_leaves_the_log_alone(path):
     path.write_text(LOG)
     assert Scratchpad.replay(path, step=0).snapshot() == {}

@@ -17,7 +17,8 @@ from langchain_scratchpad.testing import call
 from tests.backtracking import pieces_of, steps
 from tests.helpers import ASK, agent, edit, replies, scripted, text_of, write
 
-PACKAGES = ("_files", "_tools")
+MODULES = ("_text", "_files", "_pad.markdown")
+PACKAGES = ("_tools",)
 # These are only tried at a text's start.
 ANCHORED = {
     "_text._ANGLE_TOKEN",
@@ -36,7 +37,10 @@ def patterns():
         as_attached(reminder_mark("user"), "human"): "in a user's message",
         as_attached(reminder_mark(""), "tool"): "in a tool's result",
     }
-    modules = {"_text": importlib.import_module("langchain_scratchpad._text")}
+    modules = {
+        each.split(".")[-1]: importlib.import_module(f"langchain_scratchpad.{each}")
+        for each in MODULES
+    }
     for package in (importlib.import_module(f"langchain_scratchpad.{each}") for each in PACKAGES):
         for _, module, _ in pkgutil.iter_modules(package.__path__):
             modules[module] = importlib.import_module(f"{package.__name__}.{module}")

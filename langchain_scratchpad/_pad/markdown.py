@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 
+from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._text import LINE_BREAK
 
 _MAX_GROWTH = 1.3  # The notes' size, as a multiple of the file's.
@@ -64,6 +65,11 @@ def notes_in(text: str) -> list[str]:
     "push to main" must never be shown without its "Never:". So where repeating headings and labels
     would outgrow the file, none is dropped: short neighbours share a note instead.
     """
+    if not isinstance(text, str):
+        raise ScratchpadError(
+            f"from_text() takes a file's text, not {quote(text)}. "
+            'Pass `Path(name).read_text(encoding="utf-8")`.'
+        )
     room = max(_MAX_GROWTH * len(text), _ALWAYS_FITS_CHARS)
     text = textwrap.dedent(LINE_BREAK.sub("\n", text.lstrip("\ufeff")))
     front = ""

@@ -1,1 +1,0 @@
-"""A pad in files: logs, snapshots and Markdown."""
