@@ -3,12 +3,11 @@
 import json
 import sys
 import uuid
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain, zip_longest
-from typing import Any, NamedTuple
+from itertools import chain, pairwise
+from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -36,6 +35,9 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._steps import Steps, ask
 
 NO_TASK = str(uuid.UUID(int=0))  # The task id under which `Command(update=...)` input is stored.
+
+# A change, and the id of an operation that it added or retired, which tells what tool made it.
+_Traced = tuple[Change, str]
 
 
 def _replay(stored: Any, writes: Sequence[PendingWrite] = ()) -> BaseChannel[Any, Any, Any]:
@@ -158,50 +160,139 @@ def _require_whole(saved: CheckpointTuple, key: str, history: Any) -> Steps[None
         saved = parent
 
 
-class _Traced(NamedTuple):
-    """A change, and the operation id that it added or retired, which tells what tool made it."""
+@dataclass
+class _Step:
+    """The parts of a checkpoint that a history needs. Whole ones would not fit in memory."""
 
-    change: Change
-    op_id: str
+    fields: dict[str, Any]  # What all of the step's `ScratchpadChange`s have in common.
+    value: OpSet | None = None  # The pad, if the checkpoint holds a whole copy.
+    writes: list[PendingWrite] | None = None  # The writes that led to the pad, unless lost.
+    tools: dict[str, str] = field(default_factory=dict)  # Tool names, by operation id.
 
 
-def _changes_between(before: OpSet, after: OpSet) -> list[_Traced]:
-    """Return changes that, made in order on a pad like `before`, give one like `after`."""
-    shared = len(before["ops"])
-    if after["ops"][:shared] == before["ops"]:
-        added = list(read_ops(after["ops"][shared:]))
-        if all(op.is_note and op.target is None for op in added):  # The usual step needs no fold.
-            return [_Traced(Change("add_note", "", op.payload), op.id) for op in added]
-        if (changes := _additions(fold(before["ops"]), added)) is not None:
-            return changes
+def read_history(config: RunnableConfig, key: str) -> Steps[ScratchpadHistory]:
+    """Return the committed changes on the branch that leads to `config`, oldest first."""
+    steps: list[_Step] = []
+    pool: dict[str, WireOp] = {}
+    saved = yield from _find(config)
+    while saved is not None:
+        parent = yield from _parent_of(saved)
+        steps.append(_summarise(saved, parent, key, pool))
+        saved = parent
 
-    old, new = list(read_ops(before["ops"])), list(read_ops(after["ops"]))
+    history = ScratchpadHistory()
+    before, known = make_op_set([], []), True
+    for step in reversed(steps):
+        if step.value is not None:
+            after, known = step.value, True
+        elif known and step.writes is not None:
+            after = _replay(before, step.writes).get()
+        else:  # Pruned. The next whole copy, if there is one, stands for all that came before.
+            known = False
+            continue
+        for (op, name, value, number), op_id in _changes_between(before["ops"], after["ops"]):
+            fields = {**step.fields, "number": number, "tool": step.tools.get(op_id)}
+            history.append(ScratchpadChange(op=op, key=name, value=copy_json(value), **fields))
+        before = after
+    if not known:
+        raise history_lost(key)
+    return history
+
+
+def _summarise(
+    saved: CheckpointTuple, parent: CheckpointTuple | None, key: str, pool: dict[str, WireOp]
+) -> _Step:
+    """Return the step from `parent` to `saved`. `pool` has the operations met so far, by id."""
+    fields = {
+        "time": datetime.fromisoformat(saved.checkpoint["ts"]),
+        "step": saved.metadata.get("step", 0),
+        "checkpoint_id": saved.checkpoint["id"],
+        "node": _only_node(saved, parent) if parent else None,
+    }
+    step = _Step(fields)
+    if not needs_history(saved, key):
+        whole = _replay(saved.checkpoint["channel_values"].get(key)).get()
+        # Each checkpoint repeats the operations of the one before. Hold each only once.
+        ops = [pool.setdefault(id_of(op), op) for op in whole["ops"]]
+        step.value = make_op_set(ops, list(map(sys.intern, whole["retired"])))
+    if parent and _can_rebuild(saved, parent, key):
+        step.writes, step.tools = _writes_to(parent, key), _tools_by_op(parent, key)
+    return step
+
+
+def _only_node(saved: CheckpointTuple, parent: CheckpointTuple) -> str | None:
+    """Return the node that ran between two checkpoints, if there was just one."""
+    if saved.metadata.get("source") != "loop":
+        return "update_state" if saved.metadata.get("source") == "update" else None
+    if saved.metadata.get("step") != parent.metadata.get("step", 0) + 1:
+        return None
+    before, after = parent.checkpoint["versions_seen"], saved.checkpoint["versions_seen"]
+    ran = {
+        node
+        for node, seen in after.items()
+        if seen and seen != before.get(node) and (node == "__start__" or not node.startswith("__"))
+    }
+    for held in parent.checkpoint["channel_values"].values():
+        if isinstance(held, list):
+            ran.update(each.node for each in held if isinstance(each, Send))
+    return ran.pop() if len(ran) == 1 else None
+
+
+def _tools_by_op(parent: CheckpointTuple, key: str) -> dict[str, str]:
+    """Name the tool that added or retired each operation. A tool's reply follows its pad write."""
+    tools: dict[str, str] = {}
+    for (task, channel, update), following in pairwise(parent.pending_writes or ()):
+        match following:
+            case (next_task, _, list([ToolMessage() as reply])) if next_task == task:
+                if channel == key and reply.name and looks_like_pad(update):
+                    op_ids = [*map(id_of, update["ops"]), *update["retired"]]
+                    tools |= dict.fromkeys(op_ids, reply.name)
+    return tools
+
+
+def _changes_between(before: list[WireOp], after: list[WireOp]) -> Iterator[_Traced]:
+    """Yield changes that, made in order on a pad with the operations `before`, give `after`."""
+    if after[: len(before)] == before:
+        added = list(read_ops(after[len(before) :]))
+        if _only_adds(before, added):  # The usual step, for which a comparison would be slow.
+            yield from _additions(added)
+            return
+
+    old, new = list(read_ops(before)), list(read_ops(after))
     added, gone = _only_in(new, old), _only_in(old, new)
-    changes = []
     if len(gone) == len(old) and _was_cleared(old, new):
-        changes.append(_Traced(Change("clear"), gone[0].id))
+        yield Change("clear"), gone[0].id
         old, gone = [], []
 
     touched = added + gone
     if any(op.is_note for op in touched):
-        changes += _note_changes(_shown_notes(old), _shown_notes(new))
+        yield from _note_changes(_shown_notes(old), _shown_notes(new))
     for name in dict.fromkeys(op.target for op in touched if not op.is_note):
-        changes += _key_changes(name, _of_key(old, name), _of_key(new, name))
-    return changes
+        yield from _key_changes(name, _of_key(old, name), _of_key(new, name))
 
 
-def _additions(view: View, added: list[Op]) -> list[_Traced] | None:
-    """Return the changes of a step that only added notes, items and amounts, or else `None`."""
-    notes, by_key = [], defaultdict(list)
+def _only_adds(before: list[WireOp], added: list[Op]) -> bool:
+    """Tell whether each new operation just adds a note, an item or an amount to the pad."""
+    if all(op.is_note and op.target is None for op in added):  # This needs no fold.
+        return True
+    view = fold(before)
     for op in added:
         if not view.extends_with(op):
-            return None
+            return False
         view.add(op)
+    return True
+
+
+def _additions(added: list[Op]) -> Iterator[_Traced]:
+    """Yield one change for each operation: first the notes, then key by key."""
+    by_key: dict[str, list[_Traced]] = {}
+    for op in added:
         if op.is_note:
-            notes.append(_Traced(Change("add_note", "", op.payload), op.id))
+            yield Change("add_note", "", op.payload), op.id
         else:
-            by_key[op.target].append(_Traced(Change(op.kind, op.target, op.payload), op.id))
-    return [*notes, *chain.from_iterable(by_key.values())]
+            change = Change(op.kind, op.target, op.payload)
+            by_key.setdefault(op.target, []).append((change, op.id))
+    yield from chain.from_iterable(by_key.values())
 
 
 def _only_in(ops: list[Op], others: list[Op]) -> list[Op]:
@@ -228,39 +319,41 @@ def _shown_notes(ops: list[Op]) -> dict[str, Op]:
 
 
 def _note_changes(was: dict[str, Op], now: dict[str, Op]) -> Iterator[_Traced]:
+    """Yield the changes between two sets of notes, each by place. Deletions come first."""
     for number, place in reversed(list(enumerate(was, 1))):
         if place not in now:
-            yield _Traced(Change("delete_note", number=number), was[place].id)
+            yield Change("delete_note", number=number), was[place].id
     count = len(was.keys() & now.keys())
     for number, (place, op) in enumerate(now.items(), 1):
         if place not in was:
             count += 1
             position = number if number < count else None
-            yield _Traced(Change("add_note", "", op.payload, position), op.id)
+            yield Change("add_note", "", op.payload, position), op.id
         elif was[place].id != op.id:
-            yield _Traced(Change("edit_note", "", op.payload, number), op.id)
+            yield Change("edit_note", "", op.payload, number), op.id
 
 
 def _key_changes(name: str, old: list[Op], new: list[Op]) -> list[_Traced]:
+    """Return the changes that lead from one key's `old` operations to its `new` ones."""
     was, now = Key(old), Key(new)
     added, gone = _only_in(new, old), _only_in(old, new)
     if not now.exists:
-        return [_Traced(Change("delete", name), (gone + added)[0].id)] if was.exists else []
+        return [(Change("delete", name), (gone + added)[0].id)] if was.exists else []
 
-    changes = [_Traced(Change("set", name, op.payload), op.id) for op in added if op.kind == "set"]
+    changes = [(Change("set", name, op.payload), op.id) for op in added if op.kind == "set"]
     if not changes and was.exists and len(gone) == len(old) and not now.is_anchored:
-        changes.append(_Traced(Change("delete", name), gone[0].id))
+        changes.append((Change("delete", name), gone[0].id))
     elif not changes and was.is_list and now.is_list:
         changes += _removals(name, was, now, added)
     for op in added:
         only_keeps_the_list = op.kind == "extend" and not op.payload and was.is_list
         if op.kind not in ("set", "remove") and op not in now.conflicts and not only_keeps_the_list:
-            changes.append(_Traced(Change(op.kind, name, op.payload), op.id))
+            changes.append((Change(op.kind, name, op.payload), op.id))
 
     # Branches do not always merge as they would run in order. Then the result is what counts.
     if _result(name, old, changes) != json.dumps(now.value):
         author = (added + gone)[0].id if len(added) < 2 else ""
-        return [_Traced(Change("set", name, now.value), author)]
+        return [(Change("set", name, now.value), author)]
     return changes
 
 
@@ -269,7 +362,7 @@ def _removals(name: str, was: Key, now: Key, added: list[Op]) -> Iterator[_Trace
     removers = {tuple(op.payload): op.id for op in added if op.kind == "remove"}
     for source, offset, value in was.items:
         if (source, offset) not in kept:
-            yield _Traced(Change("remove", name, value), removers.get((source, offset), source))
+            yield Change("remove", name, value), removers.get((source, offset), source)
 
 
 def _result(name: str, old: list[Op], changes: list[_Traced]) -> str | None:
@@ -283,109 +376,3 @@ def _result(name: str, old: list[Op], changes: list[_Traced]) -> str | None:
         return None
     key = writer.view.find(name)
     return json.dumps(key.value) if key else None
-
-
-@dataclass
-class _Step:
-    """The parts of a checkpoint that a history needs. Whole ones would not fit in memory."""
-
-    fields: dict[str, Any]
-    value: OpSet | None  # `None` if it has to be rebuilt from `writes`.
-    writes: list[tuple[PendingWrite, str | None]] | None  # With their tools; `None` if lost.
-
-
-def read_history(config: RunnableConfig, key: str) -> Steps[ScratchpadHistory]:
-    """Return the committed changes on the branch that leads to `config`, oldest first."""
-    steps: list[_Step] = []
-    pool: dict[str, WireOp] = {}
-    saved = yield from _find(config)
-    while saved is not None:
-        parent = yield from _parent_of(saved)
-        steps.append(_summarise(saved, parent, key, pool))
-        saved = parent
-
-    history = ScratchpadHistory()
-    shown, known = make_op_set([], []), True
-    for step in reversed(steps):
-        if step.value is not None:
-            value, known = step.value, True
-        elif known and step.writes is not None:
-            value = _replay(shown, [write for write, _ in step.writes]).get()
-        else:  # Pruned. The next whole copy, if there is one, stands for all that came before.
-            known = False
-            continue
-        history += _changes(shown, value, step)
-        shown = value
-    if not known:
-        raise history_lost(key)
-    return history
-
-
-def _summarise(
-    saved: CheckpointTuple, parent: CheckpointTuple | None, key: str, pool: dict[str, WireOp]
-) -> _Step:
-    value = None
-    if not needs_history(saved, key):
-        whole = _replay(saved.checkpoint["channel_values"].get(key)).get()
-        # Each checkpoint repeats the operations of the one before. Hold each only once.
-        ops = [pool.setdefault(id_of(op), op) for op in whole["ops"]]
-        value = make_op_set(ops, list(map(sys.intern, whole["retired"])))
-    whole_link = parent is not None and _can_rebuild(saved, parent, key)
-    fields = {
-        "time": datetime.fromisoformat(saved.checkpoint["ts"]),
-        "step": saved.metadata.get("step", 0),
-        "checkpoint_id": saved.checkpoint["id"],
-        "node": _only_node(saved, parent) if parent else None,
-    }
-    return _Step(fields, value, list(_with_tools(parent, key)) if parent and whole_link else None)
-
-
-def _only_node(saved: CheckpointTuple, parent: CheckpointTuple) -> str | None:
-    """Return the node that ran between two checkpoints, if there was just one."""
-    if saved.metadata.get("source") != "loop":
-        return "update_state" if saved.metadata.get("source") == "update" else None
-    if saved.metadata.get("step") != parent.metadata.get("step", 0) + 1:
-        return None
-    before, after = parent.checkpoint["versions_seen"], saved.checkpoint["versions_seen"]
-    ran = {
-        node
-        for node, seen in after.items()
-        if seen and seen != before.get(node) and (node == "__start__" or not node.startswith("__"))
-    }
-    for held in parent.checkpoint["channel_values"].values():
-        if isinstance(held, list):
-            ran.update(each.node for each in held if isinstance(each, Send))
-    return ran.pop() if len(ran) == 1 else None
-
-
-def _with_tools(parent: CheckpointTuple, key: str) -> Iterator[tuple[PendingWrite, str | None]]:
-    """Yield each write to the pad with its tool's name, read from the task's next write."""
-    pending = parent.pending_writes or []
-    for write, following in zip_longest(pending, pending[1:]):
-        task, channel, _ = write
-        if channel == key:
-            yield write, _tool_replying(following, task)
-
-
-def _tool_replying(write: PendingWrite | None, task: str) -> str | None:
-    match write:
-        case (author, _, list([ToolMessage() as reply])) if author == task:
-            return reply.name
-        case _:
-            return None
-
-
-def _changes(before: OpSet, after: OpSet, step: _Step) -> Iterator[ScratchpadChange]:
-    tools: dict[str, str] = {}
-    for (_, _, update), tool in step.writes or ():
-        if tool and looks_like_pad(update):
-            tools |= dict.fromkeys([*map(id_of, update["ops"]), *update["retired"]], tool)
-    for change, op_id in _changes_between(before, after):
-        yield ScratchpadChange(
-            op=change.action,
-            key=change.key,
-            value=copy_json(change.value),
-            number=change.number,
-            tool=tools.get(op_id),
-            **step.fields,
-        )
