@@ -23,7 +23,7 @@ from langchain_scratchpad._messages.reading import UNPARSED, stated_time
 from langchain_scratchpad._search.query import as_time
 
 Remark = Callable[[str, str], None]
-"""Is given a place in the input, and what could not be read there."""
+"""A callback that takes a place in the input, and what could not be read there."""
 
 _TIMES = ("createdat", "timestamp", "created", "createtime", "sentat", "starttime", "time")
 # Items of OpenAI's Responses API that hold a setting, or content that only OpenAI can open.
@@ -33,12 +33,6 @@ _OPAQUE_ITEMS = (
 )
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 _ROLES = ("ai", "assistant", "developer", "function", "human", "system", "tool", "user")
-_DUMPED = {
-    "HumanMessage": "human",
-    "AIMessage": "ai",
-    "SystemMessage": "system",
-    "ToolMessage": "tool",
-}
 
 
 def warn_of(place: str, problem: str) -> None:
@@ -156,8 +150,10 @@ def _converted(given: Any) -> Iterator[BaseMessage]:
 def _mended(given: Mapping[str, Any]) -> Any:
     """Return a message in a form that LangChain's converter accepts."""
     kind = str(given.get("type"))
-    if kind == "constructor":
-        given = {"type": _DUMPED.get(given["id"][-1], given["id"][-1]), **given["kwargs"]}
+    if kind == "constructor":  # From `dumpd`. LangChain.js names only the class.
+        name = given["id"][-1]
+        role = name if name.endswith("Chunk") else name.removesuffix("Message").lower()
+        given = {"type": role, **given["kwargs"]}
         kind = str(given["type"])
     if isinstance(given.get("data"), Mapping):
         return messages_from_dict([dict(given)])[0]
