@@ -21,8 +21,7 @@ from benchmarks import datasets, rivals
 from benchmarks.replay import context_editing
 from benchmarks.tables import print_table
 from langchain_scratchpad._cli import ways
-from langchain_scratchpad._cli.report import Figures, Needs, full_text
-from langchain_scratchpad._cli.ways import ModelCall, Tariff, replay
+from langchain_scratchpad._cli.ways import Figures, ModelCall, Needs, Tariff, full_text, replay
 from langchain_scratchpad._window.planner import AUTO_SIZE, AUTO_TARGET
 
 _SIZES = AUTO_SIZE, AUTO_TARGET

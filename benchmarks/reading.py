@@ -12,8 +12,7 @@ from langchain_core.messages import AnyMessage
 
 from benchmarks import datasets
 from langchain_scratchpad._cli import ways
-from langchain_scratchpad._cli.report import full_text
-from langchain_scratchpad._cli.ways import replay, split
+from langchain_scratchpad._cli.ways import full_text, replay, split
 
 _NEXT_MESSAGES = 24
 _MAX_CHARS = 2000  # Of a call or a result in a history.

@@ -19,7 +19,7 @@ from benchmarks import conversations, datasets, long_chats, thread_of_work
 from benchmarks.replay import WAYS, figures_of
 from benchmarks.tables import print_table
 from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
-from langchain_scratchpad._cli.report import MEASURES
+from langchain_scratchpad._cli.ways import MEASURES
 from langchain_scratchpad.testing import ScriptedChatModel
 
 

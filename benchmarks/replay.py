@@ -8,8 +8,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.messages.utils import count_tokens_approximately
 
 from langchain_scratchpad._cli import ways
-from langchain_scratchpad._cli.report import Figures, Needs
-from langchain_scratchpad._cli.ways import replay
+from langchain_scratchpad._cli.ways import Figures, Needs, replay
 from langchain_scratchpad._messages.transcript import Transcript
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from langchain_scratchpad._cli.report import full_text
-from langchain_scratchpad._cli.ways import ModelCall
+from langchain_scratchpad._cli.ways import ModelCall, full_text
 from langchain_scratchpad._text import unescape
 
 _STEPS_PER_LIST = 60

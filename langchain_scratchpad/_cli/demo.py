@@ -1,7 +1,8 @@
 """What a window keeps of a long chat, and an agent that is run without and then with a pad."""
 
+import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from textwrap import indent
 from typing import Any
 
@@ -68,29 +69,28 @@ def _researcher(prompt: list[BaseMessage]) -> str | ToolCall:
     return f"{widest}, at {known[widest]} km."
 
 
-def run_demo(model_name: str | None, say: Callable[[str], None]) -> None:
-    """Run the agent both ways, passing each line of the report to `say`."""
-    if model_name is None:
+def run_demo(args: argparse.Namespace) -> Iterator[str]:
+    """Show what a window recalls, and then run the agent without and with a pad."""
+    if args.model is None:
         model: BaseChatModel = ScriptedChatModel(script=_researcher)
-        say("Model: scripted. It decides only from the prompt that it is handed, so it shows the")
-        say("plumbing, not a real model's skill. For a real one, pass --model provider:name.")
+        yield "Model: scripted. It decides only from the prompt that it is handed, so it shows the"
+        yield "plumbing, not a real model's skill. For a real one, pass --model provider:name."
     else:
         try:
-            model = init_chat_model(model_name)
+            model = init_chat_model(args.model)
         except Exception as error:  # Each provider raises its own kind for a missing key.
-            raise ScratchpadError(f"Cannot load the model {model_name!r}: {error}") from error
-        say(f"Model: {model_name}")
-    _show_recall(None if model_name is None else model, say)
-    say(f"Task: {_QUESTION}")
-    say(f"History is trimmed to the last {_STEPS_KEPT} steps; a run stops after {_MAX_STEPS}.")
+            raise ScratchpadError(f"Cannot load the model {args.model!r}: {error}") from error
+        yield f"Model: {args.model}"
+    yield from _show_recall(None if args.model is None else model)
+    yield f"Task: {_QUESTION}"
+    yield f"History is trimmed to the last {_STEPS_KEPT} steps; a run stops after {_MAX_STEPS}."
 
-    without = _run("Without a scratchpad", model, [], say)
-    with_pad = _run("With a scratchpad", model, [ScratchpadMiddleware()], say)
-    say("")
-    say(f"Repeated searches: {without} without the scratchpad, {with_pad} with it.")
+    without = yield from _run("Without a scratchpad", model, [])
+    with_pad = yield from _run("With a scratchpad", model, [ScratchpadMiddleware()])
+    yield f"\nRepeated searches: {without} without the scratchpad, {with_pad} with it."
 
 
-def _show_recall(model: BaseChatModel | None, say: Callable[[str], None]) -> None:
+def _show_recall(model: BaseChatModel | None) -> Iterator[str]:
     """Report what a window brings back of a fact that nobody wrote down, and a model's answer."""
     history = [("user", _RULE), ("assistant", "Gladly."), ("user", _FACT), ("assistant", "Noted.")]
     for orbit in range(1, 101):
@@ -100,14 +100,14 @@ def _show_recall(model: BaseChatModel | None, say: Callable[[str], None]) -> Non
     plan = window.plan(history)
     quotes = [line for line in plan.messages[-1].text.splitlines() if line.startswith("[")]
 
-    say(f"\nWindow({_WINDOW}).wrap(model) sends {len(plan.messages)} of {len(history)} messages.")
-    say("The last has a recap, with a rule and a fact that nobody wrote down:")
-    say(indent("\n".join([*quotes[:3], f"... and {len(quotes) - 3} more"]), "    "))
-    say(f"  Asked now: {_LATER_QUESTION}")
+    yield f"\nWindow({_WINDOW}).wrap(model) sends {len(plan.messages)} of {len(history)} messages."
+    yield "The last has a recap, with a rule and a fact that nobody wrote down:"
+    yield indent("\n".join([*quotes[:3], f"... and {len(quotes) - 3} more"]), "    ")
+    yield f"  Asked now: {_LATER_QUESTION}"
     if model:
-        say(f"  Answer: {_invoke(window.wrap(model), history).text}")
-    say("\nplan.explain(), which `langchain-scratchpad explain` prints for your own traces:")
-    say(indent("\n".join([*plan.explain().splitlines()[:_EXPLAINED_LINES], "...", ""]), "    "))
+        yield f"  Answer: {_invoke(window.wrap(model), history).text}"
+    yield "\nplan.explain(), which `langchain-scratchpad explain` prints for your own traces:"
+    yield indent("\n".join([*plan.explain().splitlines()[:_EXPLAINED_LINES], "...", ""]), "    ")
 
 
 def _invoke(runnable: Any, given: Any) -> Any:
@@ -117,7 +117,7 @@ def _invoke(runnable: Any, given: Any) -> Any:
         raise ScratchpadError(f"The run failed: {type(error).__name__}: {error}") from error
 
 
-def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str], None]) -> int:
+def _run(title: str, model: BaseChatModel, extra: list[Any]) -> Generator[str, None, int]:
     """Report one run, and return how many searches it repeated."""
     middleware: list[Any] = [ModelCallLimitMiddleware(run_limit=_MAX_STEPS), _trim, *extra]
     agent = create_agent(
@@ -126,7 +126,7 @@ def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str]
         system_prompt="You are a researcher. Look up one moon at a time, then answer.",
         middleware=middleware,
     )
-    say(f"\n{title}")
+    yield f"\n{title}"
     state = _invoke(agent, {"messages": _QUESTION})
 
     searched: list[str] = []
@@ -137,11 +137,11 @@ def _run(title: str, model: BaseChatModel, extra: list[Any], say: Callable[[str]
             repeat = each["name"] == "search" and argument.lower() in searched
             if each["name"] == "search":
                 searched.append(argument.lower())
-            say(f"  {number:>2}. {each['name']}({argument}){'  <- repeat' if repeat else ''}")
+            yield f"  {number:>2}. {each['name']}({argument}){'  <- repeat' if repeat else ''}"
         if not step.tool_calls:
-            say(f"  {number:>2}. answer: {step.text}")
+            yield f"  {number:>2}. answer: {step.text}"
     if len(steps) > _MAX_STEPS:
-        say("      stopped with no answer")
+        yield "      stopped with no answer"
     if extra:
-        say("\n" + (Scratchpad.from_state(state).to_text("Final pad") or "The pad is empty."))
+        yield "\n" + (Scratchpad.from_state(state).to_text("Final pad") or "The pad is empty.")
     return len(searched) - len(set(searched))

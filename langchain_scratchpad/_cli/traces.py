@@ -1,32 +1,203 @@
-"""Reads conversations from JSON and JSONL files, as apps and LangSmith write them."""
+"""Finds the conversations in files and databases, and joins logged requests into histories."""
 
 import glob
-import gzip
-import json
 import re
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
+from warnings import warn
 
 from langchain_core.messages import AnyMessage
+from tqdm import tqdm
 
-from langchain_scratchpad._cli.entries import Recording, entries_of, has_messages
-from langchain_scratchpad._cli.rows import Reader, Row, by_chat, chat_in, user_in
+from langchain_scratchpad._cli.databases import is_database, is_url, open_threads
+from langchain_scratchpad._cli.entries import (
+    Recording,
+    chats_in,
+    has_messages,
+    recordings_in,
+    rows_in,
+    with_its_user,
+)
 from langchain_scratchpad._errors import ScratchpadError
-from langchain_scratchpad._files import as_path, decode, read_file
+from langchain_scratchpad._files import as_path
 from langchain_scratchpad._messages.content import text_of
-from langchain_scratchpad._messages.formats import Remark, dated, field_in, warn_of
+from langchain_scratchpad._messages.formats import Remark, as_messages, dated, warn_of
 from langchain_scratchpad._messages.reading import stated_time
 from langchain_scratchpad._search.query import as_time
 
 _MAX_TRIED, _MAX_COMPARED = 200, 20  # Many histories may have one reply, such as "Done."
-
 _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)
-_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"[\s,]*")
-_DECODER = json.JSONDecoder(strict=False)
-_LANGFUSES = ("observations", "traces", "htmlpath", "bookmarked", "parentobservationid")
+
+
+class Conversation(NamedTuple):
+    """A recorded history."""
+
+    name: str
+    messages: list[AnyMessage]
+    user: str = ""
+    tool_tokens: int = 0
+
+
+Reading = Generator[ScratchpadError, None, list[Conversation]]
+"""Yields the error of each file or thread that is skipped, and returns the conversations."""
+
+
+def read_source(source: str, wanted: str | None, scope: dict[str, str]) -> Reading:
+    """Read the wanted conversation, or all, from a database, a file, a folder or a pattern."""
+    if is_url(source):
+        return _read_threads(source, wanted, scope)
+    paths = files_in(source)
+    if len(paths) == 1 and paths[0].is_file() and is_database(paths[0]):
+        return _read_threads(str(paths[0]), wanted, scope)
+    if scope:
+        raise ScratchpadError(f"{source} is not a database, so it has no scopes.")
+    return _read_files(paths, wanted)
+
+
+def _read_threads(source: str, wanted: str | None, scope: dict[str, str]) -> Reading:
+    from langgraph.graph import START, StateGraph
+
+    from langchain_scratchpad._graph.delta import DeltaMessagesState
+
+    # This state opens messages, whether they were stored whole or as changes.
+    builder = StateGraph(DeltaMessagesState).add_node("read", lambda state: None)
+    found, errors = [], []
+    with open_threads(source, scope, wanted) as (saver, threads):
+        graph = builder.add_edge(START, "read").compile(saver)
+        for thread in threads:
+            name = thread.id if thread.scope == scope else thread.arguments
+            try:
+                state = graph.get_state({"configurable": {"thread_id": thread.stored_id}}).values
+                found.append(Conversation(name, as_messages(state.get("messages", []))))
+            except (NotImplementedError, ScratchpadError, TypeError, ValueError) as error:
+                errors.append(ScratchpadError(f"Cannot read the thread {thread.id!r}: {error}"))
+    if errors and not found:
+        raise errors[0]
+    yield from errors
+    if not any(each.messages for each in found):
+        raise ScratchpadError(
+            "No thread that was asked for has `messages` in its state. A subgraph's are not read."
+        )
+    return found
+
+
+def _read_files(paths: list[Path], wanted: str | None) -> Reading:
+    read, errors = list[tuple[Path, Conversation]](), []
+    for path in progress(paths, len(paths), "file"):
+        try:
+            read += ((path, each) for each in read_conversations(path))
+        except ScratchpadError as error:
+            errors.append(error)
+    if not read:
+        yield from errors[:-1]
+        raise errors[-1]
+    yield from errors
+    found = _named_apart(read)
+    if chosen := [each for each in found if wanted in (None, each.name)]:
+        return chosen
+    is_a_file = str(wanted).lower().endswith((".json", ".jsonl", ".gz"))
+    some = ", ".join(repr(each.name) for each in found[:3])
+    hint = "Put a pattern in quotes." if is_a_file else f"Some are {some}."
+    raise ScratchpadError(f"There is no conversation {wanted!r}. {hint}")
+
+
+def _named_apart(read: list[tuple[Path, Conversation]]) -> list[Conversation]:
+    """Where names are the same, put before each what differs: its user, its file, its folder."""
+    alike: dict[str, list[list[str]]] = defaultdict(list)
+    for path, each in read:
+        alike[each.name].append([each.user, *reversed(path.parts)])
+    names = {}
+    for name, origins in alike.items():
+        labels = [name] * len(origins)
+        for parts in zip_longest(*origins, fillvalue=""):
+            if len(set(zip(parts, labels, strict=True))) > len(set(labels)):
+                labels = ["/".join(filter(None, pair)) for pair in zip(parts, labels, strict=True)]
+        names[name] = iter(labels)
+    return [each._replace(name=next(names[each.name])) for _, each in read]
+
+
+def progress(items: Iterable[Any] | None, total: int, unit: str = "call") -> "tqdm[Any]":
+    """Return a bar on standard error, which appears once the work has taken two seconds."""
+    return tqdm(items, total=total, unit=unit, delay=2, mininterval=1, leave=False)
+
+
+def chats_to_remember(
+    sources: list[str], owners: list[str], new_id: str | None
+) -> list[Conversation]:
+    """Return the chats of the `--user` owners. Refuse to mix users unasked, or to repeat an id."""
+    paths = {path.resolve(): path for source in sources for path in files_in(source)}
+    found = [chat for path in paths.values() for chat in read_conversations(path)]
+    users = sorted({chat.user for chat in found} - {""})
+    some = ", ".join(map(repr, users[:5])) or "none"
+    if len(users) > 1 and not owners:
+        raise ScratchpadError(
+            f"These are the chats of {len(users)} users, such as {some}, and a namespace recalls "
+            "all that it is given. Say whose to bring in, with --user ID."
+        )
+    if unknown := [each for each in owners if each not in users]:
+        raise ScratchpadError(f"No chat is of the user {unknown[0]!r}. The files name {some}.")
+    chats = [chat for chat in found if not owners or chat.user in owners]
+    if unowned := [chat.name for chat in found if owners and not chat.user]:
+        left = f"{len(unowned)} chat(s), such as {unowned[0]!r}, name no user and are left out."
+        warn(left, RuntimeWarning, 1)
+    if new_id is not None:
+        if len(chats) > 1:
+            raise ScratchpadError(f"--id names one conversation, and there are {len(chats)}.")
+        return [chats[0]._replace(name=new_id)]
+    ((name, count),) = Counter(chat.name for chat in chats).most_common(1)
+    if count > 1:
+        raise ScratchpadError(
+            f"{count} conversations would have the id {name!r}. Bring each in with its own --id."
+        )
+    return chats
+
+
+def files_in(source: str) -> list[Path]:
+    """Return a file, or the files that a folder or a pattern has, without hidden ones."""
+    path = as_path(source)
+    if path.is_dir():
+        found = [each for each in path.rglob("*") if _NAMES.search(each.name)]
+        found = [each for each in found if "/." not in f"/{each.relative_to(path).as_posix()}"]
+    elif path.exists():
+        return [Path(source).expanduser()]
+    else:
+        found = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if files := sorted(each for each in found if each.is_file()):
+        return files
+    cause = "has no .json or .jsonl file" if path.is_dir() else "does not exist"
+    raise ScratchpadError(f"{source} {cause}. Give a file of messages, a folder or a pattern.")
+
+
+def read_conversations(path: Path) -> list[Conversation]:
+    """Return a file's conversations. Each is named by its id or else after the file."""
+    problems: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def remark(place: str, problem: str) -> None:
+        problems[problem][place] = None
+
+    rows = rows_in(path)
+    if rows and has_messages(rows[0][1]):
+        histories = _joined(list(recordings_in(rows, remark)), remark)
+        found = [with_its_user(each, remark) for each in histories]
+    else:
+        found = list(chats_in(rows, remark))
+    if not any(each.messages for each in found):
+        causes = (f" {next(iter(places))}: {problem}." for problem, places in problems.items())
+        raise ScratchpadError(f"{path} has no messages.{next(causes, '')}")
+    for problem, (place, *more) in problems.items():
+        warn_of(place, problem + f". The same goes for {len(more):,} more" * bool(more))
+
+    conversations, seen, stem = [], Counter[tuple[str, str]](), _NAMES.sub("", path.name)
+    for number, each in enumerate(found, 1):
+        name = each.chat or each.id or (f"{stem}#{number}" if len(found) > 1 else stem)
+        seen[name, each.user] += 1
+        name += f"#{seen[name, each.user]}" * (seen[name, each.user] > 1)  # Such as a subagent's.
+        messages = [message.model_copy() for message in each.messages]  # Equal rows shared one.
+        conversations.append(Conversation(name, messages, each.user, each.tool_tokens))
+    return conversations
 
 
 class _Step(NamedTuple):
@@ -45,7 +216,7 @@ class _Step(NamedTuple):
 
 
 class _End(NamedTuple):
-    """Where an entry ended, and another may go on."""
+    """The place in a history where an entry ended, and where a later one may continue it."""
 
     history: list[_Step]
     size: int
@@ -54,6 +225,7 @@ class _End(NamedTuple):
 
     @property
     def stands(self) -> bool:
+        """Whether the history still has this step, which an edit or a retry would replace."""
         return self.size <= len(self.history) and self.history[self.size - 1] is self.step
 
     @property
@@ -62,7 +234,7 @@ class _End(NamedTuple):
         return any(each.is_a_reply for each in self.history[self.size :])
 
 
-def joined(entries: Sequence[Recording], remark: Remark) -> Iterator[Recording]:
+def _joined(entries: Sequence[Recording], remark: Remark) -> Iterator[Recording]:
     """Yield one entry for each history, with the ids of its first.
 
     Without times, the entries are taken in the order that joins the most. Whole conversations may
@@ -249,125 +421,3 @@ def _with_times(history: list[_Step], remark: Remark) -> Iterator[AnyMessage]:
         for message in messages:
             is_due = entry.time and at >= undated and not (has_times or stated_time(message))
             yield dated(message, entry.time, entry.place, remark) if is_due else message
-
-
-class Conversation(NamedTuple):
-    """A recorded history."""
-
-    name: str
-    messages: list[AnyMessage]
-    user: str = ""
-    tool_tokens: int = 0
-
-
-def files_in(source: str) -> list[Path]:
-    """Return a file, or the files that a folder or a pattern has. Hidden ones are not."""
-    path = as_path(source)
-    if path.is_dir():
-        found = [each for each in path.rglob("*") if _NAMES.search(each.name)]
-        found = [each for each in found if "/." not in f"/{each.relative_to(path).as_posix()}"]
-    elif path.exists():
-        return [Path(source).expanduser()]
-    else:
-        found = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    if files := sorted(each for each in found if each.is_file()):
-        return files
-    cause = "has no .json or .jsonl file" if path.is_dir() else "does not exist"
-    raise ScratchpadError(f"{source} {cause}. Give a file of messages, a folder or a pattern.")
-
-
-def read_conversations(path: Path) -> list[Conversation]:
-    """Return a file's conversations. Each is named by its id or else after the file."""
-    problems: dict[str, dict[str, None]] = defaultdict(dict)
-
-    def remark(place: str, problem: str) -> None:
-        problems[problem][place] = None
-
-    rows = _rows_in(path)
-    if place := next((place for place, row in rows[:1] if _is_langfuses(row)), None):
-        raise ScratchpadError(
-            f"{place}: this is a Langfuse export, which is not read. Save each generation as a "
-            'line of {"session_id": ..., "messages": its input, "response": its output}.'
-        )
-    if rows and has_messages(rows[0][1]):
-        histories = joined(list(entries_of(rows, remark)), remark)
-        found = [_with_its_user(each, remark) for each in histories]
-    else:
-        found = [
-            Recording(some[0][0], Reader(remark).in_order(some), chat=chat, user=user)
-            for chat, user, some in by_chat(rows)
-        ]
-    if not any(each.messages for each in found):
-        causes = (f" {next(iter(places))}: {problem}." for problem, places in problems.items())
-        raise ScratchpadError(f"{path} has no messages.{next(causes, '')}")
-    for problem, (place, *more) in problems.items():
-        warn_of(place, problem + f". The same goes for {len(more):,} more" * bool(more))
-
-    conversations, seen, stem = [], Counter[tuple[str, str]](), _NAMES.sub("", path.name)
-    for number, each in enumerate(found, 1):
-        name = each.chat or each.id or (f"{stem}#{number}" if len(found) > 1 else stem)
-        seen[name, each.user] += 1
-        name += f"#{seen[name, each.user]}" * (seen[name, each.user] > 1)  # Such as a subagent's.
-        messages = [message.model_copy() for message in each.messages]  # Equal rows shared one.
-        conversations.append(Conversation(name, messages, each.user, each.tool_tokens))
-    return conversations
-
-
-def _rows_in(path: Path) -> list[Row]:
-    """Return each JSON value in a file with its line or, if it is one list, each of its items."""
-    data = read_file(path)
-    try:
-        data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
-    except (EOFError, OSError, zlib.error) as error:
-        raise ScratchpadError(f"Cannot unpack {path}: {error}.") from error
-    text, unfinished = decode(data, json.detect_encoding(data), path)
-    values = list(_values_in(text, 0, len(text), _SPACE, path))
-    if unfinished:
-        raise ScratchpadError(f"{path} ends in part of a character. Save it as UTF-8.")
-    if len(values) != 1 or not isinstance(values[0][1], list):
-        return values
-    items = _values_in(text, text.index("[") + 1, text.rindex("]"), _COMMA, path)
-    return [(f"{place}, item {number}", item) for number, (place, item) in enumerate(items, 1)]
-
-
-def _values_in(text: str, end: int, stop: int, gap: re.Pattern[str], path: Path) -> Iterator[Row]:
-    line, counted = 1, 0
-    while (start := gap.match(text, end).end()) < stop:  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            at = f"line {error.lineno}, column {error.colno}"
-            cause = error.msg.removesuffix(" at").removesuffix(" starting")
-            raise ScratchpadError(f"{path}, {at}: this is not JSON ({cause}).") from None
-        except (RecursionError, ValueError):
-            raise ScratchpadError(
-                f"{path}, line {line}: a value is too deep or too long."
-            ) from None
-        yield f"{path}, line {line}", value
-
-
-def _is_langfuses(row: Any) -> bool:
-    """Tell whether a row is a Langfuse trace, observation or session, or a page of them."""
-    if isinstance(page := field_in(row, "data"), list) and page:
-        row = page[0]
-    if field_in(row, "role", "messages", "runtype") is not None:
-        return False
-    is_an_observation = field_in(row, "traceid") and str(field_in(row, "type")).isupper()
-    is_a_trace = field_in(row, "projectid") and field_in(row, "timestamp") and "input" in row
-    return bool(is_an_observation or is_a_trace) or field_in(row, *_LANGFUSES) is not None
-
-
-def _with_its_user(entry: Recording, remark: Remark) -> Recording:
-    """Take a history's user from the ids on its messages, which may be a table's rows."""
-    asked = [each.additional_kwargs for each in entry.messages if each.type == "human"]
-    users = sorted(set(map(user_in, asked)) - {""})
-    if len(users) > 1:
-        raise ScratchpadError(
-            f"{entry.place}: its messages are of the users {users[0]!r} and {users[1]!r}. To part "
-            "them, save only the list. In a group chat, give each a `name` in place of the id."
-        )
-    if not entry.chat and len(set(map(chat_in, asked)) - {""}) > 1:
-        mixed = "its messages have several chat ids, but are read as one chat"
-        remark(entry.place, f"{mixed}. To part them, save only the list")
-    return entry._replace(user=entry.user or "".join(users))

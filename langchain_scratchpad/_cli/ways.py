@@ -1,22 +1,32 @@
-"""Walks a recorded conversation, makes each call's request in several ways, and prices it.
+"""Walks a recorded conversation, makes each call's request in several ways, and measures it.
 
-A request has two breakpoints: one after the tools and the system prompt, and one at its end. Only
-a breakpoint writes an entry. It reads the longest entry that ends within 20 blocks of it, and that
-was used within the lifetime. Prices are in tokens of plain input.
+`replay` gives each call's request and price, in tokens of plain input. `Needs` says what the call
+needed to see, and `Figures` adds up the prices and how much of that was in view.
 """
 
 import operator
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import takewhile
+from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AnyMessage, SystemMessage
 from langchain_core.messages.utils import count_tokens_approximately
 
-from langchain_scratchpad._messages.content import CALLS, TO_DO_TOOL, Event, blocks_of, cost_of
+from langchain_scratchpad._messages.content import (
+    CALLS,
+    TO_DO_TOOL,
+    Event,
+    blocks_of,
+    cost_of,
+    is_question,
+    text_of,
+)
 from langchain_scratchpad._messages.reading import REPLIES, read_events, time_of
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
@@ -27,10 +37,14 @@ from langchain_scratchpad._tools.toolkit import ScratchpadToolkit, write_guidanc
 from langchain_scratchpad._window import render
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import by_price, make_plan
-
-LOOK_BACK = 20
+from langchain_scratchpad._window.quotes import by_event, joined
 
 REACH = 150_000  # In tokens.
+MEASURES = ("users_words", "answered_reply", "latest_results", "values")
+_TOKEN = re.compile(r"[A-Za-z0-9_][\w./@-]{2,}[A-Za-z0-9_]")
+_ID_PATH_OR_NAME = re.compile(r"[\d_./@]|[a-z][A-Z]")
+_NAMED_CHARS = 200
+_LOOK_BACK = 20
 
 
 class Tariff(NamedTuple):
@@ -41,15 +55,7 @@ class Tariff(NamedTuple):
     lifetime: timedelta = timedelta(minutes=5)
 
 
-FIVE_MINUTES = Tariff()
-
-
-class Bill(NamedTuple):
-    """One request's tokens, how many of them the cache served, and its price."""
-
-    tokens: int
-    cached: int
-    price: float
+_FIVE_MINUTES = Tariff()
 
 
 class _Prefix(NamedTuple):
@@ -58,31 +64,38 @@ class _Prefix(NamedTuple):
     blocks: int
 
 
-@dataclass
-class Cache:
-    """The provider's cache over one conversation. Give it each request, in order."""
+class _Cache:
+    """Claude's prompt cache over one conversation. Give it each request, in order.
 
-    tariff: Tariff = FIVE_MINUTES
-    _last_used: dict[int, datetime | None] = field(default_factory=dict)
-    _messages: Sequence[AnyMessage] = ()
-    _prefixes: list[_Prefix] = field(default_factory=list)
+    A request has two breakpoints: one after the tools and the system prompt, and one at its end.
+    Only a breakpoint writes an entry. It reads the longest entry that ends within 20 blocks of it,
+    and that was used within the lifetime.
+    """
 
-    def bill(self, system_tokens: int, messages: Sequence[AnyMessage], at: datetime | None) -> Bill:
-        """Price a request. `system_tokens` includes the tools. With no time, nothing expires."""
+    def __init__(self, tariff: Tariff) -> None:
+        self._tariff = tariff
+        self._last_used: dict[int, datetime | None] = {}
+        self._messages: Sequence[AnyMessage] = ()
+        self._prefixes: list[_Prefix] = []
+
+    def bill(
+        self, system_tokens: int, messages: Sequence[AnyMessage], at: datetime | None
+    ) -> tuple[int, float]:
+        """Return a request's tokens and price. With no time, nothing expires."""
         prefixes = self._read(system_tokens, messages)
         system, whole = prefixes[0], prefixes[-1]
-        in_reach = takewhile(lambda each: whole.blocks - each.blocks < LOOK_BACK, prefixes[::-1])
+        in_reach = takewhile(lambda each: whole.blocks - each.blocks < _LOOK_BACK, prefixes[::-1])
         hit = next((each for each in (*in_reach, system) if self._holds(each, at)), None)
         self._last_used |= {each.key: at for each in (system, hit, whole) if each}
         cached = hit.tokens if hit else 0
-        price = self.tariff.read * cached + self.tariff.write * (whole.tokens - cached)
-        return Bill(whole.tokens, cached, price)
+        price = self._tariff.read * cached + self._tariff.write * (whole.tokens - cached)
+        return whole.tokens, price
 
     def _holds(self, prefix: _Prefix, at: datetime | None) -> bool:
         if prefix.key not in self._last_used:
             return False
         used = self._last_used[prefix.key]
-        return not (at and used) or at - used <= self.tariff.lifetime
+        return not (at and used) or at - used <= self._tariff.lifetime
 
     def _read(self, system_tokens: int, messages: Sequence[AnyMessage]) -> list[_Prefix]:
         """Return the prefix that ends with the system prompt, and with each message."""
@@ -123,7 +136,7 @@ class Request(NamedTuple):
     """The tokens of the instructions and the tools that come with this way."""
 
     def reply(self, recorded: AnyMessage) -> AnyMessage:
-        """Return the recorded reply, as it would have been kept."""
+        """Return the recorded reply, with the record that a window would have left on it."""
         if self.plan is None:
             return recorded
         return with_metadata(recorded, {WINDOW_FIELD: render.record_of(self.plan).to_json()})
@@ -166,7 +179,7 @@ def window(size: int | Literal["auto"]) -> Way:
     )
 
     def request(history: Transcript) -> Request:
-        sized = by_price(setup, history, FIVE_MINUTES.lifetime) if size == "auto" else setup
+        sized = by_price(setup, history, _FIVE_MINUTES.lifetime) if size == "auto" else setup
         plan = make_plan(history, sized)
         whole = [at for at in plan.positions if at not in plan.clips]
         return Request(render.messages_of(plan, setup.provider), whole, plan, _tokens_of_the_pad())
@@ -221,7 +234,7 @@ def replay(
     *,
     exact: bool = True,
     system_tokens: int = 0,
-    tariff: Tariff = FIVE_MINUTES,
+    tariff: Tariff = _FIVE_MINUTES,
 ) -> Iterator[ModelCall]:
     """Yield each call. The replies are the recorded ones, whatever was sent.
 
@@ -235,7 +248,7 @@ def replay(
     me = next((each.name for each in reversed(recorded) if each.type in REPLIES), None) or ""
     history: list[AnyMessage] = []
     events: list[Event] = []
-    cache = Cache(tariff)
+    cache = _Cache(tariff)
     reply: list[AnyMessage] = []
     now = None
     for end in calls_in(messages):
@@ -250,8 +263,8 @@ def replay(
         reply = list(map(request.reply, recorded[end : end + 1]))
 
         system = fixed + request.added
-        bill = cache.bill(system, request.messages, now)
-        yield ModelCall(transcript, request, bill.tokens - system, bill.tokens, bill.price)
+        sent, price = cache.bill(system, request.messages, now)
+        yield ModelCall(transcript, request, sent - system, sent, price)
 
 
 def _within_reach(events: list[Event]) -> list[Event]:
@@ -275,3 +288,140 @@ def _time_at(recorded: Sequence[AnyMessage], end: int) -> datetime | None:
     times = (time_of(recorded, at) for at in (end - 1, end) if at < len(recorded))
     time = next(filter(None, times), None)
     return time and time.replace(tzinfo=time.tzinfo or UTC, microsecond=0)
+
+
+class _Loss(NamedTuple):
+    """Something that a call needed, and was shown only a share of."""
+
+    measure: str
+    position: int
+    share: float = 0
+    value: str = ""
+
+
+@dataclass
+class Figures:
+    """One way's totals, over any number of conversations."""
+
+    price: float = 0
+    sent: int = 0
+    largest: int = 0
+    largest_sent: int = 0
+    cuts: int = 0
+    wanted: Counter[str] = field(default_factory=Counter)
+    shown: dict[str, float] = field(default_factory=lambda: dict.fromkeys(MEASURES, 0))
+
+    losses: dict[tuple[Any, ...], dict[str, Any]] = field(default_factory=dict)
+    """A window's losses, as JSON. A message is named once, with the first call that lacked it."""
+
+    def add(self, call: ModelCall, needs: "Needs") -> None:
+        """Count a call."""
+        self.price += call.price
+        self.sent += call.sent
+        self.largest = max(self.largest, call.tokens)
+        self.largest_sent = max(self.largest_sent, call.sent)
+        self.cuts += call.is_a_cut
+        for measure, wanted, losses in needs.of(call):
+            self.wanted[measure] += wanted
+            self.shown[measure] += wanted - sum(1 - each.share for each in losses)
+            for loss in losses if call.request.plan else ():
+                self._name(loss, call, needs)
+
+    def in_view(self, measure: str) -> float | None:
+        """Return the share that was in view, unless the conversations have none of its kind."""
+        return self.shown[measure] / self.wanted[measure] if self.wanted[measure] else None
+
+    def _name(self, loss: _Loss, call: ModelCall, needs: "Needs") -> None:
+        number = needs.numbers[len(call.history)]
+        key = needs.name, loss.measure, loss.position, loss.value and (loss.value, number)
+        if key in self.losses:
+            self.losses[key]["calls"] += 1
+        elif text := loss.value or _left_out(call, loss.position):
+            self.losses[key] = {
+                "conversation": needs.name,
+                "call": number,
+                "calls": 1,
+                "measure": loss.measure,
+                "message": loss.position + 1,
+                "text": text if len(text) <= _NAMED_CHARS else f"{text[:_NAMED_CHARS]}…",
+            }
+
+
+class Needs:
+    """What each call of one conversation needed, as far as the recording tells."""
+
+    def __init__(self, messages: Sequence[AnyMessage], name: str = "") -> None:
+        prompt, recorded = split(messages)
+        self.name = name
+        self.numbers = {end: number for number, end in enumerate(calls_in(messages), 1)}
+        self._prompt = "\n".join(map(full_text, prompt))
+        self._answers: dict[int, int | None] = {}  # For each of the user's messages.
+        self._values: dict[int, dict[str, int]] = {}  # For each reply, with where each last was.
+        seen: dict[str, int] = {}
+        reply = None
+        for at, message in enumerate(recorded):
+            if is_question(message) and text_of(message):
+                self._answers[at] = reply
+            elif message.type in REPLIES:
+                used = filter(_ID_PATH_OR_NAME.search, _TOKEN.findall(_arguments(message)))
+                self._values[at] = {value: seen[value] for value in used if value in seen}
+                reply = at if text_of(message) else reply
+            seen |= dict.fromkeys(_TOKEN.findall(full_text(message)), at)
+
+    def of(self, call: ModelCall) -> Iterator[tuple[str, int, list[_Loss]]]:
+        """Yield each measure, with how many things were wanted and those not wholly shown."""
+        history, is_all = call.history, call.request.whole is None
+        asked, shares = history.question or 0, _shares_in(call)
+        reply = self._answers.get(asked)
+        wanted = {
+            "users_words": list(takewhile(lambda at: at < asked, self._answers)),
+            "answered_reply": [] if reply is None else [reply],
+            "latest_results": list(takewhile(history.is_result, reversed(range(len(history))))),
+        }
+        for measure, positions in wanted.items():
+            lost = [] if is_all else [at for at in positions if shares.get(at, 0) < 1]
+            yield measure, len(positions), [_Loss(measure, at, shares.get(at, 0)) for at in lost]
+        values = self._values.get(len(history), {})
+        unseen = {} if is_all else values
+        text = "\n".join([self._prompt, *map(full_text, call.request.messages)]) if unseen else ""
+        missing = [_Loss("values", at, 0, each) for each, at in unseen.items() if each not in text]
+        yield "values", len(values), missing
+
+
+def full_text(message: AnyMessage) -> str:
+    """Return a message's text and the arguments of its calls."""
+    return f"{message.text}\n{_arguments(message)}"
+
+
+def _quoted_in(call: ModelCall) -> dict[int, tuple[str, list[tuple[int, int]]]]:
+    """Return the text of each message that a request quotes, and the stretches that it has."""
+    reminders = call.request.plan.reminders if call.request.plan else ()
+    quoted = by_event(quote for each in reminders for quote in each.quotes).items()
+    return {e.position: (e.text, joined(some)) for e, some in quoted if not e.part and e.text}
+
+
+def _shares_in(call: ModelCall) -> dict[int, float]:
+    """Return how much of each message's text is in a request."""
+    plan = call.request.plan
+    clipped = {at: plan.cost(at) / call.history.cost(at) for at in plan.clips} if plan else {}
+    quoted = {
+        at: sum(end - start for start, end in stretches) / len(text)
+        for at, (text, stretches) in _quoted_in(call).items()
+    }
+    shares = clipped | quoted | dict.fromkeys(call.request.whole or (), 1.0)
+    return {at: min(share, 1) for at, share in shares.items()}
+
+
+def _left_out(call: ModelCall, position: int) -> str:
+    """Return the words of a message that a request lacks, on one line."""
+    text, stretches = _quoted_in(call).get(position, (text_of(call.history.messages[position]), []))
+    if call.request.plan and (clip := call.request.plan.clips.get(position)):
+        stretches = [(0, len(commonprefix([text, text_of(clip)])))]  # noqa: RUF071
+    edges = [0, *(edge for each in stretches for edge in each), len(text)]
+    gaps = (text[start:end].split() for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return " … ".join(" ".join(words) for words in gaps if words)
+
+
+def _arguments(message: Any) -> str:
+    calls = getattr(message, "tool_calls", [])
+    return "\n".join(str(value) for call in calls for value in call["args"].values())

@@ -103,6 +103,13 @@ def test_a_log_with_a_bad_first_line_is_still_taken_for_a_log(cli, tmp_path):
     assert "line 1: Unknown operation 'SET'" in cli("show", path, status=1)
 
 
+def test_showing_a_file_loads_no_langchain(tmp_path):
+    Scratchpad().add_note("a").save(path := tmp_path / "pad.json")
+    command = [sys.executable, "-X", "importtime", "-m", "langchain_scratchpad", "show", path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (done.stdout, "langchain_core" in done.stderr) == ("1. a\n", False)
+
+
 def test_the_demo_runs_without_warnings():
     command = [sys.executable, "-W", "error", "-m", "langchain_scratchpad", "demo"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

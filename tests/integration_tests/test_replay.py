@@ -17,11 +17,10 @@ from langchain_core.messages import (
 )
 
 from langchain_scratchpad import ScratchpadSaver
-from langchain_scratchpad._cli import report, ways
+from langchain_scratchpad._cli import replaying, ways
 from langchain_scratchpad._cli.main import main
-from langchain_scratchpad._cli.report import Figures
 from langchain_scratchpad._cli.traces import read_conversations
-from langchain_scratchpad._cli.ways import replay
+from langchain_scratchpad._cli.ways import Figures, replay
 from langchain_scratchpad.testing import ScriptedChatModel
 from tests.helpers import THREAD, agent, scripted
 from tests.plans import chatter, said, small_talk, step
@@ -546,8 +545,10 @@ def test_the_tip_for_a_model_with_no_cache_weighs_losses(save, cli):
 
 def report_of(windows):
     figures = {f"window={size}": each for size, each in windows.items()}
-    figures[report.WHOLE] = Figures(price=100, sent=100)
-    return report.as_text(report.summary({"conversations": 1, "calls": 1}, figures, list(windows)))
+    figures[replaying.WHOLE] = Figures(price=100, sent=100)
+    return replaying.as_text(
+        replaying.summary({"conversations": 1, "calls": 1}, figures, list(windows))
+    )
 
 
 def test_the_line_to_paste_follows_its_own_size_and_not_the_tip():
