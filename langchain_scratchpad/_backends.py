@@ -1,4 +1,4 @@
-"""Namespaces, and reading and writing many items within the limits of every LangGraph store.
+"""Namespaces, and reading and writing items in a way that works on every LangGraph store.
 
 Redis refuses a search past 10,000 items, applies `filter` after `limit`, and answers only ten of a
 batch's gets. MongoDB refuses `offset`. Other stores list 100 items at most, and may not say so.
@@ -8,18 +8,21 @@ import copy
 import enum
 import hashlib
 import json
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables.config import run_in_executor
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result
+from langgraph.store.base.batch import AsyncBatchedBaseStore
+from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._steps import Steps, ask
+from langchain_scratchpad._steps import Steps, arun, ask, run
 
+_T = TypeVar("_T")
 Labels = tuple[str, ...]
 NamespaceOption = tuple[Any, ...] | Callable[[Any], tuple[Any, ...]]
 """`namespace=`: a tuple of ids, or a function from the runtime to one."""
@@ -29,30 +32,33 @@ Incognito = bool | Callable[[Any], bool]
 ROOT = "scratchpad"
 _EXAMPLE = 'such as `("users", user_id)`'
 
-PAGE = 100  # Every store can list this many items in one search.
+_PAGE = 100  # Every store can list this many items in one search.
 _MAX_LISTED = 10_000
 _MAX_GETS = 5000  # A database takes only so many parameters in one query.
 _MAX_PUTS = 2000
 _REDIS_GETS = 10
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)
+_memory_lock = threading.RLock()
+
+
+def is_an_id(value: object) -> bool:
+    """Tell whether a value is an integer, a UUID or a string that is not blank."""
+    has_the_type = isinstance(value, str | int | uuid.UUID) and not isinstance(value, bool)
+    return has_the_type and bool(str(value).strip())
 
 
 def labels_of(namespace: object) -> Labels:
     """Return a namespace's ids as text, or refuse one that different users might share."""
     if not isinstance(namespace, tuple | list) or not namespace:
         raise ScratchpadError(f"A namespace is a tuple of ids, {_EXAMPLE}, not {quote(namespace)}.")
-    labels = []
-    for label in namespace:
-        if isinstance(label, enum.Enum):
-            label = label.value
-        is_an_id = isinstance(label, str | int | uuid.UUID) and not isinstance(label, bool)
-        if not is_an_id or not str(label).strip():
+    labels = [each.value if isinstance(each, enum.Enum) else each for each in namespace]
+    for label in labels:
+        if not is_an_id(label):
             raise ScratchpadError(
                 f"The namespace {quote(namespace)} has {quote(label)} for an id. Each must be an "
                 "integer, a UUID or a string that is not blank."
             )
-        labels.append(str(label))
-    return tuple(labels)
+    return tuple(map(str, labels))
 
 
 def check_option(option: Any) -> Any:
@@ -90,28 +96,30 @@ def stored_namespace(labels: Labels) -> tuple[str, str]:
     return ROOT, hashlib.sha256(json.dumps(labels).encode()).hexdigest()
 
 
+def search_once(namespace: tuple[str, ...]) -> Steps[tuple[dict[str, Any], bool]]:
+    """Return the values, by key, that one search finds in a namespace, and whether that is all."""
+    found, is_whole = yield from _largest_search(namespace, _PAGE)
+    return _values_in(namespace, found), is_whole
+
+
 def list_items(namespace: tuple[str, ...], *, partly: bool = False) -> Steps[dict[str, Any]]:
-    """Return the value of every item in exactly this namespace, as a rule from one search.
+    """Return the value of every item in exactly this namespace, in pages if one search cannot.
 
     Args:
-        partly: If the store cannot list them all, as Redis cannot from 10,000 on, return those
-            that it does list, and do not raise its error.
+        partly: If the store lists only some of them, as Redis does from 10,000 on, return those
+            and do not raise its error.
     """
-    found, was_refused = yield from _largest_search(namespace)
-    page = found
-    while page and len(page) % PAGE == 0:  # A store may lower a limit and not say so.
-        try:
-            page = yield search(namespace, PAGE, offset=len(found))
-        except NotImplementedError:  # MongoDB, which lowers no limit.
-            if was_refused:
-                raise
-            break
-        except Exception:
-            if not partly:
-                raise
-            break
-        found = [*found, *page]
-    return values_in(namespace, found)
+    found, is_whole = yield from _largest_search(namespace, _MAX_LISTED)
+    try:
+        while not is_whole:
+            page = yield _search(namespace, _PAGE, offset=len(found))
+            found, is_whole = [*found, *page], len(page) < _PAGE
+    except NotImplementedError:  # MongoDB has no limit, so its first search met a real fault.
+        raise
+    except Exception:
+        if not (partly and _values_in(namespace, found)):
+            raise
+    return _values_in(namespace, found)
 
 
 def get_items(namespace: tuple[str, ...], keys: Iterable[str]) -> Steps[dict[str, Any]]:
@@ -137,21 +145,15 @@ def write_items(puts: Sequence[PutOp]) -> Steps[None]:
         yield ask("batch", list(puts[start : start + _MAX_PUTS]))
 
 
+def delete_items(namespace: tuple[str, ...], keys: Iterable[str]) -> Steps[None]:
+    """Delete the items with these keys."""
+    return write_items([PutOp(namespace, key, None) for key in keys])
+
+
 def delete_all(namespace: tuple[str, ...]) -> Steps[None]:
     """Delete every item in exactly this namespace, also any that is put meanwhile."""
-    while True:
-        found, _ = yield from _largest_search(namespace)
-        keys = values_in(namespace, found)
-        if not keys and len(found) >= PAGE:  # Longer namespaces may have filled the page.
-            keys = yield from list_items(namespace)
-        if not keys:
-            return
-        yield from write_items([PutOp(namespace, key, None) for key in keys])
-
-
-def adapted(store: BaseStore | None) -> BaseStore | None:
-    """Return the store, wrapped if it does not honour `index=False` and `ttl=None` by itself."""
-    return _MongoDB(store) if _is_mongodb(store) else store
+    while keys := (yield from list_items(namespace, partly=True)):
+        yield from delete_items(namespace, keys)
 
 
 def lifetime_of(store: BaseStore | None) -> tuple[float | None, float]:
@@ -161,12 +163,50 @@ def lifetime_of(store: BaseStore | None) -> tuple[float | None, float]:
     return ttl, (ttl or 0) * (1 if _is_mongodb(store) else 60)
 
 
-def search(namespace: tuple[str, ...], limit: int, offset: int = 0) -> Any:
+def run_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
+    """Run `steps`, answering each request with the store's sync methods."""
+    if isinstance(store, InMemoryStore):
+        return run(_OneAtATime(store), steps)
+    return run(_MongoDB(store) if _is_mongodb(store) else store, steps)
+
+
+async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
+    """Run `steps`, answering each request with the store's async methods."""
+    if isinstance(store, InMemoryStore):  # It never waits, as our items are not embedded.
+        return run_on(store, steps)
+    if isinstance(store, AsyncBatchedBaseStore):
+        return await arun(_Unmerged(store), steps)
+    return await arun(_MongoDB(store) if _is_mongodb(store) else store, steps)
+
+
+def _largest_search(namespace: tuple[str, ...], first_limit: int) -> Steps[tuple[list[Item], bool]]:
+    """Search with ever higher limits. Return the most items found, and whether that is all."""
+    found: list[Item] = []
+    limit = first_limit
+    try:
+        while len(found := (yield _search(namespace, limit))) == limit:
+            limit *= 10
+    except Exception:  # Stores refuse a limit with different errors. A real fault will recur.
+        if limit == _PAGE:
+            raise
+        found = found or (yield _search(namespace, _PAGE))
+        return found, len(found) < _PAGE
+
+    # A store may lower a limit and not say so. If the count hints at that, ask for one more item.
+    if not found or (limit == first_limit and len(found) % _PAGE):
+        return found, True
+    try:
+        return found, not (yield _search(namespace, 1, offset=len(found)))
+    except Exception as error:  # MongoDB takes no offset, and lowers no limit.
+        return found, isinstance(error, NotImplementedError)
+
+
+def _search(namespace: tuple[str, ...], limit: int, offset: int = 0) -> Any:
     """Return a search request, for a step to yield. It renews no item's lifetime."""
     return ask("search", namespace, limit=limit, offset=offset, refresh_ttl=False)
 
 
-def values_in(namespace: tuple[str, ...], found: Iterable[Item]) -> dict[str, Any]:
+def _values_in(namespace: tuple[str, ...], found: Iterable[Item]) -> dict[str, Any]:
     """Return a search's values by their keys, without those of longer namespaces."""
     return {item.key: item.value for item in found if tuple(item.namespace) == namespace}
 
@@ -175,15 +215,34 @@ def _is_mongodb(store: object) -> bool:
     return any(kind.__name__ == "MongoDBStore" for kind in type(store).__mro__)
 
 
-def _largest_search(namespace: tuple[str, ...]) -> Steps[tuple[list[Item], bool]]:
-    """Return as many items as one search gives, and whether a higher limit was refused."""
-    found: list[Item] = []
-    limit = _MAX_LISTED
-    with suppress(Exception):  # Stores refuse with different errors. A real fault will recur.
-        while len(found := (yield search(namespace, limit))) == limit:
-            limit *= 10
-        return found, False
-    return found or (yield search(namespace, PAGE)), True
+class _OneAtATime:
+    """Puts a lock around `InMemoryStore`, whose search fails if another thread writes."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+
+    def __getattr__(self, name: str) -> Any:
+        def locked(*args: Any, **kwargs: Any) -> Any:
+            with _memory_lock:
+                return getattr(self._store, name)(*args, **kwargs)
+
+        return locked
+
+
+class _Unmerged(BaseStore):
+    """An async store, without the queue that merges concurrent calls into one batch.
+
+    SQLite fails a batch that reads and then writes, if a saver is writing to the same file.
+    """
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._store.batch(ops)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(ops)
 
 
 class _MongoDB(BaseStore):

@@ -2,14 +2,21 @@
 
 import json
 import re
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation
 from langgraph.store.base import BaseStore
 
-from langchain_scratchpad._backends import Labels, conversation_key, get_items, labels_of
+from langchain_scratchpad._backends import (
+    Labels,
+    arun_on,
+    conversation_key,
+    get_items,
+    is_an_id,
+    labels_of,
+    run_on,
+)
 from langchain_scratchpad._conversations.items import Shelf, list_conversations, read_turn, turn_key
 from langchain_scratchpad._conversations.saving import (
     erase_conversations,
@@ -21,13 +28,7 @@ from langchain_scratchpad._conversations.turns import messages_of, turns_of
 from langchain_scratchpad._crdt.merge import difference, union
 from langchain_scratchpad._crdt.operations import make_op_set, read_ops
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._graph.stored import (
-    arun_on,
-    commit_stored,
-    erase_stored,
-    read_stored,
-    run_on,
-)
+from langchain_scratchpad._graph.stored import commit_stored, erase_stored, read_stored
 from langchain_scratchpad._messages.formats import as_messages
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
@@ -271,10 +272,10 @@ def _forget(store: BaseStore, labels: Labels, conversation: object, text: object
     wanted = list(filter(None, _forms_of(text)))
 
     def holds_it(value: object) -> bool:
-        if isinstance(value, dict | list):
-            return any(
-                map(holds_it, [*value, *value.values()] if isinstance(value, dict) else value)
-            )
+        if isinstance(value, dict):
+            value = [*value, *value.values()]
+        if isinstance(value, list):
+            return any(map(holds_it, value))
         forms = () if value is None else _forms_of(str(value))
         return any(each in form for each in wanted for form in forms)
 
@@ -292,9 +293,12 @@ def _forget_writes(labels: Labels, author: str) -> Steps[int]:
 
 
 def _forget_entries(labels: Labels, holds_it: Callable[[object], bool]) -> Steps[int]:
-    """Go by the operations, as they also hold removed items and outranked versions."""
+    """Remove each note, value or list item that holds some text, and return how many changed.
+
+    The operations are searched, as they also hold removed items and overwritten values.
+    """
     stored = yield from read_stored(labels)
-    single = ("note", "append", "prepend")  # These go alone, and the rest keep their authors.
+    single = ("note", "append", "prepend")  # Each can be retired without rewriting its key.
     ops = [op for op in read_ops(stored.op_set["ops"]) if op.kind != "remove"]
     found = [op for op in ops if holds_it([None if op.is_note else op.target, op.payload])]
     gone = make_op_set([], [op.id for op in found if op.kind in single])
@@ -305,10 +309,10 @@ def _forget_entries(labels: Labels, holds_it: Callable[[object], bool]) -> Steps
         value = pad.get(key)
         if holds_it(key) or (holds_it(value) and not isinstance(value, list)):
             pad.delete(key)
+        elif isinstance(value, list):
+            pad.set(key, [item for item in value if not holds_it(item)])
         else:
-            pad.set(
-                key, [v for v in value if not holds_it(v)] if isinstance(value, list) else value
-            )
+            pad.set(key, value)  # This retires the earlier values, one of which holds the text.
     yield from commit_stored(labels, union(gone, [pad.to_update()[DEFAULT_KEY]]), stored)
     return len(keys | {op.place if op.is_note else op.target for op in found})
 
@@ -326,10 +330,7 @@ def _erase(labels: Labels) -> Steps[None]:
 
 
 def _id_of(conversation: object) -> str:
-    is_an_id = isinstance(conversation, str | int | uuid.UUID) and not isinstance(
-        conversation, bool
-    )
-    if not is_an_id or not str(conversation).strip():
+    if not is_an_id(conversation):
         raise ScratchpadError(
             f"A conversation's id is an integer, a UUID or a string that is not blank, not "
             f"{quote(conversation)}."

@@ -10,24 +10,19 @@ then deletes only what it read, so every operation is in some item at every mome
 import json
 import threading
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from cachetools import TTLCache
-from langgraph.store.base import BaseStore, Op, Result
-from langgraph.store.base.batch import AsyncBatchedBaseStore
-from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad._backends import (
-    PAGE,
     Labels,
-    adapted,
     delete_all,
-    search,
+    get_items,
+    search_once,
     stored_namespace,
-    values_in,
 )
 from langchain_scratchpad._crdt.checks import check_op_set, check_version
 from langchain_scratchpad._crdt.fold import forget_folds
@@ -42,12 +37,10 @@ from langchain_scratchpad._crdt.operations import (
     read_ops,
 )
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._steps import Steps, arun, ask, run
+from langchain_scratchpad._steps import Steps, ask
 
-_T = TypeVar("_T")
 _MAX_ITEMS = 16
 _MAX_ROUNDS = 3
-_memory_lock = threading.RLock()
 _turns_lock = threading.Lock()
 _turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60)
 
@@ -68,23 +61,8 @@ class StoredPad:
     """Whether an item still holds an operation that another has retired."""
 
     def has_call(self, call: str) -> bool:
+        """Tell whether the tool call with this digest has been committed."""
         return any(call in held for held in self.calls)
-
-    def as_one_item(self, labels: Labels) -> dict[str, Any]:
-        """Return the value of an item that replaces all of those read."""
-        calls = " ".join(sorted({call for held in self.calls for call in held.split()}))
-        return _to_item(labels, self.op_set, calls, self.authors)
-
-
-def _to_item(
-    labels: Labels, op_set: OpSet, calls: str, authors: Mapping[str, list[str]]
-) -> dict[str, Any]:
-    """Return an item's value. It is one ASCII string, which no store alters or refuses."""
-    body = {"namespace": labels, "ops": op_set["ops"], "retired": op_set["retired"], "calls": calls}
-    live = set(map(id_of, op_set["ops"]))
-    written = {author: sorted(live.intersection(ids)) for author, ids in authors.items()}
-    body["authors"] = {author: ids for author, ids in written.items() if ids}
-    return {"v": VERSION, "json": json.dumps(body, separators=(",", ":"))}
 
 
 def merge_items(items: Mapping[str, Any]) -> StoredPad:
@@ -123,77 +101,6 @@ def body_of(key: str, value: Any) -> dict[str, Any]:
     )
 
 
-class _SearchPage(NamedTuple):
-    """The items, by their keys, that one search found."""
-
-    items: dict[str, Any]
-    is_whole: bool
-
-
-def _all_items(labels: Labels) -> Steps[dict[str, Any]]:
-    """Return all of a pad's items from one search, merging some first if there are too many."""
-    while not (page := (yield from _largest_page(labels))).is_whole:
-        yield from _merge(labels, page.items)
-    return page.items
-
-
-def _largest_page(labels: Labels) -> Steps[_SearchPage]:
-    """Return as many items as the store gives in one search."""
-    namespace, limit = stored_namespace(labels), PAGE
-    found = yield search(namespace, limit)
-    is_whole = len(found) < limit
-    try:
-        while len(found) == limit:
-            limit *= 10
-            found = yield search(namespace, limit)
-        if not is_whole:  # A store may lower a limit and not say so.
-            is_whole = not (yield search(namespace, 1, offset=len(found)))
-    except NotImplementedError:  # MongoDB takes no offset, and lowers no limit.
-        is_whole = True
-    except Exception:  # Stores refuse a limit with different errors. A real fault will recur.
-        is_whole = False
-    return _SearchPage(values_in(namespace, found), is_whole)
-
-
-def _put_item(labels: Labels, key: str, item: dict[str, Any]) -> Any:
-    """Return the request, for a step to yield, that stores an item."""
-    # Items that expired one by one would leave part of a pad, so none has a lifetime.
-    return ask("put", stored_namespace(labels), key, item, index=False, ttl=None)
-
-
-def _merge(labels: Labels, items: dict[str, Any]) -> Steps[None]:
-    """Replace some of a pad's items with one."""
-    namespace = stored_namespace(labels)
-    if len(items) < 2:
-        raise ScratchpadError(
-            f"The store did not list all of the pad under {namespace}. Try again, and keep other "
-            "items out of that namespace."
-        )
-    part, key = merge_items(items), uuid.uuid4().hex
-    yield _put_item(labels, key, part.as_one_item(labels))
-    for name in items:
-        # Someone else has merged it, or has erased the pad, which our item would bring back.
-        if (yield ask("get", namespace, name, refresh_ttl=False)) is None:
-            yield ask("delete", namespace, key)
-            return
-    for name in items:
-        yield ask("delete", namespace, name)
-
-
-def run_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
-    """Run `steps`, answering each request with the store's sync methods."""
-    return run(_OneAtATime(store) if isinstance(store, InMemoryStore) else adapted(store), steps)
-
-
-async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
-    """Run `steps`, answering each request with the store's async methods."""
-    if isinstance(store, InMemoryStore):  # It never waits, as our items are not embedded.
-        return run_on(store, steps)
-    if isinstance(store, AsyncBatchedBaseStore):
-        return await arun(_Unmerged(store), steps)
-    return await arun(adapted(store), steps)
-
-
 def read_stored(labels: Labels) -> Steps[StoredPad]:
     """Return the pad under a namespace. This usually takes one call of the store."""
     return merge_items((yield from _all_items(labels)))
@@ -217,7 +124,7 @@ def commit_stored(
         earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
         authors = dict.fromkeys(earlier if revised else (), revised)
         authors |= {author: list(map(id_of, update["ops"]))} if author else {}
-        yield _put_item(labels, call or uuid.uuid4().hex, _to_item(labels, update, call, authors))
+        yield _put_item(labels, call or uuid.uuid4().hex, update, call, authors)
     if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
         yield from _compact(labels)
 
@@ -228,27 +135,69 @@ def erase_stored(labels: Labels) -> Steps[None]:
     forget_folds()
 
 
+def _all_items(labels: Labels) -> Steps[dict[str, Any]]:
+    """Return all of a pad's items from one search, merging some first if there are too many."""
+    namespace = stored_namespace(labels)
+    while True:
+        items, is_whole = yield from search_once(namespace)
+        if is_whole:
+            return items
+        if len(items) < 2:
+            raise ScratchpadError(
+                f"The store did not list all of the pad under {namespace}. Try again, and keep "
+                "other items out of that namespace."
+            )
+        yield from _replace(labels, merge_items(items), get_items(namespace, items))
+
+
 def _compact(labels: Labels) -> Steps[None]:
     """Replace a pad's items with one, which holds no deleted text."""
     pad = yield from read_stored(labels)
+    if len(pad.keys) < 2:
+        return
     for _ in range(_MAX_ROUNDS):
-        if len(pad.keys) < 2:
-            return
-        key, item = uuid.uuid4().hex, pad.as_one_item(labels)
-        yield _put_item(labels, key, item)
-
-        items = yield from _all_items(labels)
-        others = {name: value for name, value in items.items() if name != key}
-        if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
-            yield ask("delete", stored_namespace(labels), key)
-            return
-        for name in pad.keys:
-            if items.pop(name, None) is not None:
-                yield ask("delete", stored_namespace(labels), name)
-
+        left = yield from _replace(labels, pad, _all_items(labels))
         # Someone may have deleted text between our read and our put, which brought it back.
-        if len(items) < 2 or not (pad := merge_items(items)).has_dead_text:
+        if len(left) < 2 or not (pad := merge_items(left)).has_dead_text:
             return
+
+
+def _replace(labels: Labels, pad: StoredPad, read: Steps[dict[str, Any]]) -> Steps[dict[str, Any]]:
+    """Put one item that holds all of `pad`, and delete the items that `pad` was read from.
+
+    Args:
+        read: Steps that read at least those items again. They run after the put. If they show that
+            the pad was erased meanwhile, the new item would bring it back, and is deleted instead.
+
+    Returns:
+        The other items that `read` found, or none if the pad was erased.
+    """
+    namespace, key = stored_namespace(labels), uuid.uuid4().hex
+    calls = " ".join(sorted({call for held in pad.calls for call in held.split()}))
+    yield _put_item(labels, key, pad.op_set, calls, pad.authors)
+
+    items = yield from read
+    others = {name: value for name, value in items.items() if name != key}
+    if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
+        yield ask("delete", namespace, key)
+        return {}
+    for name in pad.keys:
+        if items.pop(name, None) is not None:
+            yield ask("delete", namespace, name)
+    return items
+
+
+def _put_item(
+    labels: Labels, key: str, op_set: OpSet, calls: str, authors: Mapping[str, list[str]]
+) -> Any:
+    """Return the request that stores an item, as one ASCII string that no store alters."""
+    body = {"namespace": labels, "ops": op_set["ops"], "retired": op_set["retired"], "calls": calls}
+    live = set(map(id_of, op_set["ops"]))
+    written = {author: sorted(live.intersection(ids)) for author, ids in authors.items()}
+    body["authors"] = {author: ids for author, ids in written.items() if ids}
+    value = {"v": VERSION, "json": json.dumps(body, separators=(",", ":"))}
+    # Items that expired one by one would leave part of a pad, so none has a lifetime.
+    return ask("put", stored_namespace(labels), key, value, index=False, ttl=None)
 
 
 def _outranked(op_set: OpSet) -> list[str]:
@@ -267,36 +216,6 @@ def _was_erased(read: StoredPad, now: StoredPad) -> bool:
     """Tell whether the pad was erased between two reads. Nothing else makes an id vanish."""
     ids = chain(map(id_of, read.op_set["ops"]), read.op_set["retired"])
     return not all(has_seen(now.op_set, op_id) for op_id in ids)
-
-
-class _OneAtATime:
-    """Puts a lock around `InMemoryStore`, whose search fails if another thread writes."""
-
-    def __init__(self, store: BaseStore) -> None:
-        self._store = store
-
-    def __getattr__(self, name: str) -> Any:
-        def locked(*args: Any, **kwargs: Any) -> Any:
-            with _memory_lock:
-                return getattr(self._store, name)(*args, **kwargs)
-
-        return locked
-
-
-class _Unmerged(BaseStore):
-    """An async store, without the queue that merges concurrent calls into one batch.
-
-    SQLite fails a batch that reads and then writes, if a saver is writing to the same file.
-    """
-
-    def __init__(self, store: BaseStore) -> None:
-        self._store = store
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return self._store.batch(ops)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self._store.abatch(ops)
 
 
 class _TurnBase:

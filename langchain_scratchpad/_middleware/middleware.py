@@ -19,7 +19,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from langchain_scratchpad._backends import NamespaceOption, check_option
+from langchain_scratchpad._backends import NamespaceOption, arun_on, check_option, run_on
 from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
@@ -32,7 +32,6 @@ from langchain_scratchpad._graph.homes import (
     make_seed,
     writing_for,
 )
-from langchain_scratchpad._graph.stored import arun_on, run_on
 from langchain_scratchpad._messages.providers import Draft, provider_of
 from langchain_scratchpad._messages.reading import time_now
 from langchain_scratchpad._messages.transcript import Transcript, counter_of

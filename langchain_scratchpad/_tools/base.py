@@ -26,10 +26,9 @@ from pydantic import (
     ValidationError,
 )
 
-from langchain_scratchpad._backends import NamespaceOption, check_option
+from langchain_scratchpad._backends import NamespaceOption, arun_on, check_option, run_on
 from langchain_scratchpad._errors import FileError, FormatError, ScratchpadError
 from langchain_scratchpad._graph.homes import Given, Home, InState, InStore, Opened, Visit
-from langchain_scratchpad._graph.stored import arun_on, run_on
 from langchain_scratchpad._metadata import PAD_FIELD, marked_as_the_pads
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import Scratchpad

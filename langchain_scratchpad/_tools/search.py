@@ -14,7 +14,7 @@ from langchain_core.tools import ArgsSchema, InjectedToolArg, ToolException
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, model_validator
 
-from langchain_scratchpad._graph.stored import arun_on
+from langchain_scratchpad._backends import arun_on
 from langchain_scratchpad._metadata import is_the_pads
 from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
 from langchain_scratchpad._pad.scratchpad import entries_in

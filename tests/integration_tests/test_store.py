@@ -25,9 +25,8 @@ from langchain_scratchpad import (
     ScratchpadStore,
     ScratchpadToolkit,
 )
-from langchain_scratchpad._backends import delete_all, get_items, list_items, write_items
+from langchain_scratchpad._backends import delete_all, get_items, list_items, run_on, write_items
 from langchain_scratchpad._cli.main import main
-from langchain_scratchpad._graph.stored import run_on
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, READ, THREAD, edit, pad_of, replies, scripted, text_of, write
 from tests.integration_tests.store_worker import NAMESPACE, write_for_ever
