@@ -18,13 +18,14 @@ from langchain_scratchpad._backends import (
     run_on,
 )
 from langchain_scratchpad._conversations.items import Shelf, list_conversations, read_turn, turn_key
-from langchain_scratchpad._conversations.saving import (
+from langchain_scratchpad._conversations.turns import (
     erase_conversations,
     forget_conversation,
     forget_turns,
+    messages_of,
     save_whole,
+    turns_of,
 )
-from langchain_scratchpad._conversations.turns import messages_of, turns_of
 from langchain_scratchpad._crdt.merge import difference, union
 from langchain_scratchpad._crdt.operations import make_op_set, read_ops
 from langchain_scratchpad._errors import ScratchpadError, quote

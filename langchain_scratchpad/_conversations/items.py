@@ -169,6 +169,7 @@ class Tombstone(BaseModel):
     """What is left of a forgotten conversation."""
 
     era: str = ""
+    """A random id for the time since then. Only a head of the same era counts."""
 
     keys: list[str] = []
     """The forgotten turns' keys. Editing one of them replaces all that was stored since."""
