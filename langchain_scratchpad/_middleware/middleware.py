@@ -1,7 +1,6 @@
 """`ScratchpadMiddleware`, which joins the pad and the window. A model call starts at `_call`."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar, get_args
@@ -65,7 +64,7 @@ from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._pad.showing import MAX_TOKENS, Display, pad_label, reminder_name
 from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._steps import Steps, at_once
+from langchain_scratchpad._steps import Steps, arun, at_once, either, in_a_thread, run
 from langchain_scratchpad._text import both, digest, redacted
 from langchain_scratchpad._tools.base import PadTool, numbering_tag
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
@@ -76,13 +75,9 @@ from langchain_scratchpad._window.archive import open_archive
 from langchain_scratchpad._window.pipeline import (
     CUT,
     WarnOnce,
-    arun_call,
     call_model,
-    either,
     fetch_vectors,
-    in_a_thread,
     report_cut,
-    run_call,
 )
 from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
 from langchain_scratchpad._window.planner import sized
@@ -267,12 +262,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _ModelResult:
         """Show the pad to the model."""
-
-        def send(kept: KeptRequest) -> ModelResponse[Any]:
-            with kept.scratchpad_version.call.sent.listening():
-                return handler(kept)
-
-        return run_call(self._call(request, send))
+        return run(None, self._call(request, handler))
 
     async def awrap_model_call(
         self,
@@ -280,38 +270,35 @@ class ScratchpadMiddleware(HookedMiddleware):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> _ModelResult:
         """Show the pad to the model."""
-
-        async def send(kept: KeptRequest) -> ModelResponse[Any]:
-            with kept.scratchpad_version.call.sent.listening():
-                return await handler(kept)
-
-        return await arun_call(self._call(request, send))
+        return await arun(None, self._call(request, handler))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
-        request = self._own.guard(request)
-        with running(request.state, request.tool_call) as turn, self._credited(request):
-            result = carry_pads(handler(request), request, turn)
-        if hands_off(result):
-            run_on(request.runtime.store, self._store_unanswered(request.state, request.runtime))
-        return result
+        return run(None, self._call_a_tool(request, handler))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> ToolResult:
         """Keep a turn's writes in call order, and carry the pad through a handoff."""
+        return await arun(None, self._call_a_tool(request, handler))
+
+    def _call_a_tool(self, request: ToolCallRequest, handler: Any) -> Steps[ToolResult]:
+        """Run one tool call through `handler`, which is sync or async."""
         request = self._own.guard(request)
-        with running(request.state, request.tool_call) as turn, self._credited(request):
-            result = carry_pads(await handler(request), request, turn)
+        state, runtime = request.state, request.runtime
+        # Name the conversation that the tool writes for, so that forgetting it finds the writes.
+        author = self._remembering and self._remembering.author_of(state, runtime)
+        author = author or Author(thread_of_the_caller() if self._home.is_shared else "")
+        with running(state, request.tool_call) as turn, writing_for(author):
+            result = carry_pads((yield from either(handler, handler, request)), request, turn)
         if hands_off(result):
-            steps = self._store_unanswered(request.state, request.runtime)
-            await arun_on(request.runtime.store, steps)
+            yield from _on_store(runtime, self._store_unanswered(state, runtime))
         return result
 
-    def _call(self, request: ModelRequest[Any], send: Callable[..., Any]) -> Steps[_ModelResult]:
-        """Make one model call: load, prepare, send and record. `send` is sync or async."""
+    def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Steps[_ModelResult]:
+        """Make one model call: load, prepare, send and record. `handler` is sync or async."""
         state, runtime = request.state, request.runtime
         release_handoff(state)
         op_set, recalled = yield from _on_store(runtime, self._load(request))
@@ -327,8 +314,12 @@ class ScratchpadMiddleware(HookedMiddleware):
             kept = yield from compute(with_pad, request, source)
             return kept.scratchpad_version.plan_of(source), kept
 
+        def send(kept: KeptRequest) -> Steps[Any]:
+            with kept.scratchpad_version.call.listening():
+                return (yield from either(handler, handler, kept))
+
         try:
-            kept, response = yield from call_model(prepare, partial(either, send, send))
+            kept, response = yield from call_model(prepare, send)
         except Exception:
             if recalled:
                 steps = self._store_unanswered({**state, **recalled.update}, runtime)
@@ -345,11 +336,6 @@ class ScratchpadMiddleware(HookedMiddleware):
         if self._remembering:
             history = self._history(state.get("messages", []))
             yield from self._remembering.end(history, state, runtime, answered=False)
-
-    def _credited(self, request: ToolCallRequest) -> AbstractContextManager[None]:
-        """Name the conversation that a tool writes for, so that forgetting it finds the writes."""
-        author = self._remembering and self._remembering.author_of(request.state, request.runtime)
-        return writing_for(author or Author(thread_of_the_caller() if self._home.is_shared else ""))
 
     def _in_store(self, runtime: Any) -> InStore | None:
         """Return the pad's home in the store, unless this run keeps its pad in state."""

@@ -6,7 +6,7 @@ provider (`_draft_of`), put back any pad that is gone (`_changed`), and adapt it
 
 Later middleware may make many versions, and send none, one or several. A reply must get the record
 of the one that it answers. So each version but the first carries its number in a message's
-metadata, and a callback (`_Listener`) pairs that number with the reply.
+metadata, and a callback (`_Versions`) pairs that number with the reply.
 """
 
 import copy
@@ -34,18 +34,45 @@ from langchain_scratchpad._window.plan import Plan
 _VERSION = "scratchpad_version"  # A key of `response_metadata`, on requests only.
 _Message = TypeVar("_Message", bound=BaseMessage)
 _FIELDS = [field.name for field in dataclasses.fields(ModelRequest)]
+_listener: ContextVar[BaseCallbackHandler | None] = ContextVar("scratchpad_sent", default=None)
+register_configure_hook(_listener, inheritable=False)
 
 
 class _VersionNumber(int):
     """A version's number. Its class tells it from metadata that arrived with the input."""
 
 
-class _Listener(BaseCallbackHandler):
-    """A callback that notes which version each run of the model got, by run and by reply id."""
+@dataclasses.dataclass(frozen=True)
+class Version:
+    """One form of a model call's request, ready to send.
+
+    Attributes:
+        call: All the versions of this model call.
+        request: What the model gets.
+        draft: The same request, in the form that the providers' rules work on.
+        pads: The pads in it, in the order in which they were added.
+        before_the_window: If the last pad has a window, the version without that pad.
+    """
+
+    call: "_Versions"
+    request: ModelRequest[Any]
+    draft: Draft
+    pads: Sequence[Placed] = ()
+    before_the_window: "Version | None" = None
+
+    def plan_of(self, source: Source) -> Plan | None:
+        """Return the plan that `source`'s window made for this request, if it has a window."""
+        pads = (pad for pad in self.pads if pad.source is source)
+        return next((pad.inline.plan for pad in pads if pad.inline and source.window), None)
+
+
+class _Versions(BaseCallbackHandler):
+    """The versions of one model call's request, and which of them each run of the model got."""
 
     run_inline = True
 
     def __init__(self) -> None:
+        self.versions: list[Version] = []
         self.by_reply: dict[str | None, int] = {}
         self.by_run: dict[UUID, int] = {}
 
@@ -76,46 +103,10 @@ class _Listener(BaseCallbackHandler):
         finally:
             _listener.reset(token)
 
-
-_listener: ContextVar[_Listener | None] = ContextVar("scratchpad_sent", default=None)
-register_configure_hook(_listener, inheritable=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class Version:
-    """One form of a model call's request, ready to send.
-
-    Attributes:
-        call: All the versions of this model call.
-        request: What the model gets.
-        draft: The same request, in the form that the providers' rules work on.
-        pads: The pads in it, in the order in which they were added.
-        before_the_window: If the last pad has a window, the version without that pad.
-    """
-
-    call: "_Versions"
-    request: ModelRequest[Any]
-    draft: Draft
-    pads: Sequence[Placed] = ()
-    before_the_window: "Version | None" = None
-
-    def plan_of(self, source: Source) -> Plan | None:
-        """Return the plan that `source`'s window made for this request, if it has a window."""
-        pads = (pad for pad in self.pads if pad.source is source)
-        return next((pad.inline.plan for pad in pads if pad.inline and source.window), None)
-
-
-class _Versions:
-    """The versions of one model call's request. Retries and fallbacks may make many."""
-
-    def __init__(self) -> None:
-        self.versions: list[Version] = []
-        self.sent = _Listener()
-
     def version_for(self, response: ModelResponse[Any]) -> Version:
         """Return the version that a response answers, or failing that the last one sent."""
-        numbers = [self.sent.by_reply.get(reply.id) for reply in response.result]
-        numbers += reversed(self.sent.by_run.values())
+        numbers = [self.by_reply.get(reply.id) for reply in response.result]
+        numbers += reversed(self.by_run.values())
         return self.versions[next((number for number in numbers if number is not None), -1)]
 
     def with_records(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
@@ -137,8 +128,8 @@ class _Versions:
         """
         stamped = list(messages)
         for position, reply in enumerate(messages):
-            if reply.id in self.sent.by_reply and isinstance(reply, AIMessage):
-                stamp = thinking.stamp_for(reply, self.versions[self.sent.by_reply[reply.id]].draft)
+            if reply.id in self.by_reply and isinstance(reply, AIMessage):
+                stamp = thinking.stamp_for(reply, self.versions[self.by_reply[reply.id]].draft)
                 stamped[position] = with_metadata(messages[position], stamp)
         return stamped
 

@@ -1,14 +1,8 @@
-"""One model call, for the middleware and `Window.wrap`: prepare, send, and retry if too long.
+"""One model call, for the middleware and `Window.wrap`: prepare, send, and retry if too long."""
 
-The logic is written once, as steps (see `_steps.py`). Each step names a sync function and its
-async twin: `run_call` takes the first, and `arun_call` the second.
-"""
-
-import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
@@ -17,7 +11,7 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda
 
 from langchain_scratchpad._messages.content import cost_of_file, files_in
 from langchain_scratchpad._messages.transcript import Transcript
-from langchain_scratchpad._steps import Steps, arun, ask, run
+from langchain_scratchpad._steps import Steps, either, in_a_thread
 from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
 from langchain_scratchpad._window.planner import to_embed
 from langchain_scratchpad._window.policy import POLICY
@@ -98,37 +92,6 @@ def report_cut(
     side_run["run_name"] = CUT
     yield from either(_REPORT.invoke, _REPORT.ainvoke, figures, side_run)
     return figures
-
-
-def either(sync: Callable[..., _T], twin: Callable[..., Awaitable[Any]], *args: Any) -> Steps[_T]:
-    """Call `sync` with these arguments under `run_call`, or await its `twin` under `arun_call`."""
-    result: _T = yield ask("call", sync, twin, *args)
-    return result
-
-
-def in_a_thread(work: Callable[..., _T], *args: Any) -> Steps[_T]:
-    """Call a slow function. Under `arun_call` it runs in a thread, to keep the event loop free."""
-    return either(work, partial(asyncio.to_thread, work), *args)
-
-
-def run_call(steps: Steps[_T]) -> _T:
-    """Run a model call's steps through their sync functions."""
-    return run(_Caller(), steps)
-
-
-async def arun_call(steps: Steps[_T]) -> _T:
-    """Run a model call's steps through their async functions."""
-    return await arun(_Caller(), steps)
-
-
-class _Caller:
-    """The backend that answers the steps of `either`."""
-
-    def call(self, sync: Any, _: Any, *args: Any) -> Any:
-        return sync(*args)
-
-    async def acall(self, _: Any, twin: Any, *args: Any) -> Any:
-        return await twin(*args)
 
 
 class WarnOnce:

@@ -32,19 +32,10 @@ from langchain_scratchpad._messages.reading import CLOCK_FIX, time_now
 from langchain_scratchpad._messages.transcript import Transcript, counter_of
 from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._steps import Steps, arun, either, in_a_thread, run
 from langchain_scratchpad._text import check_redact, estimate_tokens
 from langchain_scratchpad._window import render
-from langchain_scratchpad._window.pipeline import (
-    WarnOnce,
-    arun_call,
-    call_model,
-    either,
-    fetch_vectors,
-    in_a_thread,
-    report_cut,
-    run_call,
-)
+from langchain_scratchpad._window.pipeline import WarnOnce, call_model, fetch_vectors, report_cut
 from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
 from langchain_scratchpad._window.planner import make_plan, sized
 
@@ -123,11 +114,11 @@ class Window:
             >>> "because all of the user's words fit" in plan.explain()
             True
         """
-        return run_call(self._plan(_draft_of(None, messages)))
+        return run(None, self._plan(_draft_of(None, messages)))
 
     async def aplan(self, messages: LanguageModelInput) -> Plan:
         """The async form of `plan`."""
-        return await arun_call(self._plan(_draft_of(None, messages)))
+        return await arun(None, self._plan(_draft_of(None, messages)))
 
     def wrap(self, model: Runnable[Any, Any]) -> Runnable[LanguageModelInput, Any]:
         """Return the model behind this window, as a `Runnable` for a graph of your own.
@@ -212,19 +203,19 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Any:
-        request, reply = run_call(self._call(self._model.invoke, input, config, kwargs))
+        request, reply = run(None, self._call(self._model.invoke, input, config, kwargs))
         return request.record_on(reply)
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Any:
-        request, reply = await arun_call(self._call(self._model.ainvoke, input, config, kwargs))
+        request, reply = await arun(None, self._call(self._model.ainvoke, input, config, kwargs))
         return request.record_on(reply)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        request, (first, rest) = run_call(self._call(self._start, input, config, kwargs))
+        request, (first, rest) = run(None, self._call(self._start, input, config, kwargs))
         reply = _StreamedReply(request)
         yield from map(reply.add, chain(first, rest))
         yield from reply.ending()
@@ -232,7 +223,7 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     async def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        request, (first, rest) = await arun_call(self._call(self._astart, input, config, kwargs))
+        request, (first, rest) = await arun(None, self._call(self._astart, input, config, kwargs))
         reply = _StreamedReply(request)
         for chunk in first:
             yield reply.add(chunk)
