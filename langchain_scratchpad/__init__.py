@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         delta_scratchpad,
     )
     from langchain_scratchpad._middleware.middleware import ScratchpadMiddleware
-    from langchain_scratchpad._middleware.render import render_scratchpad
+    from langchain_scratchpad._middleware.placement import render_scratchpad
     from langchain_scratchpad._middleware.state import ScratchpadAgentState
     from langchain_scratchpad._pad.history import ScratchpadHistory
     from langchain_scratchpad._pad.scratchpad import Scratchpad
@@ -74,7 +74,7 @@ _MODULES = {
     "WriteToScratchPad": "_tools.notes",
     "delta_scratchpad": "_graph.delta",
     "merge_scratchpad": "_reducer",
-    "render_scratchpad": "_middleware.render",
+    "render_scratchpad": "_middleware.placement",
     "reply_with_pad": "_tools.turn",
 }
 

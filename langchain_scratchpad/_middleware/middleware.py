@@ -43,11 +43,10 @@ from langchain_scratchpad._middleware.handoff import (
     release_handoff,
     with_broken_calls_answerable,
 )
-from langchain_scratchpad._middleware.placement import Placement, Source
+from langchain_scratchpad._middleware.placement import PadNow, Placement, Source, with_read_only
 from langchain_scratchpad._middleware.remembering import Recalled, Remembering, thread_of_the_caller
-from langchain_scratchpad._middleware.render import Renderer, with_read_only
 from langchain_scratchpad._middleware.request import KeptRequest, with_pad
-from langchain_scratchpad._middleware.section import PadNow, Section
+from langchain_scratchpad._middleware.section import Section
 from langchain_scratchpad._middleware.state import (
     Hook,
     HookedMiddleware,
@@ -410,38 +409,36 @@ class ScratchpadMiddleware(HookedMiddleware):
         in_store = self._in_store(request.runtime)
         if self._remembering and recalled and recalled.run and recalled.run.owner:
             self._remembering.shown.sending(recalled.run, self._history(stored), request.messages)
-        entries = entries_in(Scratchpad.from_state({DEFAULT_KEY: value}))
         transcript = replace(
             self._history(request.messages, request.tools),
             stored=stored,
             past=recalled.past.events() if recalled and recalled.past else (),
         )
-        renderer = Renderer(
+        own = self._own.among(request.tools)
+        pad = PadNow(
             self._key,
-            entries,
-            self._display,
+            entries_in(Scratchpad.from_state({DEFAULT_KEY: value})),
+            with_read_only(self._display, own),
             self._guidance,
             self._own.among,
             has_window=self._window is not None,
             lasts=in_store is not None,
             # "auto" uses the system prompt only where there is no cache that a change could spoil.
             query=transcript.query if self._placement == "auto" else "",
+            owner=digest(in_store.labels(request.runtime)) if in_store else "",
+            value=value,
+            vectors=self._vectors,
+            shown=shown_in(request.state, field),
         )
         placement = self._placement
         replies = (each for each in reversed(stored) if each.type == "ai")
         if placement == "auto" and any(field in each.response_metadata for each in replies):
             placement = "inline"
-
-        owner = digest(in_store.labels(request.runtime)) if in_store else ""
-        own = self._own.among(request.tools)
-        display = with_read_only(self._display, own)
         searches = searches_in(request.messages, own) if transcript.past else []
-        shown = shown_in(request.state, field)
-        pad = PadNow(self._key, owner, value, entries, display, self._vectors, shown)
         window = self._window.size if self._window else None
         setup = Setup(
             size=None,
-            estimates=display.token_counter is None,
+            estimates=self._display.token_counter is None,
             field=field,
             vectors=self._vectors if placement == "inline" else None,
             keep_tools=self._window.keep_tools if self._window else (),
@@ -449,10 +446,10 @@ class ScratchpadMiddleware(HookedMiddleware):
             searches=[s._replace(query=redacted(s.query, self._redact_cut)) for s in searches],
             pad=partial(Section, pad),
         )
-        if window is not None:
-            bare = Draft(provider_of(request.model, ()), [])  # `add_inline` sizes it again.
+        if window is not None and setup.vectors:  # What to embed depends on the rough size.
+            bare = Draft(provider_of(request.model, ()), [])
             setup = sized(setup, window, bare, transcript, self._warn_once)
-        return Source(placement, renderer, transcript, setup, self._warn_once, window)
+        return Source(placement, pad, transcript, setup, self._warn_once, window)
 
     def _finish(
         self,
@@ -469,8 +466,8 @@ class ScratchpadMiddleware(HookedMiddleware):
             response, shown = withhold(version.call.with_records(response), request.state)
             update = {**update, **shown}
         result = response.result
-        if source.renderer.lasts:
-            tag = numbering_tag(source.renderer.entries.notes, self._key)
+        if source.pad.lasts:
+            tag = numbering_tag(source.pad.entries.notes, self._key)
             result = [
                 with_metadata(each, tag) if getattr(each, "tool_calls", None) else each
                 for each in result

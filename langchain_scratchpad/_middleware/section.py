@@ -7,7 +7,7 @@ has deleted it, `redact` has changed, or it is from another pad.
 Only lines from private state are trusted, because a client may have written a reply's metadata.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, field_serializer
 
-from langchain_scratchpad._crdt.operations import OpSet, has_seen, newest_id
+from langchain_scratchpad._crdt.operations import has_seen, newest_id
 from langchain_scratchpad._messages.reading import compacts, results_cleared
 from langchain_scratchpad._messages.transcript import Transcript
-from langchain_scratchpad._pad.entries import Entries, Entry
+from langchain_scratchpad._middleware.placement import PadNow
+from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.showing import (
-    Display,
     Selection,
     Shown,
     fit,
@@ -32,7 +32,6 @@ from langchain_scratchpad._pad.showing import (
     reminder_name,
     texts_to_rank,
 )
-from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text import digest, redacted
 from langchain_scratchpad._tools.base import Receipt, read_receipt
 from langchain_scratchpad._window import render
@@ -157,21 +156,6 @@ class _Seen:
             self.exposed_keys.pop(receipt.target, None)
         elif receipt.action in ("set", "remove") and receipt.target in self.exposed_keys:
             self.exposed_keys[receipt.target] = set()
-
-
-@dataclass(frozen=True)
-class PadNow:
-    """One pad as it is for one model call."""
-
-    state_key: str
-    owner: str
-    value: OpSet
-    entries: Entries
-    display: Display
-    vectors: Vectors | None
-
-    shown: Mapping[str, dict[str, Any]]
-    """The records that private state keeps, by reference."""
 
 
 class Section:

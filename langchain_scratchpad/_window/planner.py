@@ -16,6 +16,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_scratchpad._messages.content import is_question
 from langchain_scratchpad._messages.providers import Draft, lifetime_of
 from langchain_scratchpad._messages.reading import compacts
+from langchain_scratchpad._messages.thinking import needs_its_opening
 from langchain_scratchpad._messages.transcript import Transcript, is_host, last_host
 from langchain_scratchpad._search.ranking import passage_texts
 from langchain_scratchpad._text import digest, estimate_tokens
@@ -53,7 +54,8 @@ _CANNOT_FIT = (
 def sized(
     setup: Setup, wanted: int | str, draft: Draft, history: Transcript, warn: Callable[[str], None]
 ) -> Setup:
-    """Return a setup with the size that was asked for, as far as the model has room for it."""
+    """Return a setup for a request's model, with the `wanted` size if the model has the room."""
+    setup = replace(setup, provider=draft.provider, keeps_opening=needs_its_opening(draft))
     limit, price_step = draft.provider.max_input, draft.provider.price_step
     if isinstance(wanted, int) and (not limit or wanted <= limit // 2):
         return replace(setup, size=wanted)

@@ -1,7 +1,6 @@
 """`Window`, and the model that `Window.wrap` returns."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain, islice
@@ -150,13 +149,10 @@ class Window:
             draft.messages, count, self.redact, now=now, user_tools=self.user_tools
         )
         estimates = self.token_counter is None
-        setup = Setup(None, WINDOW_FIELD, self._vectors, self.keep_tools, estimates=estimates)
-        setup = replace(
-            sized(setup, self.size, draft, history, self._warn_once),
-            ceiling=ceiling,
-            provider=draft.provider,
-            keeps_opening=thinking.needs_its_opening(draft),
+        setup = Setup(
+            None, WINDOW_FIELD, self._vectors, self.keep_tools, estimates=estimates, ceiling=ceiling
         )
+        setup = sized(setup, self.size, draft, history, self._warn_once)
         yield from fetch_vectors(history, setup)
         plan = yield from in_a_thread(make_plan, history, setup)
         self._warn_once(plan.warning)
