@@ -34,7 +34,6 @@ from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._text import estimate_tokens
 from langchain_scratchpad._tools.search import SearchScratchPad
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit, write_guidance
-from langchain_scratchpad._window import render
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import by_price, make_plan
 from langchain_scratchpad._window.quotes import by_event, joined
@@ -139,7 +138,7 @@ class Request(NamedTuple):
         """Return the recorded reply, with the record that a window would have left on it."""
         if self.plan is None:
             return recorded
-        return with_metadata(recorded, {WINDOW_FIELD: render.record_of(self.plan).to_json()})
+        return with_metadata(recorded, {WINDOW_FIELD: self.plan.record().to_json()})
 
 
 Way = Callable[[Transcript], Request]
@@ -182,7 +181,7 @@ def window(size: int | Literal["auto"]) -> Way:
         sized = by_price(setup, history, _FIVE_MINUTES.lifetime) if size == "auto" else setup
         plan = make_plan(history, sized)
         whole = [at for at in plan.positions if at not in plan.clips]
-        return Request(render.messages_of(plan, setup.provider), whole, plan, _tokens_of_the_pad())
+        return Request(plan.messages_for(setup.provider), whole, plan, _tokens_of_the_pad())
 
     return request
 

@@ -44,10 +44,10 @@ from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
 from langchain_scratchpad._tools.search import SearchScratchPad
 from langchain_scratchpad._tools.toolkit import getters, write_guidance
-from langchain_scratchpad._window import render
 from langchain_scratchpad._window.cut import UNCUT
-from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
+from langchain_scratchpad._window.plan import Ceiling, Plan, Setup, resent
 from langchain_scratchpad._window.planner import make_plan, sized, start_afresh
+from langchain_scratchpad._window.quotes import PAST_HEADING, USERS_HEADING
 from langchain_scratchpad._window.record import LOST, Record
 
 Placement = Literal["auto", "inline", "system"]
@@ -287,7 +287,7 @@ class _Reminders:
     @classmethod
     def add_to(cls, draft: Draft, plan: Plan) -> "_Reminders":
         """Replace a request's messages with the plan's, which carry the reminders."""
-        draft.messages = render.messages_of(plan, draft.provider)
+        draft.messages = plan.messages_for(draft.provider)
         return cls(plan, _reminders_in(draft, plan))
 
     @contextmanager
@@ -296,11 +296,11 @@ class _Reminders:
         mark = reminder_mark(self.plan.setup.name)
         draft.messages = [detach(message, mark) for message in draft.messages]
         yield
-        draft.messages = render.with_reminders(draft.messages, self.plan, draft.provider)
+        draft.messages = self.plan.with_reminders(draft.messages, draft.provider)
 
     def to_metadata(self) -> dict[str, Any]:
         """Return the plan's record, to add to the reply's `response_metadata`."""
-        record = render.record_of(self.plan)
+        record = self.plan.record()
         if self.has_moved:  # The next request cannot repeat this one, so it has to start afresh.
             kept = record.model_dump(include={"at", "ceilings", "searchable", "part_bytes"})
             record = Record(count=LOST, **kept)
@@ -320,7 +320,7 @@ class _Reminders:
             return replace(self, texts=found, is_edited=True)
 
         mark = reminder_mark(plan.setup.name)
-        draft.messages = [render.resent(detach(message, mark)) for message in draft.messages]
+        draft.messages = [resent(detach(message, mark)) for message in draft.messages]
         only_removed = set(found) <= set(self.texts)
         if only_removed and not self.is_edited and plan.cut == UNCUT:
             transcript = replace(plan.transcript, messages=draft.messages, genuine=genuine)
@@ -342,7 +342,7 @@ def _reminders_in(draft: Draft, plan: Plan) -> list[str]:
 def _attach_at_the_end(draft: Draft, reminders: Sequence[str]) -> None:
     """Add reminders to the last message that takes text: a user's, for those that quote a user."""
     messages = draft.messages
-    headings = (render.USERS_HEADING, render.PAST_HEADING)
+    headings = (USERS_HEADING, PAST_HEADING)
     quoting = [text for text in reminders if any(heading in text for heading in headings)]
     others = [text for text in reminders if text not in quoting]
     everywhere = range(len(messages))

@@ -34,8 +34,7 @@ from langchain_scratchpad._pad.showing import (
 )
 from langchain_scratchpad._text import digest, redacted
 from langchain_scratchpad._tools.base import Receipt, read_receipt
-from langchain_scratchpad._window import render
-from langchain_scratchpad._window.plan import PadLines
+from langchain_scratchpad._window.quotes import AFTER_A_RESULT, BEFORE_A_QUESTION, PadLines, framed
 from langchain_scratchpad._window.record import Chain
 
 REFERENCE = "ref"
@@ -328,7 +327,7 @@ class Section:
         """Tell whether, with no window to cut them, the reminders have outgrown their limit."""
         if self._has_window:
             return False
-        frame = len(render.frame("", "", "", render.AFTER_A_RESULT))
+        frame = len(framed("", "", "", AFTER_A_RESULT))
         surplus = sum(frame + _bytes_in(each) for each in earlier) - _MAX_SURPLUS_BYTES
         return surplus > 0 and surplus > _bytes_in(self.whole())
 
@@ -402,7 +401,7 @@ class Section:
                 lasts=bool(self._pad.owner),
             )
             name = reminder_name(self._pad.state_key)
-            return render.frame(name, entries, "", render.BEFORE_A_QUESTION)
+            return framed(name, entries, "", BEFORE_A_QUESTION)
 
         return fit(self._entries, self._display, frame, relevant)
 

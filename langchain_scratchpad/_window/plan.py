@@ -1,28 +1,41 @@
-"""The plan: all that is decided about one request, and its explanation for a developer."""
+"""The plan for one request, and its three forms: messages, a record, and an explanation."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple, Protocol
+from itertools import groupby, pairwise
+from typing import NamedTuple, Protocol
 
 from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._messages.content import cost_of
 from langchain_scratchpad._messages.providers import ANY_PROVIDER, Draft, Provider, provider_of
 from langchain_scratchpad._messages.thinking import withhold_stale
-from langchain_scratchpad._messages.transcript import Transcript
+from langchain_scratchpad._messages.transcript import Transcript, attach
+from langchain_scratchpad._metadata import without_metadata
 from langchain_scratchpad._search.query import Search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import terms_of, words_of
 from langchain_scratchpad._text import estimate_tokens, lines, paragraphs
-from langchain_scratchpad._window import render
 from langchain_scratchpad._window.cut import UNCUT, Cut
-from langchain_scratchpad._window.quotes import Quote, by_event, quote_lines
-from langchain_scratchpad._window.record import UNCORRECTED, Chain, Measured, Rates, pieces_in
+from langchain_scratchpad._window.policy import POLICY
+from langchain_scratchpad._window.quotes import (
+    PadLines,
+    Quote,
+    Reminder,
+    by_event,
+    quote_lines,
+    reminder_text,
+)
+from langchain_scratchpad._window.record import (
+    UNCORRECTED,
+    Chain,
+    Measured,
+    Quoted,
+    Rates,
+    Record,
+    pieces_in,
+)
 
 _REASONS = {
     "question": "it bears on message {asked}",
@@ -42,13 +55,8 @@ _REASONS = {
 }
 _SHOWN_CHARS = 80
 _SHOWN_WORDS = 6
-
-
-class PadLines(NamedTuple):
-    """The pad's part of a reminder, and what a record is to keep of it."""
-
-    text: str = ""
-    record: dict[str, Any] | None = None
+_MAX_PART_BYTES = 40_000
+_SAMPLE = "Order A-1009 left the Leeds depot on 14 May, and is due on Friday. " * 4
 
 
 class PadSection(Protocol):
@@ -118,37 +126,8 @@ class Setup:
     pad: Callable[[Transcript, int | None], PadSection] | None = None
     """Gives the pad's section, within a number of tokens if there is one."""
 
-    other_pads: Sequence[Setup] = ()
+    other_pads: Sequence["Setup"] = ()
     """Those that are in the request already. After a cut they need room to start afresh."""
-
-
-class Reminder(NamedTuple):
-    """What is added to the message at `host`."""
-
-    host: int
-    pad: PadLines = PadLines()
-    quotes: Sequence[Quote] = ()
-    mid_task: bool = False
-    is_recap: bool = False
-
-    now: datetime | None = None
-    """When it was first shown."""
-
-    new_day: bool = False
-
-    warns: bool = False
-    """Whether it says that a cut is near."""
-
-    search_tool: str = ""
-    """The tool that it names for what is left out."""
-
-    @property
-    def has_users_words(self) -> bool:
-        return any(each.event.is_the_users and not each.event.origin for each in self.quotes)
-
-    def tells_the_day(self, transcript: Transcript) -> bool:
-        days = (transcript.other_day(quote.event.position, self.now) for quote in self.quotes)
-        return self.new_day or any(days)
 
 
 @dataclass(frozen=True, repr=False)
@@ -180,14 +159,14 @@ class Plan:
     def messages(self) -> list[AnyMessage]:
         """The request, without any of Claude's thinking that a cut may have made stale."""
         draft = Draft(provider_of(None, self.transcript.messages), [])
-        draft.messages = render.messages_of(self, draft.provider)
+        draft.messages = self.messages_for(draft.provider)
         if self.cut != UNCUT:
             withhold_stale(draft)
         return draft.messages
 
     def explain(self) -> str:
         """Say how the tokens were spent, what became of each message, and why of each quote."""
-        return explain(self)
+        return _explain(self)
 
     @property
     def reminders(self) -> list[Reminder]:
@@ -201,7 +180,7 @@ class Plan:
     def texts(self) -> list[str]:
         """The text of each reminder."""
         new = filter(None, (self.recap, self.new))
-        texts = (render.text_of(each, self.transcript, self.setup.name) for each in new)
+        texts = (reminder_text(each, self.transcript, self.setup.name) for each in new)
         return [*self.earlier_texts, *texts]
 
     @cached_property
@@ -229,12 +208,103 @@ class Plan:
             return cost_of(self.clips[position], self.transcript.count)
         return self.transcript.cost(position)
 
+    def messages_for(self, provider: Provider) -> list[AnyMessage]:
+        """Return the request's messages, in the form that a provider takes."""
+        field, shown = self.setup.field, []
+        start = len(self.transcript) if self.since is None else self.since
+        carried_on = range(start, self.new.host if self.new else len(self.transcript))
+        for at in self.positions:
+            message = self.clips.get(at) or self.transcript.escaped(at)
+            record = message.response_metadata.get(field)
+            # A server that kept a reply with no record also kept any pad in its system prompt.
+            if record is None or at not in carried_on:
+                message = resent(message)
+            # Other middleware and traces see metadata too, where a pad's old lines may be.
+            if isinstance(record, dict) and ("pad" in record or "text" in record):
+                message = without_metadata(message, field)
+            shown.append(message)
+        return self.with_reminders(shown, provider)
+
+    def with_reminders(self, messages: list[AnyMessage], provider: Provider) -> list[AnyMessage]:
+        """Return the messages at `positions` with the reminders added."""
+        shown, places = list(messages), {position: at for at, position in enumerate(self.positions)}
+        hosted = zip((reminder.host for reminder in self.reminders), self.texts, strict=True)
+        for host, group in groupby(hosted, key=lambda pair: pair[0]):
+            text = paragraphs(*(text for _, text in group))
+            at = places[host]
+            shown[at] = attach(shown[at], text, keep_json=provider.parses_results)
+        return shown
+
+    def record(self) -> Record:
+        """Return what the reply to this request is to keep."""
+        transcript, quotes = self.transcript, self.new.quotes if self.new else ()
+        can_be_searched = self.cut != UNCUT and transcript.stored is not None
+        return Record(
+            count=len(self.reminders),
+            agent=self.setup.agent,
+            at=transcript.now,
+            new_day=bool(self.new and self.new.new_day),
+            warns=bool(self.new and self.new.warns),
+            search_tool=next((each.search_tool for each in (self.recap, self.new) if each), ""),
+            pad=(self.new and self.new.pad.record) or {},
+            **Quoted.fields_for(quotes, transcript),
+            recap=Quoted(**Quoted.fields_for(self.recap.quotes, transcript))
+            if self.recap
+            else None,
+            recap_at=self.recap.host if self.recap else 0,
+            mid_task=bool(self.new and self.new.mid_task),
+            cut=self.cut,
+            size=0 if self.cut == UNCUT else self.setup.size or 0,
+            clip_rates=self.clip_rates if self.clips else UNCORRECTED,
+            sent=self.measured if self.setup.size and self.setup.estimates else None,
+            ceilings=dict(self.setup.ceilings or {}),
+            searchable=_searchable(self) if can_be_searched else [],
+            part_bytes=_part_bytes(self) if can_be_searched else 0,
+        )
+
     def __repr__(self) -> str:
         shown = f"{len(self.positions):,} of {len(self.transcript):,} messages"
         return f"<Plan: {shown}, {self.tokens:,} tokens>"
 
 
-def explain(plan: Plan) -> str:
+def resent(message: AnyMessage) -> AnyMessage:
+    """Stop a client from continuing the server's copy of the conversation at this message.
+
+    That copy has other reminders than this request. OpenAI's client finds it by a reply's id.
+    """
+    is_kept = str(message.response_metadata.get("id")).startswith("resp_")
+    return without_metadata(message, "id") if is_kept else message
+
+
+def _searchable(plan: Plan) -> list[tuple[int, int]]:
+    """Return the stored messages that we have hidden, and that nobody else had changed."""
+    transcript, whole = plan.transcript, set(plan.positions).difference(plan.clips)
+    if transcript.is_the_state:
+        edges = [-1, *sorted(at for at in whole if at < plan.cut.end), plan.cut.end]
+        return [(before + 1, after) for before, after in pairwise(edges) if before + 1 < after]
+    hidden = [at for at in range(plan.cut.end) if at not in whole]
+    numbers = (transcript.number(at) for at in hidden if transcript.is_as_stored(at))
+    return _ranges_of(sorted(number - 1 for number in numbers if number))
+
+
+def _ranges_of(positions: Iterable[int]) -> list[tuple[int, int]]:
+    """Return rising positions as the start and the end of each run."""
+    ranges: list[tuple[int, int]] = []
+    for at in positions:
+        start = ranges.pop()[0] if ranges and ranges[-1][1] == at else at
+        ranges.append((start, at + 1))
+    return ranges
+
+
+def _part_bytes(plan: Plan) -> int:
+    """Return the bytes in one part of a fetched message. Parts line up only if it is constant."""
+    count = estimate_tokens if plan.setup.estimates else plan.transcript.count
+    bytes_per_token = min(len(_SAMPLE) / max(count(_SAMPLE), 1), 4)
+    size = POLICY.pad * (plan.setup.size or 0) * bytes_per_token
+    return min(int(size) + 1, _MAX_PART_BYTES)
+
+
+def _explain(plan: Plan) -> str:
     """Return how the tokens were spent, what became of each message, and why of each quote."""
     summary = f"The request has {plan.tokens:,} tokens, in a window of {plan.setup.size:,}."
     if plan.tokens_before is not None:

@@ -20,11 +20,20 @@ from langchain_scratchpad._messages.thinking import needs_its_opening
 from langchain_scratchpad._messages.transcript import Transcript, is_host, last_host
 from langchain_scratchpad._search.ranking import passage_texts
 from langchain_scratchpad._text import digest, estimate_tokens
-from langchain_scratchpad._window import render
 from langchain_scratchpad._window.cut import UNCUT, Cutter
-from langchain_scratchpad._window.plan import PadLines, PadSection, Plan, Reminder, Setup
+from langchain_scratchpad._window.plan import PadSection, Plan, Setup
 from langchain_scratchpad._window.policy import POLICY
-from langchain_scratchpad._window.quotes import Quote, misleads, unfetched_ids
+from langchain_scratchpad._window.quotes import (
+    MID_TASK,
+    PadLines,
+    Quote,
+    Reminder,
+    framed,
+    misleads,
+    recap_overhead,
+    reminder_text,
+    unfetched_ids,
+)
 from langchain_scratchpad._window.recap import Recap
 from langchain_scratchpad._window.record import (
     UNCORRECTED,
@@ -235,7 +244,7 @@ def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
     is_another_day = _is_another_day(earlier, bare.transcript)
     if host is not None and (lines[-1].text or is_another_day):
         new = Reminder(host, lines[-1], now=now, new_day=is_another_day)
-    texts = [render.text_of(each, bare.transcript, bare.setup.name) for each in earlier]
+    texts = [reminder_text(each, bare.transcript, bare.setup.name) for each in earlier]
     return replace(bare, earlier=earlier, earlier_texts=texts, new=new, since=chain.since)
 
 
@@ -281,7 +290,7 @@ def _with_news(plan: Plan, cutter: Cutter, *, is_fresh: bool) -> Plan:
         recap, messages = Recap(plan, cutter.room), transcript.messages
         hidden = max((at for at in plan.positions if compacts(messages[at])), default=0)
         held = [quote for each in plan.earlier if each.host >= hidden for quote in each.quotes]
-        words = plan.tokens + render.overhead(transcript, plan.setup)
+        words = plan.tokens + recap_overhead(transcript, plan.setup.name, plan.setup.search_tool)
         recap.for_a_question(held, cutter.fixed + int(POLICY.target * cutter.room) - words)
         plan = replace(plan, passed_over=recap.pack.passed_over)
         if (quotes := recap.pack.taken) and asked == last:
@@ -329,7 +338,10 @@ def _would_mislead(plan: Plan) -> bool:
 def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
     """Set room aside for the reminders, choose a cut, and fill what is left with quotes."""
     transcript, setup, room = bare.transcript, bare.setup, cutter.room
-    lines, framing = pad.whole() if pad else PadLines(), render.overhead(transcript, setup)
+    lines, framing = (
+        pad.whole() if pad else PadLines(),
+        recap_overhead(transcript, setup.name, setup.search_tool),
+    )
     if lines.text or setup.searches or transcript.past:
         framing += _frame_cost(transcript, setup, pad)
     for other in setup.other_pads:
@@ -375,5 +387,5 @@ def _placed(plan: Plan, host: int, pad: PadLines, quotes: Sequence[Quote]) -> Pl
 
 
 def _frame_cost(transcript: Transcript, setup: Setup, pad: PadSection | None) -> int:
-    frame = render.frame(setup.name, pad.whole().text if pad else "", "", render.MID_TASK)
+    frame = framed(setup.name, pad.whole().text if pad else "", "", MID_TASK)
     return transcript.count(f"{frame}\n\n")

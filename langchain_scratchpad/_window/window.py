@@ -33,7 +33,6 @@ from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._steps import Steps, arun, either, in_a_thread, run
 from langchain_scratchpad._text import check_redact, estimate_tokens
-from langchain_scratchpad._window import render
 from langchain_scratchpad._window.pipeline import WarnOnce, call_model, fetch_vectors, report_cut
 from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
 from langchain_scratchpad._window.planner import make_plan, sized
@@ -175,7 +174,7 @@ class _Request(NamedTuple):
 
     def metadata_for(self, reply: AIMessage) -> dict[str, Any]:
         """Return what later requests need to know of this one: its record and thinking stamp."""
-        record = render.record_of(self.plan).to_json()
+        record = self.plan.record().to_json()
         return {WINDOW_FIELD: record, **thinking.stamp_for(reply, self.draft)}
 
 
@@ -255,7 +254,7 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
             draft.settings = {**options, **kwargs}
             draft.tools = list(draft.settings.get("tools") or ())
             plan = yield from self._planner(draft, ceiling)
-            draft.messages = render.messages_of(plan, draft.provider)
+            draft.messages = plan.messages_for(draft.provider)
             thinking.withhold_stale(draft)
             providers.turn_on(draft)
             return plan, _Request(plan, draft)
