@@ -26,7 +26,7 @@ from langchain_scratchpad._files import as_path
 from langchain_scratchpad._messages.content import text_of
 from langchain_scratchpad._messages.formats import Remark, as_messages, dated, warn_of
 from langchain_scratchpad._messages.reading import stated_time
-from langchain_scratchpad._search.query import as_time
+from langchain_scratchpad._metadata import as_time
 
 _MAX_TRIED, _MAX_COMPARED = 200, 20  # Many histories may have one reply, such as "Done."
 _NAMES = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz)?$", re.IGNORECASE)

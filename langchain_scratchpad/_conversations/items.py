@@ -34,8 +34,8 @@ from langchain_scratchpad._backends import (
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._messages.content import PAST, Event, Kind, Origin, Outcome
 from langchain_scratchpad._messages.reading import mark_outdated
+from langchain_scratchpad._metadata import as_time
 from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._search.query import as_time
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, redacted
 

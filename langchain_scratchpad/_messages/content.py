@@ -49,7 +49,15 @@ _TEXT_TYPE = re.compile(
 )
 _BEDROCK_TEXT = ("txt", "csv", "md", "html")
 _DATA_URL = re.compile(r"data:([^,;]{1,100})[^,]{0,100};base64,")
-_OPAQUE = {"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}
+_OPAQUE = {
+    "signature",
+    "thought_signature",
+    "encrypted_content",
+    "encrypted_index",
+    "encrypted_stdout",
+    "redacted_content",
+    "base64",
+}
 _HOLD_DATA = ("redacted_thinking", "base64")
 _PDF_IN_BASE64 = re.compile(r"(?:data:[^,]{0,200},)?(?=JVBERi)")
 _PAGE = re.compile(rb"/Type\s{0,9}/Page\b")
@@ -168,9 +176,6 @@ class Event(NamedTuple):
 def as_a_word(name: str) -> str:
     """Return a name in a form that cannot break out of a label."""
     return name and re.sub(r"[^\w.-]", "_", name[:64])
-
-
-_OPAQUE |= {"redacted_content", "encrypted_stdout"}
 
 
 def _text_in_file(block: dict[str, Any]) -> str | None:

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._messages.content import blocks_of
 from langchain_scratchpad._messages.reading import UNPARSED, stated_time
-from langchain_scratchpad._search.query import as_time
+from langchain_scratchpad._metadata import as_time
 
 Remark = Callable[[str, str], None]
 """A callback that takes a place in the input, and what could not be read there."""

@@ -26,8 +26,7 @@ from langchain_scratchpad._messages.content import (
     is_question,
     text_of,
 )
-from langchain_scratchpad._metadata import PAD_FIELD, WINDOW_FIELD, is_the_pads
-from langchain_scratchpad._search.query import as_time
+from langchain_scratchpad._metadata import PAD_FIELD, WINDOW_FIELD, as_time, is_the_pads
 
 _USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 

@@ -11,6 +11,7 @@ import statistics
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
@@ -135,6 +136,25 @@ def _block_of(language_and_texts: Texts) -> _Block:
     for term, uses in zip(places, map(tuple, places.values()), strict=True):
         block.places[term] = shared.setdefault(uses, uses)
     return block
+
+
+class Search(NamedTuple):
+    """What the search tool was asked for: some words, within a period. Each may be left out."""
+
+    query: str
+    after: datetime | None = None
+    before: datetime | None = None
+
+    def covers(self, time: datetime | None, now: datetime | None) -> bool:
+        """Tell whether a time is in the period. One without a zone is in that of `now`."""
+        if time is None:
+            return not (self.after or self.before)
+        zone = now.tzinfo if now else UTC
+        first, at, end = (
+            each if each.tzinfo else each.replace(tzinfo=zone)
+            for each in (self.after or time, time, self.before or time)
+        )
+        return first <= at and (self.before is None or at < end)
 
 
 class Hit(NamedTuple):

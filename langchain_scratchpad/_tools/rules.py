@@ -20,8 +20,7 @@ from pydantic_core import PydanticCustomError
 from langchain_scratchpad._backends import Incognito
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.entries import key_label
-from langchain_scratchpad._search.query import Search
-from langchain_scratchpad._search.ranking import Hit
+from langchain_scratchpad._search.ranking import Hit, Search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text import Redact, both, escape, indent
 

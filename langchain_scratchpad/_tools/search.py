@@ -15,11 +15,10 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field, model_validator
 
 from langchain_scratchpad._backends import arun_on
-from langchain_scratchpad._metadata import is_the_pads
+from langchain_scratchpad._metadata import as_time, is_the_pads
 from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
 from langchain_scratchpad._pad.scratchpad import entries_in
-from langchain_scratchpad._search.query import Search, as_time
-from langchain_scratchpad._search.ranking import Hit, passage_texts, search
+from langchain_scratchpad._search.ranking import Hit, Search, passage_texts, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import normalise
 from langchain_scratchpad._tools.base import (

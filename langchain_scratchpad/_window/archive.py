@@ -9,8 +9,7 @@ from langchain_core.tools import ToolException
 from langchain_scratchpad._messages.content import Event
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._search.passages import break_before
-from langchain_scratchpad._search.query import Search
-from langchain_scratchpad._search.ranking import Hit
+from langchain_scratchpad._search.ranking import Hit, Search
 from langchain_scratchpad._text import Redact, both, escape
 from langchain_scratchpad._window.quotes import quote_line
 from langchain_scratchpad._window.record import Record, read_record

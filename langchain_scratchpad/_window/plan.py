@@ -13,7 +13,7 @@ from langchain_scratchpad._messages.providers import ANY_PROVIDER, Draft, Provid
 from langchain_scratchpad._messages.thinking import withhold_stale
 from langchain_scratchpad._messages.transcript import Transcript, attach
 from langchain_scratchpad._metadata import without_metadata
-from langchain_scratchpad._search.query import Search
+from langchain_scratchpad._search.ranking import Search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import terms_of, words_of
 from langchain_scratchpad._text import estimate_tokens, lines, paragraphs

@@ -19,8 +19,7 @@ from langchain_scratchpad._search.passages import (
     rules_in,
     sentences_of,
 )
-from langchain_scratchpad._search.query import Search
-from langchain_scratchpad._search.ranking import Hit, Ranking, rank_messages, search
+from langchain_scratchpad._search.ranking import Hit, Ranking, Search, rank_messages, search
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import distinct_terms
 from langchain_scratchpad._window.policy import POLICY
