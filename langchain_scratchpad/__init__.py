@@ -3,54 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from langchain_scratchpad._checkpoint.saver import ScratchpadSaver
-    from langchain_scratchpad._errors import ScratchpadError
-    from langchain_scratchpad._files import ScratchpadChange
-    from langchain_scratchpad._graph.channels import ScratchpadState
-    from langchain_scratchpad._graph.delta import (
-        DeltaMessagesState,
-        DeltaScratchpadState,
-        delta_scratchpad,
+if TYPE_CHECKING:  # `as` tells a type checker that the name is exported.
+    from langchain_scratchpad._checkpoint.saver import ScratchpadSaver as ScratchpadSaver
+    from langchain_scratchpad._errors import ScratchpadError as ScratchpadError
+    from langchain_scratchpad._files import ScratchpadChange as ScratchpadChange
+    from langchain_scratchpad._graph.channels import ScratchpadState as ScratchpadState
+    from langchain_scratchpad._graph.delta import DeltaMessagesState as DeltaMessagesState
+    from langchain_scratchpad._graph.delta import DeltaScratchpadState as DeltaScratchpadState
+    from langchain_scratchpad._graph.delta import delta_scratchpad as delta_scratchpad
+    from langchain_scratchpad._middleware.middleware import (
+        ScratchpadMiddleware as ScratchpadMiddleware,
     )
-    from langchain_scratchpad._middleware.middleware import ScratchpadMiddleware
-    from langchain_scratchpad._middleware.placement import render_scratchpad
-    from langchain_scratchpad._middleware.state import ScratchpadAgentState
-    from langchain_scratchpad._pad.history import ScratchpadHistory
-    from langchain_scratchpad._pad.scratchpad import Scratchpad
-    from langchain_scratchpad._reducer import ScratchpadValue, merge_scratchpad
-    from langchain_scratchpad._store import ScratchpadStore
-    from langchain_scratchpad._tools.edit import EditScratchPad
-    from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
-    from langchain_scratchpad._tools.search import SearchScratchPad
-    from langchain_scratchpad._tools.toolkit import ScratchpadToolkit
-    from langchain_scratchpad._tools.turn import reply_with_pad
-    from langchain_scratchpad._window.window import Window
-
-__all__ = [
-    "DeltaMessagesState",
-    "DeltaScratchpadState",
-    "EditScratchPad",
-    "ReadFromScratchPad",
-    "Scratchpad",
-    "ScratchpadAgentState",
-    "ScratchpadChange",
-    "ScratchpadError",
-    "ScratchpadHistory",
-    "ScratchpadMiddleware",
-    "ScratchpadSaver",
-    "ScratchpadState",
-    "ScratchpadStore",
-    "ScratchpadToolkit",
-    "ScratchpadValue",
-    "SearchScratchPad",
-    "Window",
-    "WriteToScratchPad",
-    "delta_scratchpad",
-    "merge_scratchpad",
-    "render_scratchpad",
-    "reply_with_pad",
-]
+    from langchain_scratchpad._middleware.placement import render_scratchpad as render_scratchpad
+    from langchain_scratchpad._middleware.state import ScratchpadAgentState as ScratchpadAgentState
+    from langchain_scratchpad._pad.history import ScratchpadHistory as ScratchpadHistory
+    from langchain_scratchpad._pad.scratchpad import Scratchpad as Scratchpad
+    from langchain_scratchpad._reducer import ScratchpadValue as ScratchpadValue
+    from langchain_scratchpad._reducer import merge_scratchpad as merge_scratchpad
+    from langchain_scratchpad._store import ScratchpadStore as ScratchpadStore
+    from langchain_scratchpad._tools.edit import EditScratchPad as EditScratchPad
+    from langchain_scratchpad._tools.notes import ReadFromScratchPad as ReadFromScratchPad
+    from langchain_scratchpad._tools.notes import WriteToScratchPad as WriteToScratchPad
+    from langchain_scratchpad._tools.search import SearchScratchPad as SearchScratchPad
+    from langchain_scratchpad._tools.toolkit import ScratchpadToolkit as ScratchpadToolkit
+    from langchain_scratchpad._tools.turn import reply_with_pad as reply_with_pad
+    from langchain_scratchpad._window.window import Window as Window
 
 # Names load on first use, so that a program that needs only `Scratchpad` loads no LangChain.
 _MODULES = {
@@ -79,6 +56,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
@@ -88,4 +66,4 @@ if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt 
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return list(_MODULES)

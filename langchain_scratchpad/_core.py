@@ -1,5 +1,6 @@
 """Opens pads, histories and errors that were pickled under version 1's names."""
 
+# ruff: noqa: F401 - Only pickles use what is imported here.
 import sys
 
 from langchain_scratchpad._crdt.fold import Item
@@ -8,19 +9,6 @@ from langchain_scratchpad._errors import FileError, FormatError, MissingFileErro
 from langchain_scratchpad._files import Log, ScratchpadChange
 from langchain_scratchpad._pad.history import ScratchpadHistory
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-
-__all__ = [
-    "FileError",
-    "FormatError",
-    "Item",
-    "Ledger",
-    "Log",
-    "MissingFileError",
-    "Scratchpad",
-    "ScratchpadChange",
-    "ScratchpadError",
-    "ScratchpadHistory",
-]
 
 
 class View:
