@@ -315,7 +315,7 @@ def _was_cleared(old: list[Op], new: list[Op]) -> bool:
 
 
 def _shown_notes(ops: list[Op]) -> dict[str, Op]:
-    return {note.place: note for note in View(op for op in ops if op.is_note).notes()}
+    return {note.place: note for note in read_ops(View(op for op in ops if op.is_note).notes)}
 
 
 def _note_changes(was: dict[str, Op], now: dict[str, Op]) -> Iterator[_Traced]:

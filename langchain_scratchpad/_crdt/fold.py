@@ -5,7 +5,6 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
-from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
 from langchain_scratchpad._crdt.checks import in_range, is_number
@@ -38,7 +37,6 @@ class _Items:
     def __init__(self) -> None:
         self._front: dict[tuple[str, int], Item] = {}
         self._back: dict[tuple[str, int], Item] = {}
-        self._counts: dict[str, int] = {}
         self._by_value: dict[Hashable, deque[Item]] | None = None  # Made for the first `find`.
 
     def __iter__(self) -> Iterator[Item]:
@@ -47,14 +45,12 @@ class _Items:
     def append(self, item: Item) -> None:
         source, offset, value = item
         self._back[source, offset] = item
-        self._counts[source] = self._counts.get(source, 0) + 1
         if self._by_value is not None:
             self._by_value.setdefault(_hashable(value), deque()).append(item)
 
     def prepend(self, item: Item) -> None:
         source, offset, value = item
         self._front[source, offset] = item
-        self._counts[source] = 1
         if self._by_value is not None:
             self._by_value.setdefault(_hashable(value), deque()).appendleft(item)
 
@@ -67,27 +63,19 @@ class _Items:
         equal = self._by_value.get(_hashable(value))
         return equal[0] if equal else None
 
-    def count_from(self, source: str) -> int:
-        """Return how many of one operation's items are left."""
-        return self._counts.get(source, 0)
-
-    def discard(self, source: str, offset: int) -> None:
+    def discard(self, source: str, offset: int) -> bool:
+        """Take an item out, and tell whether it was there."""
         item = self._back.pop((source, offset), None) or self._front.pop((source, offset), None)
-        if item is None:
-            return
-        self._counts[source] -= 1
-        if not self._counts[source]:
-            del self._counts[source]
-        if self._by_value is not None:
+        if item and self._by_value is not None:
             value = _hashable(item.value)
             self._by_value[value].remove(item)
             if not self._by_value[value]:
                 del self._by_value[value]
+        return item is not None
 
     def copy(self) -> "_Items":
         twin = _Items()
         twin._front, twin._back = self._front.copy(), self._back.copy()
-        twin._counts = self._counts.copy()
         return twin
 
 
@@ -103,12 +91,13 @@ def _hashable(value: Any) -> Hashable:
 class Key:
     """One key's live operations, and what they add up to."""
 
-    __slots__ = ("_ops", "_removals", "_result", "conflicts", "is_anchored")
+    __slots__ = ("_removals", "_result", "conflicts", "is_anchored", "ops")
 
     def __init__(self, ops: Sequence[Op] = ()) -> None:
-        self._ops = {op.id: op for op in ops}
+        self.ops = {op.id: op for op in ops}
         self._result: Any = _MISSING  # A list is held as `_Items`.
-        self._removals: dict[str, list[str]] = {}  # Ids of `remove` operations, by item source.
+        # For each operation that has lost items, the id of the `remove` that hid each of them.
+        self._removals: dict[str, list[str]] = {}
         self.conflicts: list[Op] = []
         self.is_anchored = False  # Whether the key stays a list when its last item goes.
 
@@ -122,9 +111,8 @@ class Key:
         sets = [op for op in ops if op.kind == "set"]
         additions = [op for op in ops if op.kind in LIST_KINDS]
         increments = [op for op in ops if op.kind == "increment"]
-        for op in sets[-1:] + additions + increments:
+        for op in sets[-1:] + additions + increments + removals:
             self._apply(op)
-        self._hide(removals)
 
     @property
     def exists(self) -> bool:
@@ -150,12 +138,8 @@ class Key:
         return self._result if self.is_list else ()
 
     @property
-    def ids(self) -> Collection[str]:
-        return self._ops.keys()
-
-    @property
     def last_op(self) -> Op:
-        return next(reversed(self._ops.values()))
+        return next(reversed(self.ops.values()))
 
     def total_after(self, amount: float) -> float | None:
         """Return the counter plus `amount`, or `None` if the key holds something else."""
@@ -166,10 +150,6 @@ class Key:
         """Return the first item equal to `value`."""
         return self._result.find(value) if self.is_list else None
 
-    def has_own_op(self, item: Item) -> bool:
-        """Tell whether the operation that added an item does nothing else."""
-        return self._result.count_from(item.source) == 1 and self._ops[item.source].kind != "set"
-
     def extends_with(self, op: Op) -> bool:
         """Tell whether `add(op)`, for a later operation, gives the same result as a new fold."""
         if self.conflicts:
@@ -177,12 +157,12 @@ class Key:
         if op.kind == "increment":
             total = self.total_after(op.payload)
             return total is not None and in_range(total)
-        return op.kind in ("append", "prepend") and (self.is_list or not self._ops)
+        return op.kind in ("append", "prepend") and (self.is_list or not self.ops)
 
     def copy(self) -> "Key":
         """Return a key that can be changed without changing this one."""
         twin = copy.copy(self)
-        twin._ops, twin.conflicts = self._ops.copy(), self.conflicts.copy()
+        twin.ops, twin.conflicts = self.ops.copy(), self.conflicts.copy()
         twin._removals = {source: ids.copy() for source, ids in self._removals.items()}
         if self.is_list:
             twin._result = self._result.copy()
@@ -191,29 +171,29 @@ class Key:
     # A writer applies its new operations through these methods, to avoid a new fold.
 
     def add(self, op: Op) -> None:
-        """Apply a new operation, other than a `remove`."""
-        self._ops[op.id] = op
+        """Apply a new operation."""
+        self.ops[op.id] = op
         self._apply(op)
 
     def add_to_last(self, amount: float) -> Op:
         """Add to the counter through its last operation, and return what that has become."""
         last = self.last_op
-        grown = self._ops[last.id] = Op(last.id, last.kind, last.target, last.payload + amount)
+        grown = self.ops[last.id] = Op(last.id, last.kind, last.target, last.payload + amount)
         self._result += amount
         return grown
 
-    def hide_item(self, item: Item, removal: Op) -> None:
-        """Take an item out of the list, by a new `remove` operation."""
-        self._ops[removal.id] = removal
-        self._removals.setdefault(item.source, []).append(removal.id)
-        self._result.discard(item.source, item.offset)
-
     def drop_item(self, item: Item) -> list[str]:
-        """Take out an item that has its own operation. Return the ids that are now spent."""
+        """Take out an item with the operation that added it, and return the ids to retire.
+
+        If that operation is a `set`, or has other items left, change nothing and return `[]`.
+        """
+        op, hidden = self.ops[item.source], len(self._removals.get(item.source, ()))
+        if op.kind == "set" or (op.kind == "extend" and len(op.payload) - hidden > 1):
+            return []
         self._result.discard(item.source, item.offset)
         spent = [item.source, *self._removals.pop(item.source, ())]
         for op_id in spent:
-            del self._ops[op_id]
+            del self.ops[op_id]
         return spent
 
     def _apply(self, op: Op) -> None:
@@ -226,6 +206,10 @@ class Key:
                 self._result = total
             else:
                 self.conflicts.append(op)
+        elif op.kind == "remove":
+            source, offset = op.payload
+            if self.is_list and self._result.discard(source, offset):
+                self._removals.setdefault(source, []).append(op.id)
         elif self.takes_items:
             self._add_items(op)
         else:
@@ -243,53 +227,37 @@ class Key:
                 self._result.append(Item(op.id, offset, value))
             self.is_anchored |= op.kind == "set" or not op.payload
 
-    def _hide(self, removals: list[Op]) -> None:
-        if not removals or not self.is_list:
-            return
-        for op in removals:
-            source, offset = op.payload
-            self._removals.setdefault(source, []).append(op.id)
-            self._result.discard(source, offset)
-
 
 _NO_KEY = Key()
 
 
 class View:
-    """All that a pad shows. Operations that do not fit are set aside, never raised."""
+    """A pad's notes and keys. An operation that does not fit is listed in `conflicts`."""
 
     def __init__(self, ops: Iterable[WireOp | Op] = ()) -> None:
-        # A pad may have thousands of notes, so each stays as it is stored until it is asked for.
-        by_place: dict[str, list[WireOp | Op]] = {}
+        by_place: dict[str, WireOp | Op] = {}
         by_key: dict[str, list[WireOp | Op]] = {}
+        # Parallel edits leave several versions of a note. The last is shown; these are the others.
+        self._older_ids: dict[str, list[str]] = {}
         for op in ops:
             op_id, kind, target, _ = op
             if kind == "note":
-                by_place.setdefault(target or op_id, []).append(op)
+                place = target or op_id
+                if place in by_place:
+                    self._older_ids.setdefault(place, []).append(id_of(by_place[place]))
+                by_place[place] = op
             else:
                 by_key.setdefault(target, []).append(op)
-        # Parallel edits leave several versions of a note. The last is the one shown.
-        self._notes = [by_place[place] for place in sorted(by_place)]
+        # A pad may have thousands of notes, so each stays as it is stored until it is asked for.
+        self.notes = [by_place[place] for place in sorted(by_place)]
         self._keys = {name: Key(list(read_ops(key_ops))) for name, key_ops in by_key.items()}
         self._borrowed: set[str] = set()  # Keys that another view has too. A change copies them.
 
-    @property
-    def note_count(self) -> int:
-        return len(self._notes)
-
-    def notes(self, first: int = 1) -> Iterator[Op]:
-        """Return the version that is shown of each note, from number `first` on."""
-        return read_ops([versions[-1] for versions in self._notes[first - 1 :]])
-
-    def stored_notes(self) -> Iterator[WireOp | Op]:
-        """Return the shown version of each note as it is stored, which is faster than `notes`."""
-        return map(itemgetter(-1), self._notes)
-
     def note(self, number: int) -> Op:
-        return Op(*self._notes[number - 1][-1])
+        return Op(*self.notes[number - 1])
 
     def texts(self) -> list[str]:
-        return [payload_of(versions[-1]) for versions in self._notes]
+        return list(map(payload_of, self.notes))
 
     def keys(self) -> list[str]:
         return sorted(name for name, key in self._keys.items() if key.exists)
@@ -305,7 +273,7 @@ class View:
     def version_of(self, name: str) -> str:
         """Return a text that changes when a key is written to."""
         key = self._keys[name]
-        return f"{key.last_op.id}{len(key.ids)}"
+        return f"{key.last_op.id}{len(key.ops)}"
 
     def conflicts(self) -> list[Op]:
         return [op for key in self._keys.values() for op in key.conflicts]
@@ -313,8 +281,8 @@ class View:
     def copy(self) -> "View":
         """Return a copy that can be changed. It shares keys with this view, so change only it."""
         twin = View()
-        twin._notes, twin._keys = self._notes.copy(), self._keys.copy()
-        twin._borrowed = set(self._keys)
+        twin.notes, twin._older_ids = self.notes.copy(), self._older_ids.copy()
+        twin._keys, twin._borrowed = self._keys.copy(), set(self._keys)
         return twin
 
     def extends_with(self, op: Op) -> bool:
@@ -329,11 +297,12 @@ class View:
     def add(self, op: Op) -> None:
         """Apply a new note, or a new operation on a key."""
         if op.is_note:
-            self._notes.append([op])
-            return
-        self.key_to_change(op.target).add(op)
+            self.notes.append(op)
+        else:
+            self.key_to_change(op.target).add(op)
 
     def key_to_change(self, name: str) -> Key:
+        """Return the key `name`, made or copied if need be, so that no other view has it."""
         if name not in self._keys:
             self._keys[name] = Key()
         elif name in self._borrowed:
@@ -341,25 +310,18 @@ class View:
         self._borrowed.discard(name)
         return self._keys[name]
 
-    def insert_note(self, number: int, op: Op) -> None:
-        self._notes.insert(number - 1, [op])
-
-    def replace_note(self, number: int, op: Op) -> list[str]:
-        spent = [id_of(version) for version in self._notes[number - 1]]
-        self._notes[number - 1] = [op]
-        return spent
-
     def drop_note(self, number: int) -> list[str]:
-        return [id_of(version) for version in self._notes.pop(number - 1)]
+        note = Op(*self.notes.pop(number - 1))
+        return [*self._older_ids.pop(note.place, ()), note.id]
 
     def drop_key(self, name: str) -> Collection[str]:
-        key = self._keys.pop(name, None)
-        return key.ids if key else ()
+        return self._keys.pop(name, _NO_KEY).ops.keys()
 
     def drop_everything(self) -> list[str]:
-        spent = [id_of(version) for versions in self._notes for version in versions]
-        spent += [op_id for key in self._keys.values() for op_id in key.ids]
-        self._notes, self._keys = [], {}
+        spent = [id_of(note) for note in self.notes]
+        spent += chain.from_iterable(self._older_ids.values())
+        spent += [op_id for key in self._keys.values() for op_id in key.ops]
+        self.notes, self._older_ids, self._keys = [], {}, {}
         return spent
 
 
@@ -390,6 +352,7 @@ def forget_folds() -> None:
 
 
 def _extended(before: list[WireOp], view: View, ops: list[WireOp]) -> View | None:
+    """Return the view of `ops` from the `view` of `before`, or `None` if it takes a new fold."""
     if ops[: len(before)] != before:
         return None
     added = ops[len(before) :]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from langchain_scratchpad._crdt.checks import check_op_set, copy_json, in_range, not_a_pad
-from langchain_scratchpad._crdt.fold import Key, View, fold
+from langchain_scratchpad._crdt.fold import View, fold
 from langchain_scratchpad._crdt.operations import (
     ALL_BEFORE,
     LIST_KINDS,
@@ -38,7 +38,7 @@ class Writer:
         self._added: dict[str, Op] = {}
         self._retired: set[str] = set()
         self._view: View | None = None
-        self._shared_up_to = newest_id(self._base)
+        self._shared_up_to = newest_id(self._base)  # Nobody else knows of any later id.
         self._clock = head_start()
         if self._shared_up_to:
             self._clock += clock_of(self._shared_up_to)
@@ -99,7 +99,10 @@ class Writer:
         """Raise if `change` does not fit the pad as it is now."""
         action, name, value, number = change
         if number is not None:
-            self._check_number(number, may_be_next=action == "add_note")
+            count = len(self.view.notes)
+            if not 1 <= number <= (count + 1 if action == "add_note" else count):
+                held = f"Notes are numbered 1 to {count}." if count else "There are no notes."
+                raise ScratchpadError(f"There is no note {quote(number)}. {held}")
         elif action == "increment" and (key := self.view.find(name)):
             total = key.total_after(value)
             if total is None:
@@ -119,7 +122,9 @@ class Writer:
         if action == "add_note":
             self._add_note(value, number)
         elif action == "edit_note" and number is not None:
-            self._edit_note(number, value)
+            place = self.view.note(number).place
+            self._retire(self.view.drop_note(number))
+            self.view.notes.insert(number - 1, self._new("note", place, value))
         elif action == "delete_note" and number is not None:
             self._retire(self.view.drop_note(number))
         elif action == "clear":
@@ -145,12 +150,6 @@ class Writer:
         added = {op.id: op for op in read_ops(state["_added"].values())}
         vars(self).update(state, _added=added, _view=None)
 
-    def _check_number(self, number: int, *, may_be_next: bool) -> None:
-        count = self.view.note_count
-        if not 1 <= number <= count + may_be_next:
-            held = f"Notes are numbered 1 to {count}." if count else "There are no notes."
-            raise ScratchpadError(f"There is no note {quote(number)}. {held}")
-
     def _new(self, kind: str, target: str | None, payload: Any) -> Op:
         self._clock += 1
         if self._blind:
@@ -168,7 +167,7 @@ class Writer:
                 self._retired.add(op_id)
 
     def _add_note(self, text: str, number: int | None) -> None:
-        if number is not None and number <= self.view.note_count:
+        if number is not None and number <= len(self.view.notes):
             self._insert_note(text, number)
             return
         op = self._new("note", None, text)
@@ -181,38 +180,30 @@ class Writer:
         before = view.note(number - 1).place if number > 1 else None
         place = id_between(before, view.note(number).place)
         if place is not None:
-            view.insert_note(number, self._new("note", place, text))
+            view.notes.insert(number - 1, self._new("note", place, text))
             return
         # There is no room between the two, so this note and the later ones go at the end.
-        later = [note.payload for note in view.notes(number)]
-        while view.note_count >= number:
-            self._retire(view.drop_note(view.note_count))
+        later = view.texts()[number - 1 :]
+        while len(view.notes) >= number:
+            self._retire(view.drop_note(len(view.notes)))
         for moved in [text, *later]:
             self._add_note(moved, None)
-
-    def _edit_note(self, number: int, text: str) -> None:
-        place = self.view.note(number).place
-        self._retire(self.view.replace_note(number, self._new("note", place, text)))
 
     def _add_to_key(self, kind: str, name: str, payload: Any) -> None:
         view = self.view  # Folded before the operation exists, or it would apply twice.
         view.add(self._new(kind, name, payload))
 
     def _increment(self, name: str, amount: float) -> None:
+        """Add to a counter, within its last operation if that was never handed out."""
         key = self.view.find(name)
-        if key and self._can_combine(key, amount):
-            grown = self.view.key_to_change(name).add_to_last(amount)
-            self._added[grown.id] = grown
-        else:
-            self._add_to_key("increment", name, amount)
-
-    def _can_combine(self, key: Key, amount: float) -> bool:
-        last = key.last_op
-        if last.id <= self._shared_up_to:
-            return False
-        # Regrouping a sum of floats changes it, unless this operation is the whole sum.
-        is_exact = isinstance(key.total_after(amount), int) or len(key.ids) == 1
-        return is_exact and in_range(last.payload + amount)
+        if key and key.last_op.id > self._shared_up_to:
+            # Regrouping a sum of floats changes it, unless this operation is the whole sum.
+            is_exact = isinstance(key.total_after(amount), int) or len(key.ops) == 1
+            if is_exact and in_range(key.last_op.payload + amount):
+                grown = self.view.key_to_change(name).add_to_last(amount)
+                self._added[grown.id] = grown
+                return
+        self._add_to_key("increment", name, amount)
 
     def _remove(self, name: str, value: Any) -> None:
         if self.view.find(name) is None:
@@ -221,10 +212,10 @@ class Writer:
         item = key.find_item(value)
         if item is None:
             return
-        if key.has_own_op(item):
-            self._retire(key.drop_item(item))
+        if spent := key.drop_item(item):
+            self._retire(spent)
         else:
             # Rewriting the list instead would undo a parallel removal of another of its items.
-            key.hide_item(item, self._new("remove", name, [item.source, item.offset]))
+            key.add(self._new("remove", name, [item.source, item.offset]))
         if not key.is_anchored:
             self._add_to_key("extend", name, [])

@@ -51,7 +51,7 @@ class Entry(NamedTuple):
     """The value, or the note's text. It is shared with the pad, so never change it."""
 
     version: str = ""
-    """A tag that changes when the entry does, and holds none of its text. A note's sort by age."""
+    """A tag that changes with the entry, and holds none of its text. Notes' tags sort by age."""
 
     @property
     def is_note(self) -> bool:
@@ -126,7 +126,7 @@ def entries_of(view: View) -> Entries:
     keys = [Entry(key, key, values[key], view.version_of(key)) for key in sorted(values)]
     notes = [
         Entry._make((first_id or op_id, number, text, op_id))
-        for number, (op_id, _, first_id, text) in enumerate(view.stored_notes(), 1)
+        for number, (op_id, _, first_id, text) in enumerate(view.notes, 1)
     ]
     return Entries(keys, notes)
 

@@ -432,7 +432,7 @@ class Scratchpad:
     def __len__(self) -> int:
         with self._lock:
             view = self._writer.view
-            return len(view.keys()) + view.note_count
+            return len(view.keys()) + len(view.notes)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Scratchpad):

@@ -121,6 +121,14 @@ def test_writes_that_no_longer_fit_are_listed_until_the_key_is_set():
     assert (pad.get("n"), len(pad.conflicts)) == (2**62 + 10, 1)
 
 
+def test_an_item_that_two_branches_removed_counts_once():
+    start = Scratchpad().extend_list("l", ["x", "y", "z"]).to_input()
+    left, right = (pad_of(start).remove("l", "x").to_input()["scratchpad"] for _ in range(2))
+    pad = pad_of({"scratchpad": merge(left, right)})
+    assert pad_of(pad.remove("l", "y").to_input()).get("l") == ["z"]
+    assert pad_of(pad.remove("l", "z").to_input()).get("l") == []
+
+
 def test_writes_keep_their_order_when_the_wall_clock_runs_backwards(monkeypatch):
     ticks = iter(range(10**18, 0, -(10**15)))
     monkeypatch.setattr(time, "time_ns", lambda: next(ticks))
