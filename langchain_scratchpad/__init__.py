@@ -21,12 +21,12 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported.
     from langchain_scratchpad._reducer import ScratchpadValue as ScratchpadValue
     from langchain_scratchpad._reducer import merge_scratchpad as merge_scratchpad
     from langchain_scratchpad._store import ScratchpadStore as ScratchpadStore
+    from langchain_scratchpad._tools.base import reply_with_pad as reply_with_pad
     from langchain_scratchpad._tools.edit import EditScratchPad as EditScratchPad
     from langchain_scratchpad._tools.notes import ReadFromScratchPad as ReadFromScratchPad
+    from langchain_scratchpad._tools.notes import SearchScratchPad as SearchScratchPad
     from langchain_scratchpad._tools.notes import WriteToScratchPad as WriteToScratchPad
-    from langchain_scratchpad._tools.search import SearchScratchPad as SearchScratchPad
     from langchain_scratchpad._tools.toolkit import ScratchpadToolkit as ScratchpadToolkit
-    from langchain_scratchpad._tools.turn import reply_with_pad as reply_with_pad
     from langchain_scratchpad._window.window import Window as Window
 
 # Names load on first use, so that a program that needs only `Scratchpad` loads no LangChain.
@@ -46,13 +46,13 @@ _MODULES = {
     "ScratchpadStore": "_store",
     "ScratchpadToolkit": "_tools.toolkit",
     "ScratchpadValue": "_reducer",
-    "SearchScratchPad": "_tools.search",
+    "SearchScratchPad": "_tools.notes",
     "Window": "_window.window",
     "WriteToScratchPad": "_tools.notes",
     "delta_scratchpad": "_graph.delta",
     "merge_scratchpad": "_reducer",
     "render_scratchpad": "_middleware.placement",
-    "reply_with_pad": "_tools.turn",
+    "reply_with_pad": "_tools.base",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -32,7 +32,7 @@ from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._text import estimate_tokens
-from langchain_scratchpad._tools.search import SearchScratchPad
+from langchain_scratchpad._tools.notes import SearchScratchPad
 from langchain_scratchpad._tools.toolkit import ScratchpadToolkit, write_guidance
 from langchain_scratchpad._window.plan import Plan, Setup
 from langchain_scratchpad._window.planner import by_price, make_plan

@@ -3,15 +3,13 @@
 import hashlib
 import json
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from langchain_core.tools import BaseTool, ToolException
-from langgraph.prebuilt import ToolRuntime
+from langchain_core.tools import ToolException
 
 from langchain_scratchpad._backends import (
     Incognito,
@@ -33,7 +31,7 @@ from langchain_scratchpad._crdt.operations import (
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._graph.stored import commit_stored, read_stored, turn_base
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._reducer import DEFAULT_KEY, as_update, require_reducer
+from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
 from langchain_scratchpad._steps import Steps, at_once
 
 # Marks a pad that has had its `initial=`. As a retired id, it outlasts `clear()`.
@@ -90,74 +88,30 @@ def writing_for(author: Author) -> Iterator[None]:
         _author.reset(token)
 
 
-class Visit(NamedTuple):
-    """The tool call that opens a pad."""
-
-    tool: BaseTool
-    runtime: Any
-
-    position: int = 0
-    """The call's place in its turn."""
-
-    has_siblings: bool = False
-    arguments: str = ""
-
-
-@dataclass(frozen=True)
-class Opened:
-    """A pad as last committed, and the way to commit a change to it."""
+class Opened(NamedTuple):
+    """A pad from the store, as one tool call sees it."""
 
     pad: Scratchpad
-    commit: Callable[[], Steps[dict[str, Any]]]
-    """Stores the pad's changes, and returns the state update for the graph, if one is needed."""
 
-    was_done: bool = False
+    commit: Callable[[], Steps[None]]
+    """Stores the changes that the call has made to `pad`."""
+
+    was_done: bool
     """Whether this very call has committed before, and is only being run again."""
 
 
-class Home(ABC):
-    """A place from which a tool opens a pad."""
-
-    is_in_graph: ClassVar[bool] = True
-    """Whether a call is one of a model's turn, and replies with a message."""
-
-    is_shared: ClassVar[bool] = False
-    """Whether other conversations write to the same pad, and see each commit at once."""
-
-    @abstractmethod
-    def open(self, visit: Visit) -> Steps[Opened]:
-        """Return the pad, or raise if a change to it would be dropped."""
-
-
 @dataclass(frozen=True)
-class InState(Home):
+class InState:
     """A key of the graph's state."""
 
     key: str
 
-    def open(self, visit: Visit) -> Steps[Opened]:
-        _require_a_graph(visit)
-        require_reducer(visit.tool.name, visit.runtime.state, self.key)
-        with at_call_position(visit.position):
-            pad = Scratchpad.from_state(visit.runtime.state, state_key=self.key)
-        return at_once(Opened(pad, lambda: at_once(pad.to_update())))
-
-
-@dataclass(frozen=True, eq=False)
-class Given(Home):
-    """A pad that was given with `pad=`. Changes take effect on it at once."""
-
-    pad: Scratchpad
-
-    is_in_graph: ClassVar[bool] = False
-
-    def open(self, visit: Visit) -> Steps[Opened]:
-        return at_once(Opened(self.pad, lambda: at_once({})))
+    is_shared: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
-class InStore(Home):
-    """A namespace of the graph's store."""
+class InStore:
+    """A namespace of the graph's store, where other conversations see each commit at once."""
 
     namespace: NamespaceOption
     incognito: Incognito = field(default=False, compare=False)
@@ -187,23 +141,24 @@ class InStore(Home):
         yield from commit_stored(labels, seed, stored)
         return union(stored.op_set, [seed])
 
-    def open(self, visit: Visit) -> Steps[Opened]:
-        _require_a_graph(visit)
-        labels = self.labels(visit.runtime)
+    def open(
+        self, runtime: Any, name: str, arguments: str, position: int, *, has_siblings: bool
+    ) -> Steps[Opened]:
+        """Return the pad for a call of the tool `name`, which has this `position` in its turn."""
+        labels = self.labels(runtime)
         stored = yield from read_stored(labels)
         # Call ids repeat. A task's id is the same only when that task is run again.
-        info = visit.runtime.execution_info
+        info = runtime.execution_info
         step = info.checkpoint_id if info else uuid.uuid4().hex
-        identity = [step, info and info.task_id, visit.position, visit.runtime.tool_call_id]
-        identity += [visit.tool.name, visit.arguments]
+        identity = [step, info and info.task_id, position, runtime.tool_call_id, name, arguments]
         call = hashlib.blake2b(json.dumps(identity).encode(), digest_size=8).hexdigest()
 
-        turn = turn_base(labels, step, stored.op_set) if visit.has_siblings else None
+        turn = turn_base(labels, step, stored.op_set) if has_siblings else None
         base = turn.without_siblings(stored.op_set) if turn else stored.op_set
-        with at_call_position(visit.position):
+        with at_call_position(position):
             pad = Scratchpad.from_state({DEFAULT_KEY: base})
 
-        def commit() -> Steps[dict[str, Any]]:
+        def commit() -> Steps[None]:
             author = _author.get() or Author(str((info and info.thread_id) or ""))
             if (yield from author.was_forgotten()):
                 raise ToolException(_FORGOTTEN)
@@ -212,15 +167,5 @@ class InStore(Home):
                 turn.add(update)
             key = author.conversation and conversation_key(author.conversation)
             yield from commit_stored(labels, update, stored, call, key)
-            return {}
 
         return Opened(pad, commit, was_done=stored.has_call(call))
-
-
-def _require_a_graph(visit: Visit) -> None:
-    if not isinstance(visit.runtime, ToolRuntime):
-        tool = visit.tool
-        raise ScratchpadError(
-            f"{tool.name} was called outside a graph, so it has no scratchpad. Give each tool "
-            f"the same one: `pad = Scratchpad()`, then `{type(tool).__name__}(pad=pad)`."
-        )

@@ -28,8 +28,8 @@ from langchain_scratchpad._crdt.checks import is_blank, looks_like_pad
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._middleware.state import fields_of
 from langchain_scratchpad._reducer import merge_scratchpad
+from langchain_scratchpad._tools.base import ToolTurn, latest_reply
 from langchain_scratchpad._tools.rules import BROKEN_JSON
-from langchain_scratchpad._tools.turn import ToolTurn, latest_reply
 
 ToolResult = ToolMessage | Command[Any]
 

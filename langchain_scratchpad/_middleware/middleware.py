@@ -65,11 +65,10 @@ from langchain_scratchpad._reducer import DEFAULT_KEY, merge_scratchpad
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._steps import Steps, arun, at_once, either, in_a_thread, run
 from langchain_scratchpad._text import both, digest, redacted
-from langchain_scratchpad._tools.base import PadTool, numbering_tag
+from langchain_scratchpad._tools.base import PadTool, numbering_tag, running
+from langchain_scratchpad._tools.notes import searches_in
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
-from langchain_scratchpad._tools.search import searches_in
 from langchain_scratchpad._tools.toolkit import OwnTools, ScratchpadToolkit
-from langchain_scratchpad._tools.turn import running
 from langchain_scratchpad._window.archive import open_archive
 from langchain_scratchpad._window.pipeline import (
     CUT,

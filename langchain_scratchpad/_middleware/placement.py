@@ -42,7 +42,7 @@ from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text import CLOSING, digest, paragraphs, redacted, reminder_mark
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
-from langchain_scratchpad._tools.search import SearchScratchPad
+from langchain_scratchpad._tools.notes import SearchScratchPad
 from langchain_scratchpad._tools.toolkit import getters, write_guidance
 from langchain_scratchpad._window.cut import UNCUT
 from langchain_scratchpad._window.plan import Ceiling, Plan, Setup, resent

@@ -56,7 +56,7 @@ from langchain_scratchpad._metadata import with_metadata
 from langchain_scratchpad._middleware.state import Hook, fields_of
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, digest
-from langchain_scratchpad._tools.turn import is_within_a_tool
+from langchain_scratchpad._tools.base import is_within_a_tool
 
 _logger = logging.getLogger("langchain_scratchpad")
 _NOT_SAVED = "A turn could not be stored (%s: %s). This conversation's next turn will store it."

@@ -1,53 +1,159 @@
-"""What the four tools share: from a model's call to the pad, and back in a reply.
+"""One tool call: where it stands in the model's turn, the pad that it opens, and its reply.
 
-`PadTool._serve` is the way of one call. The reply to a write carries a `Receipt` in its metadata,
-so that later code knows what changed without reading the reply's words.
+Start at `PadTool._serve`. The reply to a write carries a `Receipt` in its metadata, so that later
+code knows what changed without reading the reply's words.
 """
 
 import asyncio
 import inspect
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Self
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, ToolException
 from langgraph.prebuilt import ToolRuntime
-from langgraph.store.base import BaseStore
 from langgraph.types import Command
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    ValidationError,
-)
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from langchain_scratchpad._backends import NamespaceOption, arun_on, check_option, run_on
+from langchain_scratchpad._crdt.merge import difference
+from langchain_scratchpad._crdt.operations import at_call_position
 from langchain_scratchpad._errors import FileError, FormatError, ScratchpadError
-from langchain_scratchpad._graph.homes import Given, Home, InState, InStore, Opened, Visit
+from langchain_scratchpad._graph.homes import InState, InStore, Opened
 from langchain_scratchpad._metadata import PAD_FIELD, marked_as_the_pads
 from langchain_scratchpad._pad.entries import Entry
-from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._reducer import DEFAULT_KEY
+from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
+from langchain_scratchpad._reducer import DEFAULT_KEY, as_update, require_reducer
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import digest, escape, redacted
-from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules
-from langchain_scratchpad._tools.turn import ToolTurn, turn_of
+from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, Rules
 
-_NUMBERING = "scratchpad_numbering:"
+Injected = Annotated[ToolRuntime[Any, Any] | None, InjectedToolArg]
 
-NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
 _logger = logging.getLogger("langchain_scratchpad")
+_NUMBERING = "scratchpad_numbering:"
 _BESIDE_A_HANDOFF = (
     "%s saved nothing: it was called beside %s, and LangGraph drops the other results of a turn "
     "that hands off. Turn off parallel tool calls, or give the agent ScratchpadMiddleware."
 )
-_ALREADY_SAVED = "Saved."
-_DEFAULT_LIMITS = {"max_note_chars": MAX_NOTE_CHARS, "max_notes": MAX_NOTES}
+# As each provider's client reports that a reply ran out of room.
+_STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_OUT_OF_ROOM = (
+    "length",
+    "model_length",
+    "max_tokens",
+    "model_context_window_exceeded",
+    "incomplete",
+)
+
+
+@dataclass(frozen=True)
+class ToolTurn:
+    """Where a tool call stands in the model's reply, and the unanswered calls beside it."""
+
+    state: object = None
+    call_id: str | None = None
+    messages_key: str = "messages"
+    position: int = 0
+    earlier: Sequence[ToolCall] = ()
+    later: Sequence[ToolCall] = ()
+    found: bool = True
+    messages: Sequence[AnyMessage] = ()
+
+    is_cut_off: bool = False
+    """Whether the model's output limit ended its reply in this call."""
+
+    @property
+    def siblings(self) -> list[ToolCall]:
+        return [*self.earlier, *self.later]
+
+
+# The turn of the call that a middleware is running.
+_running: ContextVar[ToolTurn | None] = ContextVar("scratchpad_running_call", default=None)
+
+
+@contextmanager
+def running(state: object, call: ToolCall) -> Iterator[ToolTurn]:
+    """Find a call's turn for the tool that runs in this block, and keep writes in call order."""
+    turn = _find_turn(state, call["id"], lambda other: other == call)
+    token = _running.set(turn)
+    try:
+        with at_call_position(turn.position):
+            yield turn
+    finally:
+        _running.reset(token)
+
+
+def is_within_a_tool() -> bool:
+    """Tell whether this code runs in a tool of an agent that has the middleware."""
+    return _running.get() is not None
+
+
+def _turn_of(runtime: ToolRuntime[Any, Any], is_mine: Callable[[ToolCall], bool]) -> ToolTurn:
+    """Return a tool's turn. It is looked up only if no middleware has done so."""
+    known = _running.get()
+    if known and known.state is runtime.state and known.call_id == runtime.tool_call_id:
+        return known
+    return _find_turn(runtime.state, runtime.tool_call_id, is_mine)
+
+
+def _find_turn(state: object, call_id: str | None, is_mine: Callable[[ToolCall], bool]) -> ToolTurn:
+    """Locate a call in the latest model message.
+
+    Args:
+        state: The graph state, whatever it calls its messages.
+        call_id: The call's id.
+        is_mine: Tells calls apart when a model has given several of them that id.
+    """
+    fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
+    for key in sorted(fields, key=lambda name: name != "messages"):
+        if not isinstance(fields[key], list):
+            continue
+        reply, results = latest_reply(fields[key])
+        answered = {result.tool_call_id for result in results}
+        calls = reply.tool_calls if reply else []
+        places = [at for at, call in enumerate(calls) if call["id"] == call_id]
+        if len(places) > 1:
+            places = [at for at in places if is_mine(calls[at])] or places
+        if reply and places:
+            position = places[0]
+            earlier = [call for call in calls[:position] if call["id"] not in answered]
+            later = [call for call in calls[position + 1 :] if call["id"] not in answered]
+            is_last = position == len(calls) - 1 and not reply.invalid_tool_calls
+            return ToolTurn(
+                state,
+                call_id,
+                key,
+                position,
+                earlier,
+                later,
+                messages=fields[key],
+                is_cut_off=is_last and _reached_its_limit(reply),
+            )
+    return ToolTurn(state, call_id, found=False)
+
+
+def _reached_its_limit(reply: AIMessage) -> bool:
+    metadata = reply.response_metadata
+    reasons = {str(metadata.get(name)).lower() for name in _STOP_FIELDS}
+    return not reasons.isdisjoint(_OUT_OF_ROOM)
+
+
+def latest_reply(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMessage]]:
+    """Return the model's last message, and the tools' results that follow it."""
+    results: list[ToolMessage] = []
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return message, results[::-1]
+        if isinstance(message, ToolMessage):
+            results.append(message)
+    return None, []
 
 
 class Receipt(BaseModel):
@@ -84,7 +190,7 @@ def numbering_tag(notes: Sequence[Entry], state_key: str) -> dict[str, Any]:
 
 def was_renumbered(messages: Sequence[BaseMessage], notes: Sequence[Entry], state_key: str) -> bool:
     """Tell whether the notes have other numbers than in the latest reply's `numbering_tag`."""
-    reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+    reply, _ = latest_reply(messages)
     tag = reply.response_metadata.get(_NUMBERING + state_key) if reply else None
     if not isinstance(tag, dict) or tag.get("v") != 1 or not isinstance(tag.get("count"), int):
         return False
@@ -93,16 +199,42 @@ def was_renumbered(messages: Sequence[BaseMessage], notes: Sequence[Entry], stat
 
 @dataclass(frozen=True)
 class Call:
-    """One tool call: the pad as last committed, and the calls that run beside this one."""
+    """What a tool works with in one call. Outside a graph, that is only `pad` and `rules`."""
 
     pad: Scratchpad
     rules: Rules
-    turn: ToolTurn
-    tools: Sequence[BaseTool]
-    home: Home
+    turn: ToolTurn = ToolTurn()
+    tools: Sequence[BaseTool] = ()
+    home: InState | InStore | None = None
 
-    is_shared: bool = False
-    """Whether a change lands at once in the store, among those of other conversations."""
+    stored: Opened | None = None
+    """Set if the pad is in the store, where a change lands at once among other conversations'."""
+
+    @property
+    def is_beside_writes(self) -> bool:
+        """Whether another call of this turn might change the pad."""
+        return not self.turn.found or any(map(self.may_write, self.turn.siblings))
+
+    def may_write(self, other: ToolCall) -> bool:
+        """Tell whether another call might change this call's pad."""
+        tool = self._by_name.get(other["name"])
+        if isinstance(tool, PadTool):
+            return tool.writes and tool._home() == self.home
+        if not isinstance(tool, StructuredTool):
+            return True
+        # A state update needs the call's id for its reply. A function that takes only the model's
+        # arguments has no way to get it.
+        functions = filter(None, (tool.func, tool.coroutine))
+        return any(inspect.signature(f).parameters.keys() - tool.args.keys() for f in functions)
+
+    @property
+    def pad_tools(self) -> set[str]:
+        """The names of the model's tools that work on a pad, this one or another."""
+        return {tool.name for tool in self.tools if isinstance(tool, PadTool)}
+
+    @cached_property
+    def _by_name(self) -> dict[str, BaseTool]:
+        return {tool.name: tool for tool in self.tools}
 
 
 class PadTool(BaseTool):
@@ -143,26 +275,74 @@ class PadTool(BaseTool):
     def _answer(self, call: Call, args: Any) -> str:
         """Read or change `call.pad`, and return the reply. A model's mistake is a ToolException."""
 
-    def _receipt(self, pad: Scratchpad, args: Any) -> Receipt | None:
-        """Return the receipt for what a call will do to `pad`, or `None` if it only reads."""
+    def _receipt(self, call: Call, args: Any) -> Receipt | None:
+        """Return the receipt for what a call will do to its pad, or `None` if it only reads."""
         return None
 
-    def _home(self) -> Home:
-        """Return where this tool's pad lives: in `pad`, in graph state or in the store."""
-        if self.pad is not None and self.namespace is not None:
-            raise ScratchpadError(f"{self.name} has both pad= and namespace=. Give it one of them.")
+    def _run(self, text: str | None = None, /, runtime: Injected = None, **sent: Any) -> Any:
+        args = self._parse(sent, text)
+        return run_on(getattr(runtime, "store", None), self._serve(runtime, args))
+
+    async def _arun(self, text: str | None = None, /, runtime: Injected = None, **sent: Any) -> Any:
+        if self.pad is not None:  # It may have a log to wait for.
+            return await asyncio.to_thread(self._run, text, runtime, **sent)
+        args = self._parse(sent, text)
+        return await arun_on(getattr(runtime, "store", None), self._serve(runtime, args))
+
+    def _serve(self, runtime: Any, args: BaseModel) -> Steps[str | Command[Any]]:
+        """Answer one call. A write is returned as a state update, or lands in the store at once."""
+        call = yield from self._open(runtime, args)
+        answer = partial(self._answer, call, args)
+        receipt = self._receipt(call, args) if call.home else None
+        if receipt is None:
+            return safe_reply(answer, call.rules)
+        reply, update = "Saved.", {}  # For a call that has committed before.
+        if call.stored is None:
+            reply = safe_reply(answer, call.rules)
+            update = call.pad.to_update()
+        elif not call.stored.was_done:
+            reply = safe_reply(answer, call.rules)
+            yield from call.stored.commit()
+        message = ToolMessage(
+            reply,
+            name=self.name,
+            tool_call_id=runtime.tool_call_id,
+            response_metadata=receipt.to_metadata(self.state_key),
+        )
+        return Command(update={**update, call.turn.messages_key: [message]})
+
+    def _open(self, runtime: Any, args: BaseModel) -> Steps[Call]:
+        """Find a call's turn and open its pad. Raise if a change to the pad would be dropped."""
+        home, rules = self._home(), self._rules()
         if self.pad is not None:
-            return Given(self.pad)
+            return Call(self.pad, rules)
+        if not isinstance(runtime, ToolRuntime):
+            raise ScratchpadError(
+                f"{self.name} was called outside a graph, so it has no scratchpad. Give each tool "
+                f"the same one: `pad = Scratchpad()`, then `{type(self).__name__}(pad=pad)`."
+            )
+        turn = _turn_of(runtime, lambda other: self._args_in([other]) == [args])
+        if isinstance(home, InStore) and not home.is_incognito(runtime):
+            arguments, has_siblings = str(args.model_dump()), bool(turn.siblings)
+            stored = yield from home.open(
+                runtime, self.name, arguments, turn.position, has_siblings=has_siblings
+            )
+            return Call(stored.pad, rules, turn, runtime.tools, home, stored)
+        require_reducer(self.name, runtime.state, self.state_key)
+        with at_call_position(turn.position):
+            pad = Scratchpad.from_state(runtime.state, state_key=self.state_key)
+        return Call(pad, rules, turn, runtime.tools, home)
+
+    def _home(self) -> InState | InStore | None:
+        """Return where in a graph this tool's pad lives, or `None` if it was given `pad=`."""
         if self.namespace is None:
-            return InState(self.state_key)
+            return InState(self.state_key) if self.pad is None else None
+        if self.pad is not None:
+            raise ScratchpadError(f"{self.name} has both pad= and namespace=. Give it one of them.")
         return InStore(self.namespace, self._outer_rules.incognito)
 
-    def _own_rules(self) -> Rules:
-        """Return the rules from this tool's own options, without a middleware's."""
-        return Rules(redact=self.redact)
-
     def _rules(self) -> Rules:
-        return self._own_rules().plus(self._outer_rules)
+        return Rules.of(self).plus(self._outer_rules)
 
     def _under(self, outer: Rules) -> Self:
         """Return this tool, bound by a middleware's rules as well as its own."""
@@ -176,90 +356,19 @@ class PadTool(BaseTool):
         bound._outer_rules = outer if self._outer_rules == Rules() else rules
         return bound
 
-    def _limit(self, name: str) -> int | None:
-        """Return a limit's value, unless it is only the default."""
-        value: int = getattr(self, name)
-        is_default = name not in self.model_fields_set and value == _DEFAULT_LIMITS[name]
-        return None if is_default else value
-
-    def _run(
-        self,
-        text: str | None = None,
-        /,
-        runtime: Annotated[ToolRuntime[Any, Any] | None, InjectedToolArg] = None,
-        **sent: Any,
-    ) -> str | Command[Any]:
-        return run_on(store_of(runtime), self._serve(text, runtime, sent))
-
-    async def _arun(
-        self,
-        text: str | None = None,
-        /,
-        runtime: Annotated[ToolRuntime[Any, Any] | None, InjectedToolArg] = None,
-        **sent: Any,
-    ) -> str | Command[Any]:
-        if self.pad is not None:  # It may have a log to wait for.
-            return await asyncio.to_thread(self._run, text, runtime, **sent)
-        return await arun_on(store_of(runtime), self._serve(text, runtime, sent))
-
-    def _open(
-        self, text: str | None, runtime: Any, sent: dict[str, Any]
-    ) -> Steps[tuple[Opened, Call, Any]]:
-        """Read a call's arguments, find its turn, and open its pad."""
-        args = self._parse(sent if text is None else {"input": text})
-        home, turn, tools = self._home(), ToolTurn(), []
-        if home.is_in_graph and isinstance(runtime, ToolRuntime):
-            turn, tools = (
-                turn_of(runtime, lambda other: self._args_of(other) == args),
-                runtime.tools,
-            )
-        is_incognito = isinstance(home, InStore) and home.is_incognito(runtime)
-        place = InState(self.state_key) if is_incognito else home
-        opened = yield from place.open(
-            Visit(self, runtime, turn.position, bool(turn.siblings), str(args.model_dump()))
-        )
-        return opened, Call(opened.pad, self._rules(), turn, tools, home, place.is_shared), args
-
-    def _serve(
-        self, text: str | None, runtime: Any, sent: dict[str, Any]
-    ) -> Steps[str | Command[Any]]:
-        """Answer one call. A write is returned as a state update, or lands in the store at once."""
-        opened, call, args = yield from self._open(text, runtime, sent)
-        receipt = self._receipt(call.pad, args) if call.home.is_in_graph else None
-        if receipt is None:
-            return self._reply(call, args)
-        reply, update = _ALREADY_SAVED, {}
-        if not opened.was_done:
-            reply = self._reply(call, args)
-            update = yield from opened.commit()
-        message = ToolMessage(
-            reply,
-            name=self.name,
-            tool_call_id=runtime.tool_call_id,
-            response_metadata=receipt.to_metadata(self.state_key),
-        )
-        return Command(update={**update, call.turn.messages_key: [message]})
-
-    def _reply(self, call: Call, args: Any) -> str:
-        """Answer a call. A reply may quote the pad, so it is escaped. An error is also redacted."""
-        try:
-            return escape(self._answer(call, args))
-        except ToolException as refused:
-            raise ToolException(escape(redacted(str(refused), call.rules.redact))) from None
-
-    def _parse(self, sent: Mapping[str, Any]) -> BaseModel:
+    def _parse(self, sent: Mapping[str, Any], text: str | None = None) -> Any:
+        """Return a call's arguments, which came as the mapping `sent` or as one bare `text`."""
         schema: Any = self.args_schema
-        args: BaseModel = schema.model_validate(sent)
-        return args
+        return schema.model_validate(sent if text is None else {"input": text})
 
-    def _args_of(self, other: ToolCall) -> Any:
-        """Return another call's arguments as this tool would read them, or `None`."""
-        if other["name"] != self.name:
-            return None
-        try:
-            return self._parse(other["args"])
-        except ValidationError:
-            return None
+    def _args_in(self, calls: Iterable[ToolCall]) -> list[Any]:
+        """Return the arguments of each valid call of this tool among `calls`."""
+        parsed = []
+        for call in calls:
+            if call["name"] == self.name:
+                with suppress(ValidationError):
+                    parsed.append(self._parse(call["args"]))
+        return parsed
 
 
 class WritingTool(PadTool):
@@ -270,36 +379,32 @@ class WritingTool(PadTool):
 
     writes: ClassVar[bool] = True
 
-    def _own_rules(self) -> Rules:
-        return replace(super()._own_rules(), max_note_chars=self._limit("max_note_chars"))
+    def _refuse_if_doomed(self, call: Call, outcome: str) -> None:
+        """Refuse a write that a handoff would make LangGraph drop, or that was cut off."""
+        has_middleware = _running.get() is call.turn
+        if not has_middleware and not call.stored:
+            names = {sibling["name"] for sibling in call.turn.siblings}
+            for tool in call.tools:
+                # langgraph-supervisor and langgraph-swarm mark their handoffs in this way.
+                if tool.name in names and "__handoff_destination" in (tool.metadata or {}):
+                    _logger.warning(_BESIDE_A_HANDOFF, self.name, tool.name)
+                    raise ToolException(
+                        f"{outcome}: send this in a turn of its own, before {tool.name}."
+                    )
+        # Clients close the JSON of a call that the output limit ended, so it looks whole.
+        if call.turn.is_cut_off:
+            raise ToolException(
+                f"{outcome}: your reply reached its length limit in the middle of this call. "
+                "Send it again, shorter or in pieces."
+            )
 
 
-def store_of(runtime: object) -> BaseStore | None:
-    """Return the graph's store, if there is a graph and it has one."""
-    return runtime.store if isinstance(runtime, ToolRuntime) else None
-
-
-def refuse_if_doomed(call: Call, outcome: str) -> None:
-    """Refuse a write that the output limit cut off, or that a handoff would make LangGraph drop."""
-    may_be_dropped = not call.turn.has_middleware and not call.is_shared
-    if may_be_dropped and (handoff := _handoff_beside(call)):
-        _logger.warning(_BESIDE_A_HANDOFF, call.turn.tool_name, handoff)
-        raise ToolException(f"{outcome}: send this in a turn of its own, before {handoff}.")
-    # Clients close the JSON of a call that the output limit ended, so it looks whole.
-    if call.turn.is_cut_off:
-        raise ToolException(
-            f"{outcome}: your reply reached its length limit in the middle of this call. "
-            "Send it again, shorter or in pieces."
-        )
-
-
-def _handoff_beside(call: Call) -> str | None:
-    """Return a sibling that langgraph-supervisor or langgraph-swarm has marked as a handoff."""
-    names = {sibling["name"] for sibling in call.turn.siblings}
-    for tool in call.tools:
-        if tool.name in names and "__handoff_destination" in (tool.metadata or {}):
-            return tool.name
-    return None
+def safe_reply(answer: Callable[[], str], rules: Rules) -> str:
+    """Return `answer()` escaped, as it may quote the pad. A tool error is also redacted."""
+    try:
+        return escape(answer())
+    except ToolException as refused:
+        raise ToolException(escape(redacted(str(refused), rules.redact))) from None
 
 
 @contextmanager
@@ -313,33 +418,29 @@ def blaming_the_model(outcome: str) -> Iterator[None]:
         raise ToolException(f"{outcome}: {error}") from error
 
 
-def is_beside_writes(call: Call) -> bool:
-    """Tell whether another call of this turn might change the pad."""
-    return not call.turn.found or any_may_write(call.turn.siblings, call.tools, call.home)
+def reply_with_pad(runtime: ToolRuntime[Any, Any], content: str, pad: Scratchpad) -> Command[Any]:
+    """Return a tool's reply together with whatever `pad` has that the graph's state lacks.
 
+    Args:
+        runtime: The tool's `runtime` argument.
+        content: The reply that the model reads.
+        pad: Opened from `runtime.state` and changed, or from the result of an agent that the
+            tool ran.
 
-def any_may_write(calls: Sequence[ToolCall], tools: Sequence[BaseTool], home: Home) -> bool:
-    """Tell whether any of `calls` might change the pad in `home`."""
-    if not calls:
-        return False
-    by_name = {tool.name: tool for tool in tools}
-    for call in calls:
-        tool = by_name.get(call["name"])
-        if isinstance(tool, PadTool):
-            if tool.writes and tool._home() == home:
-                return True
-        elif tool is None or _may_update_state(tool):
-            return True
-    return False
+    Raises:
+        ScratchpadError: If the graph would drop the write.
 
-
-def _may_update_state(tool: BaseTool) -> bool:
-    """Tell whether someone else's tool could return a state update.
-
-    An update needs the call's id for its reply. A function that takes only the model's arguments
-    has no way to get it.
+    Example:
+        >>> @tool
+        ... def look_up(query: str, runtime: ToolRuntime):
+        ...     '''Look something up.'''
+        ...     pad = Scratchpad.from_state(runtime.state).append("queries", query)
+        ...     return reply_with_pad(runtime, "No results.", pad)
     """
-    if not isinstance(tool, StructuredTool):
-        return True
-    functions = filter(None, (tool.func, tool.coroutine))
-    return any(inspect.signature(each).parameters.keys() - tool.args.keys() for each in functions)
+    (key,) = pad.to_update()  # Also refuses a delete that would do nothing.
+    require_reducer("This tool", runtime.state, key)
+    known = Scratchpad.from_state(runtime.state, state_key=key).to_input()[key]
+    update = as_update(difference(op_set_of(pad, replacing=False), known))
+    turn = _turn_of(runtime, lambda _: True)
+    message = ToolMessage(content, tool_call_id=runtime.tool_call_id)
+    return Command(update={key: update, turn.messages_key: [message]})

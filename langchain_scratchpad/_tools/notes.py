@@ -1,36 +1,52 @@
-"""`WriteToScratchPad` and `ReadFromScratchPad`."""
+"""The tools that write a note, read the whole pad, and search it. `edit.py` has the fourth."""
 
+import asyncio
 import functools
-from dataclasses import replace
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from itertools import takewhile
+from typing import Any, NamedTuple
 
+from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, model_validator
 
-from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
+from langchain_scratchpad._backends import arun_on
+from langchain_scratchpad._metadata import as_time, is_the_pads
+from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
+from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._pad.showing import sameness
+from langchain_scratchpad._search.ranking import Hit, Search, passage_texts, search
+from langchain_scratchpad._search.words import normalise
 from langchain_scratchpad._text import redacted
 from langchain_scratchpad._tools.base import (
-    NOT_YET_LISTED,
     Call,
+    Injected,
     PadTool,
     Receipt,
     WritingTool,
     blaming_the_model,
-    is_beside_writes,
-    refuse_if_doomed,
+    safe_reply,
 )
 from langchain_scratchpad._tools.rules import (
     MAX_NOTES,
-    Rules,
     RuntimeField,
     as_text,
     explain,
     given,
+    refusal,
     take,
 )
 
 _EMPTY = "Your scratchpad is empty. Start taking notes on what you find and decide."
+_NOT_YET_LISTED = "Writes made in this same turn are not yet listed."
+_MAX_MATCHES = 10
+_EXCERPT_CHARS = 1000
+_NO_MATCH = "Nothing on your scratchpad matches. Try other words."
+_NOTHING_HERE = "Nothing on your scratchpad matches. Any matches in other conversations follow."
+_LISTED = "The first and last exchange of the latest other conversations follow, if there are any."
+_MESSAGE = re.compile(r"\W*(?:message\W*|\[)(\d{1,9})\W*(?:part\W*(\d{1,9})\W*)?", re.IGNORECASE)
 
 
 class _ReadArgs(BaseModel):
@@ -58,7 +74,7 @@ class ReadFromScratchPad(PadTool):
     args_schema: ArgsSchema | None = _ReadArgs
 
     def _answer(self, call: Call, args: _ReadArgs) -> str:
-        return _listing(call, pending=is_beside_writes(call))
+        return _listing(call, pending=call.is_beside_writes)
 
 
 def _listing(call: Call, *, pending: bool = False) -> str:
@@ -67,7 +83,7 @@ def _listing(call: Call, *, pending: bool = False) -> str:
     lines = [entry.redacted(call.rules.redact).text for entry in notes + keys]
     lines.insert(0, "Your scratchpad notes:" if lines else _EMPTY)
     if pending:
-        lines.append(NOT_YET_LISTED)
+        lines.append(_NOT_YET_LISTED)
     return "\n".join(lines)
 
 
@@ -113,45 +129,207 @@ class WriteToScratchPad(WritingTool):
     max_notes: int = Field(default=MAX_NOTES, ge=1)
     """The number of notes at which the model's writes are refused."""
 
-    def _own_rules(self) -> Rules:
-        return replace(super()._own_rules(), max_notes=self._limit("max_notes"))
-
-    def _receipt(self, pad: Scratchpad, args: _WriteArgs) -> Receipt:
+    def _receipt(self, call: Call, args: _WriteArgs) -> Receipt:
         return Receipt(action="add_note")
 
     def _answer(self, call: Call, args: _WriteArgs) -> str:
         if not args.notes.strip():
             raise ToolException("Not saved: the note is empty. Send its text in `notes`.")
-        refuse_if_doomed(call, "Not saved")
+        self._refuse_if_doomed(call, "Not saved")
         call.rules.check_length(args.notes, "note")
-        earlier = [other.notes for other in map(self._args_of, call.turn.earlier) if other]
-        ahead = sum(len(text) <= call.rules.note_limit for text in earlier if text.strip())
         notes = call.pad.notes
-        call.rules.check_room(len(notes) + ahead)
-        remark = self._remark_on_a_repeat(call, args.notes, notes, earlier)
+        earlier = [other.notes for other in self._args_in(call.turn.earlier)]
+        ahead = sum(len(text) <= call.rules.note_limit for text in earlier if text.strip())
+        limit = call.rules.max_notes or MAX_NOTES
+        if len(notes) + ahead >= limit:
+            raise ToolException(
+                f"Not saved: the scratchpad is limited to {limit:,} notes. "
+                "Carry on with the notes that you have."
+            )
+        remark = _remark_on_a_repeat(call, args.notes, notes, earlier)
 
-        if is_beside_writes(call):
-            # Neither the count nor this note's number is known yet.
-            before = f"\n{_listing(call, pending=True)}" if self.return_history else ""
-            _add_note(call.pad, args.notes)
+        # Beside other writes, neither the count nor this note's number is known yet.
+        pending = call.is_beside_writes
+        before = f"\n{_listing(call, pending=True)}" if self.return_history and pending else ""
+        with blaming_the_model("Not saved"):
+            call.pad.add_note(args.notes)
+        if pending:
             return f"Saved.{remark}{before}"
-        _add_note(call.pad, args.notes)
         after = f"\n{_listing(call)}" if self.return_history else ""
         return f"Saved. You now have {len(call.pad.notes)} note(s).{remark}{after}"
 
-    def _remark_on_a_repeat(
-        self, call: Call, text: str, notes: list[str], earlier: list[str]
-    ) -> str:
-        wanted = sameness(text)
-        for number, note in enumerate(notes, 1):
-            # To confirm a guess at what is hidden would give it away.
-            if sameness(note) == wanted and redacted(note, call.rules.redact) == note:
-                return f" It repeats note {number}, so there was no need to write it."
-        if wanted in map(sameness, earlier):
-            return " It repeats an earlier call of this turn."
-        return ""
+
+def _remark_on_a_repeat(call: Call, text: str, notes: list[str], earlier: list[str]) -> str:
+    """Return a sentence on which of the `notes` or `earlier` calls a new note repeats, or `""`."""
+    wanted = sameness(text)
+    for number, note in enumerate(notes, 1):
+        # To confirm a guess at what is hidden would give it away.
+        if sameness(note) == wanted and redacted(note, call.rules.redact) == note:
+            return f" It repeats note {number}, so there was no need to write it."
+    if wanted in map(sameness, earlier):
+        return " It repeats an earlier call of this turn."
+    return ""
 
 
-def _add_note(pad: Scratchpad, text: str) -> None:
-    with blaming_the_model("Not saved"):
-        pad.add_note(text)
+class _SearchArgs(BaseModel):
+    query: str = Field(default="", description="Words, a key, or a note's number.")
+    after: str = Field(default="", description="ISO date.")
+    before: str = Field(default="", description="ISO date.")
+    runtime: RuntimeField
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_what_models_send(cls, sent: dict[str, Any]) -> dict[str, Any]:
+        sent = given(sent, "Not searched")
+        dates = {name: as_text(take(sent, name)).strip() for name in ("after", "before")}
+        for name, text in dates.items():
+            if text and not as_time(text):
+                raise refusal(f"Not searched: `{name}` takes an ISO date, such as 2026-05-26.")
+        return {"query": as_text(take(sent, "query", "input", "q", "text", "key")).strip(), **dates}
+
+    @property
+    def search(self) -> Search:
+        """The query and its period. The same date in `after` and `before` means that day."""
+        after, before = as_time(self.after), as_time(self.before)
+        return Search(
+            self.query, after, after + timedelta(1) if after and after == before else before
+        )
+
+
+class SearchScratchPad(PadTool):
+    """Lets the model find entries by their words, whatever the form, case, accents or script.
+
+    Under a window it also finds the messages that were cut, and with `remember=True` those of other
+    conversations. `after` and `before` limit messages to a period, and with no query it lists the
+    latest conversations. It finds the pad as `WriteToScratchPad` does.
+
+    Example:
+        >>> pad = Scratchpad().add_note("Gate 12.").add_note("The café opens at nine.")
+        >>> print(SearchScratchPad(pad=pad).invoke({"query": "cafe"}))
+        Matches, best first:
+        2. The café opens at nine.
+    """
+
+    name: str = "search_scratchpad"
+    description: str = "Search your scratchpad."
+    args_schema: ArgsSchema | None = _SearchArgs
+    handle_validation_error: Any = functools.partial(explain, "Send the words in `query`.")
+
+    def _answer(self, call: Call, args: _SearchArgs) -> str:
+        lookup = _Lookup(call, args.search)
+        if call.rules.vectors and lookup.to_embed:
+            call.rules.vectors.fetch(args.query, lookup.to_embed)
+        return lookup.answer()
+
+    async def _arun(self, text: str | None = None, /, runtime: Injected = None, **sent: Any) -> str:
+        """Take the steps of `_answer`, with the embeddings awaited and the rest in a thread."""
+        args = self._parse(sent, text)
+        call = await arun_on(getattr(runtime, "store", None), self._open(runtime, args))
+        lookup = await asyncio.to_thread(_Lookup, call, args.search)
+        if call.rules.vectors and lookup.to_embed:
+            await call.rules.vectors.afetch(args.query, lookup.to_embed)
+        return await asyncio.to_thread(safe_reply, lookup.answer, call.rules)
+
+
+class _Lookup:
+    """One search, in two steps: making it gathers the texts, and `answer` ranks them."""
+
+    def __init__(self, call: Call, asked: Search) -> None:
+        self._call, self._asked = call, asked
+        rules, query = call.rules, asked.query
+        self._archive = None  # The messages that a window hid from the model at this call.
+        if query and rules.open_archive:
+            self._archive = rules.open_archive(call.turn.messages, call.pad_tools, rules.redact)
+        self._message = _MESSAGE.fullmatch(query) if self._archive else None
+        is_ranked = query and not self._message
+        # Searching what is hidden would give it away, a guess at a time.
+        entries = entries_in(call.pad).all if is_ranked else []
+        entries = [entry.redacted(rules.redact) for entry in entries]
+        self._named = [entry.text for entry in entries if _is_named(entry, query)]
+        self._candidates = list(_candidates(each for each in entries if not _is_named(each, query)))
+        self._texts = [each.prefix + each.text for each in self._candidates]
+        if self._archive and is_ranked:
+            self._texts += self._archive.texts(asked)
+        self.to_embed = passage_texts(self._texts) if rules.vectors else []
+
+    def answer(self) -> str:
+        """Return the reply: the message that the query names, or the best matches."""
+        call, archive, query = self._call, self._archive, self._asked.query
+        remembers = call.rules.remembers and call.stored
+        if not query and remembers:
+            return _LISTED
+        if not query:
+            raise ToolException("The query is empty. Send the words to look for in `query`.")
+        if archive and self._message:
+            return archive.fetch(int(self._message[1]), int(self._message[2] or 1))
+
+        hits, count = search(query, self._texts, call.rules.vectors), len(self._candidates)
+        on_the_pad = [hit for hit in hits if hit.source < count]
+        earlier = [hit._replace(source=hit.source - count) for hit in hits if hit.source >= count]
+        best = [self._candidates[hit.source].lines(hit) for hit in on_the_pad[:_MAX_MATCHES]]
+        matches = (self._named + best)[:_MAX_MATCHES]
+        total = len(self._named) + len(on_the_pad)
+
+        lines = []
+        if total > len(matches):
+            lines = [f"The best {len(matches)} of {total} matches:", *matches]
+        elif matches:
+            lines = ["Matches, best first:", *matches]
+        elif not earlier:
+            lines = [_NOTHING_HERE if remembers else _NO_MATCH]
+        if archive and earlier:
+            lines += archive.quote(self._asked, earlier)
+        if call.is_beside_writes:
+            lines.append(_NOT_YET_LISTED)
+        return "\n".join(lines)
+
+
+class _Candidate(NamedTuple):
+    """A note, a keyed value, or one item of a list."""
+
+    label: str | int
+    text: str
+    is_item: bool = False
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.label} " if isinstance(self.label, str) else ""
+
+    def lines(self, hit: Hit) -> str:
+        """Return the candidate as a reply shows it. A long one is cut to the part around `hit`."""
+        shown = self.text
+        if len(shown) > _EXCERPT_CHARS:
+            start = max(hit.start - len(self.prefix) - _EXCERPT_CHARS // 4, 0)
+            end = start + _EXCERPT_CHARS
+            before = "… " if shown[:start].strip() else ""
+            after = " …" if shown[end:].strip() else ""
+            shown = before + shown[start:end].strip() + after
+        if isinstance(self.label, int):
+            return note_entry(self.label, shown)
+        return key_entry(self.label, [shown] if self.is_item else shown)
+
+
+def _candidates(entries: Iterable[Entry]) -> Iterator[_Candidate]:
+    for entry in entries:
+        if isinstance(entry.value, list) and entry.value:
+            yield from (_Candidate(entry.label, str(item), is_item=True) for item in entry.value)
+        else:
+            yield _Candidate(entry.label, str(entry.value))
+
+
+def _is_named(entry: Entry, query: str) -> bool:
+    """Tell whether a query is an entry's key, or its number as a note."""
+    if entry.is_note:
+        return str(entry.label) == query.casefold().removeprefix("note").strip("#. ")
+    return normalise(str(entry.label)) == normalise(query)
+
+
+def searches_in(messages: Sequence[AnyMessage], tools: Sequence[PadTool]) -> list[Search]:
+    """Return what any of these tools has searched for in a history's last step."""
+    results = list(takewhile(lambda each: isinstance(each, ToolMessage), reversed(messages)))
+    ran = {each.tool_call_id for each in results if is_the_pads(each)}  # type: ignore[union-attr]
+    reply = messages[-len(results) - 1] if 0 < len(results) < len(messages) else None
+    calls = [each for each in getattr(reply, "tool_calls", ()) if each["id"] in ran]
+    searchers = [tool for tool in tools if isinstance(tool, SearchScratchPad)]
+    searches = [args.search for tool in searchers for args in tool._args_in(calls)]
+    return [each for each in searches if not _MESSAGE.fullmatch(each.query)]

@@ -1,4 +1,4 @@
-"""What binds a model's calls: helpers for the tools' argument schemas, and `Rules`.
+"""What a model may send: how the tools read its arguments, and the `Rules` that then bind it.
 
 `Rules` holds the limits, the read-only keys and the pad's schema. It is also how a middleware hands
 its tools what they cannot import, such as the messages that a window has cut.
@@ -41,6 +41,7 @@ RuntimeField = Annotated[
 
 MAX_NOTE_CHARS = 20_000
 MAX_NOTES = 10_000
+_DEFAULT_LIMITS = {"max_note_chars": MAX_NOTE_CHARS, "max_notes": MAX_NOTES}
 
 
 def as_text(sent: object) -> str:
@@ -81,80 +82,6 @@ def explain(fallback: str, error: ValidationError) -> str:
     """Return the reply to arguments that a schema refused."""
     replies = [each["msg"] for each in error.errors() if each["type"] == _REFUSED]
     return escape(replies[0]) if replies else fallback
-
-
-def _describe_schema(schema: type[BaseModel]) -> str:
-    """Return what the model should know about a schema's keys."""
-    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        raise ScratchpadError(f"schema takes a pydantic model class, not {schema!r}.")
-    return _describe(schema)
-
-
-@functools.lru_cache(maxsize=64)
-def _describe(schema: type[BaseModel]) -> str:
-    spec = _untitled(schema.model_json_schema(by_alias=False))
-    definitions = spec.get("$defs", {})
-    fields = spec.get("properties")
-    if not fields:  # A model that refers to itself has its own fields among the definitions.
-        fields = definitions.get(schema.__name__, {}).get("properties", {})
-    lines = ["The keys, with the JSON schema of each value:"]
-    lines += [f"- {key_label(key)}: {_compact(field)}" for key, field in fields.items()]
-    if definitions:
-        lines.append(f"$defs: {_compact(definitions)}")
-    return "\n".join(lines)
-
-
-def _allows_key(schema: type[BaseModel], key: str) -> bool:
-    """Tell whether a schema has room for a key."""
-    return key in schema.model_fields or schema.model_config.get("extra") == "allow"
-
-
-def _coerce(schema: type[BaseModel], key: str, value: Any, *, item: bool) -> Any:
-    """Return a number or boolean that was sent in another form as the key's type, as 3 for "3".
-
-    Anything else stays as it was sent: a validator's output may be sorted, masked or incomplete.
-    """
-    field = schema.model_fields.get(key)
-    if field is None or isinstance(value, list | dict):
-        return value
-    annotation: Any = field.annotation
-    try:
-        typed = TypeAdapter(annotation).validate_json(json.dumps([value] if item else value))
-    except ValidationError:
-        return value
-    if item and isinstance(typed, list | set | tuple | frozenset):
-        typed = next(iter(typed), value)
-    return typed if type(typed) in (int, float, bool) else value
-
-
-def _problem(schema: type[BaseModel], key: str, values: Mapping[str, Any]) -> str | None:
-    """Say what is wrong with `key` among `values`. Other keys may be unset, or not the model's."""
-    known = {name: values[name] for name in values if name in schema.model_fields or name == key}
-    try:
-        schema.model_validate_json(json.dumps(known), by_name=True)
-    except ValidationError as error:
-        field = schema.model_fields.get(key)
-        names = (key, field.validation_alias if field else key)
-        for each in error.errors():
-            if not each["loc"] or each["loc"][0] in names:
-                where = ".".join(map(str, each["loc"])) or key
-                return indent(f"{where}: {each['msg']}")[:300]
-    return None
-
-
-def _compact(spec: object) -> str:
-    return json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
-
-
-def _untitled(spec: Any) -> Any:
-    """Drop the titles that pydantic derives from names: they cost tokens and say nothing new."""
-    if not isinstance(spec, dict):
-        return spec
-    kept = {}
-    for name, part in spec.items():
-        if name != "title" or not isinstance(part, str):
-            kept[name] = _untitled(part)
-    return kept
 
 
 class SearchableMessages(Protocol):
@@ -198,6 +125,19 @@ class Rules:
     remembers: bool = False
     """Whether the window follows a search's reply with matches from other conversations."""
 
+    @classmethod
+    def of(cls, tool: BaseModel) -> "Rules":
+        """Return the rules that a tool's own options make."""
+        options = options_of(tool)
+        schema = options.get("key_schema")
+        return cls(
+            max_note_chars=options.get("max_note_chars"),
+            max_notes=options.get("max_notes"),
+            read_only=frozenset(options.get("read_only", ())),
+            schemas=(schema,) if schema else (),
+            redact=options["redact"],
+        )
+
     @property
     def named_keys(self) -> frozenset[str]:
         """The keys that the rules speak of, whether or not the pad has them."""
@@ -219,7 +159,10 @@ class Rules:
 
     def describe_keys(self) -> list[str]:
         """Return what the model should know about the keys, a paragraph for each rule."""
-        described = [_describe_schema(schema) for schema in self.schemas]
+        for schema in self.schemas:
+            if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+                raise ScratchpadError(f"schema takes a pydantic model class, not {schema!r}.")
+        described = [_describe(schema) for schema in self.schemas]
         if self.read_only:
             described.append(f"Keys that you may read but not change: {_names(self.read_only)}.")
         return described
@@ -237,15 +180,6 @@ class Rules:
                 f"{self.note_limit:,}. Shorten it or split it."
             )
 
-    def check_room(self, note_count: int) -> None:
-        """Refuse another note on a pad that is full."""
-        limit = self.max_notes or MAX_NOTES
-        if note_count >= limit:
-            raise ToolException(
-                f"Not saved: the scratchpad is limited to {limit:,} notes. "
-                "Carry on with the notes that you have."
-            )
-
     def check_key(self, key: str) -> None:
         """Refuse a key that the model may not change."""
         if key in self.read_only:
@@ -259,14 +193,40 @@ class Rules:
         return [_coerce(schema, key, value, item=item) for schema in self.schemas] or [value]
 
     def complaint(self, key: str, values: Mapping[str, Any]) -> str | None:
-        """Say what a schema finds wrong with `key` among `values`."""
+        """Say what a schema finds wrong with `key` among `values`.
+
+        Errors in other keys are ignored, as those may be unset, or not the model's to change.
+        """
         for schema in self.schemas:
-            if found := _problem(schema, key, values):
-                return found
+            fields = schema.model_fields
+            known = {name: values[name] for name in values if name in fields or name == key}
+            try:
+                schema.model_validate_json(json.dumps(known), by_name=True)
+            except ValidationError as error:
+                names = (key, fields[key].validation_alias if key in fields else key)
+                for each in error.errors():
+                    if not each["loc"] or each["loc"][0] in names:
+                        where = ".".join(map(str, each["loc"])) or key
+                        return indent(f"{where}: {each['msg']}")[:300]
         return None
 
     def _allows(self, key: str) -> bool:
-        return all(_allows_key(schema, key) for schema in self.schemas)
+        return all(
+            key in schema.model_fields or schema.model_config.get("extra") == "allow"
+            for schema in self.schemas
+        )
+
+
+def options_of(owner: BaseModel) -> dict[str, Any]:
+    """Return a tool's or a toolkit's fields, without any limit that is only the default.
+
+    A default must not pass for a chosen limit, or it would override a middleware's higher one.
+    """
+    options = dict(vars(owner))
+    for name, default in _DEFAULT_LIMITS.items():
+        if name not in owner.model_fields_set and options.get(name) == default:
+            del options[name]
+    return options
 
 
 def read_only_keys(keys: Collection[str]) -> frozenset[str]:
@@ -276,11 +236,57 @@ def read_only_keys(keys: Collection[str]) -> frozenset[str]:
     return frozenset(keys)
 
 
-def _stricter(first: int | None, second: int | None) -> int | None:
-    if first is None or second is None:
-        return first or second
-    return min(first, second)
+def _stricter(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
 
 
 def _names(keys: Iterable[str]) -> str:
     return ", ".join(map(key_label, sorted(keys)))
+
+
+@functools.lru_cache(maxsize=64)
+def _describe(schema: type[BaseModel]) -> str:
+    """Return what the model should know about a schema's keys."""
+    spec = _untitled(schema.model_json_schema(by_alias=False))
+    definitions = spec.get("$defs", {})
+    fields = spec.get("properties")
+    if not fields:  # A model that refers to itself has its own fields among the definitions.
+        fields = definitions.get(schema.__name__, {}).get("properties", {})
+    lines = ["The keys, with the JSON schema of each value:"]
+    lines += [f"- {key_label(key)}: {_compact(field)}" for key, field in fields.items()]
+    if definitions:
+        lines.append(f"$defs: {_compact(definitions)}")
+    return "\n".join(lines)
+
+
+def _coerce(schema: type[BaseModel], key: str, value: Any, *, item: bool) -> Any:
+    """Return a number or boolean that was sent in another form as the key's type, as 3 for "3".
+
+    Anything else stays as it was sent: a validator's output may be sorted, masked or incomplete.
+    """
+    field = schema.model_fields.get(key)
+    if field is None or isinstance(value, list | dict):
+        return value
+    annotation: Any = field.annotation
+    try:
+        typed = TypeAdapter(annotation).validate_json(json.dumps([value] if item else value))
+    except ValidationError:
+        return value
+    if item and isinstance(typed, list | set | tuple | frozenset):
+        typed = next(iter(typed), value)
+    return typed if type(typed) in (int, float, bool) else value
+
+
+def _compact(spec: object) -> str:
+    return json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
+
+
+def _untitled(spec: Any) -> Any:
+    """Drop the titles that pydantic derives from names: they cost tokens and say nothing new."""
+    if not isinstance(spec, dict):
+        return spec
+    kept = {}
+    for name, part in spec.items():
+        if name != "title" or not isinstance(part, str):
+            kept[name] = _untitled(part)
+    return kept

@@ -14,12 +14,21 @@ from langchain_scratchpad._graph.homes import InState, InStore
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._pad.showing import pad_label, spoken_name
 from langchain_scratchpad._reducer import DEFAULT_KEY
-from langchain_scratchpad._text import TAG
+from langchain_scratchpad._text import TAG, lines
 from langchain_scratchpad._tools.base import PadTool
 from langchain_scratchpad._tools.edit import EditScratchPad
-from langchain_scratchpad._tools.notes import ReadFromScratchPad, WriteToScratchPad
-from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, MAX_NOTES, Rules, read_only_keys
-from langchain_scratchpad._tools.search import SearchScratchPad
+from langchain_scratchpad._tools.notes import (
+    ReadFromScratchPad,
+    SearchScratchPad,
+    WriteToScratchPad,
+)
+from langchain_scratchpad._tools.rules import (
+    MAX_NOTE_CHARS,
+    MAX_NOTES,
+    Rules,
+    options_of,
+    read_only_keys,
+)
 
 # Tools of deepagents and of common toolkits. A later tool of the same name would replace them.
 _TAKEN_NAMES = ("edit_file", "search_files", "search_web")
@@ -59,25 +68,19 @@ class ScratchpadToolkit(BaseToolkit):
             >>> write.invoke({"notes": "Gate 12."})
             'Saved. You now have 1 note(s).'
         """
-        shared = {"pad", "namespace", "redact"}
+        chosen = options_of(self)
+
+        def options(*names: str) -> dict[str, Any]:
+            wanted = ("pad", "namespace", "redact", *names)
+            return {name: chosen[name] for name in wanted if chosen.get(name) is not None}
+
         tools = [
-            WriteToScratchPad(**self._options(*shared, "max_note_chars", "max_notes")),
-            ReadFromScratchPad(**self._options(*shared)),
-            EditScratchPad(
-                **self._options(*shared, "max_note_chars", "read_only"), schema=self.key_schema
-            ),
-            SearchScratchPad(**self._options(*shared)),
+            WriteToScratchPad(**options("max_note_chars", "max_notes")),
+            ReadFromScratchPad(**options()),
+            EditScratchPad(**options("max_note_chars", "read_only"), schema=self.key_schema),
+            SearchScratchPad(**options()),
         ]
         return [_for_state_key(tool, self.state_key) for tool in tools]
-
-    def _options(self, *names: str) -> dict[str, Any]:
-        """Return the named options that were set. A default must not pass for a chosen limit."""
-        fields = type(self).model_fields
-        return {
-            name: getattr(self, name)
-            for name in names
-            if name in self.model_fields_set or getattr(self, name) != fields[name].default
-        }
 
 
 def _for_state_key(tool: PadTool, state_key: str) -> PadTool:
@@ -115,33 +118,16 @@ def write_guidance(
         lasts: Whether the pad outlives the thread.
         can_look_up: Whether the model has any tool with which to fetch a fact again.
     """
-    guidance = custom
-    if guidance is None:
-        guidance = _default(tools, state_key, inline, window, lasts, can_look_up)
-    if edit := _find(tools, EditScratchPad):
-        for rule in edit._rules().describe_keys():
-            if rule not in edit.description:
-                guidance += f"\n{rule}" if guidance else rule
-    return guidance
-
-
-def getters(tools: Sequence[PadTool]) -> list[str]:
-    """Return the names of the tools that get what a prompt leaves out, the cheapest first."""
-    found = (_find(tools, SearchScratchPad), _find(tools, ReadFromScratchPad))
-    return [tool.name for tool in found if tool]
-
-
-def _default(
-    tools: Sequence[PadTool],
-    state_key: str,
-    inline: bool,
-    window: bool,
-    lasts: bool,
-    can_look_up: bool,
-) -> str:
-    name = "scratchpad" if state_key == DEFAULT_KEY else f"{spoken_name(state_key)} scratchpad"
-    writer = _find(tools, WriteToScratchPad) or _find(tools, EditScratchPad)
     editor, searcher = _find(tools, EditScratchPad), _find(tools, SearchScratchPad)
+    about_keys = []
+    if editor:
+        rules = editor._rules().describe_keys()
+        about_keys = [rule for rule in rules if rule not in editor.description]
+    if custom is not None:
+        return lines(custom, *about_keys)
+
+    name = "scratchpad" if state_key == DEFAULT_KEY else f"{spoken_name(state_key)} scratchpad"
+    writer = _find(tools, WriteToScratchPad) or editor
     if lasts:
         sentences = [f"Your {name} lasts beyond this conversation, and later ones will see it."]
         if writer:
@@ -188,7 +174,13 @@ def _default(
             sentences.append("With no query it lists the latest conversations.")
     elif inline and (names := getters(tools)):
         sentences.append(f"If they leave something out, use {names[0]}.")
-    return " ".join(sentences)
+    return lines(" ".join(sentences), *about_keys)
+
+
+def getters(tools: Sequence[PadTool]) -> list[str]:
+    """Return the names of the tools that get what a prompt leaves out, the cheapest first."""
+    found = (_find(tools, SearchScratchPad), _find(tools, ReadFromScratchPad))
+    return [tool.name for tool in found if tool]
 
 
 def _find(tools: Sequence[PadTool], kind: type[_Tool]) -> _Tool | None:
@@ -202,12 +194,12 @@ class OwnTools:
     state_key: str
     home: InState | InStore
     rules: Rules
-    _adopted: list[PadTool] = field(default_factory=list)
+    _adopted: dict[int, PadTool] = field(default_factory=dict)  # By id. These need no checks.
 
     def adopt(self, tool: BaseTool) -> PadTool:
         """Return a tool from `tools=`, pointed at this pad and named after it."""
         namespace = self.home.namespace if isinstance(self.home, InStore) else None
-        if not isinstance(tool, PadTool) or not tool._home().is_in_graph:
+        if not isinstance(tool, PadTool) or tool._home() is None:
             raise ScratchpadError(
                 f"tools= takes instances of the scratchpad tools, without pad=, not {quote(tool)}. "
                 "Write `tools=[WriteToScratchPad()]`, and give other tools to create_agent."
@@ -224,21 +216,21 @@ class OwnTools:
         if namespace is not None:
             tool = tool.model_copy(update={"namespace": namespace})
         adopted = _for_state_key(tool, self.state_key)._under(self.rules)
-        self._adopted.append(adopted)
+        self._adopted[id(adopted)] = adopted
         return adopted
 
     def among(self, tools: Sequence[Any]) -> list[PadTool]:
         """Return this pad's tools, under its rules. One given to `create_agent` replaces ours."""
-        adopted = {id(tool): tool for tool in self._adopted}  # These need no checks.
-        return [bound for tool in tools if (bound := adopted.get(id(tool)) or self._bound(tool))]
-
-    def _bound(self, tool: Any) -> PadTool | None:
-        is_own = isinstance(tool, PadTool) and tool._home() == self.home
-        return tool._under(self.rules) if is_own else None
+        return [bound for bound in map(self._bound, tools) if bound]
 
     def guard(self, request: ToolCallRequest) -> ToolCallRequest:
         """Return a call's request, with its tool under the rules if it is one of this pad's."""
-        for tool in self.among([request.tool]):
-            if tool is not request.tool:
-                return request.override(tool=tool)
-        return request
+        tool = self._bound(request.tool)
+        return request if tool is None or tool is request.tool else request.override(tool=tool)
+
+    def _bound(self, tool: Any) -> PadTool | None:
+        """Return a tool under the rules, or `None` if it is not one of this pad's."""
+        if id(tool) in self._adopted:
+            return self._adopted[id(tool)]
+        is_own = isinstance(tool, PadTool) and tool._home() == self.home
+        return tool._under(self.rules) if is_own else None
