@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
@@ -30,11 +30,11 @@ from langchain_scratchpad._metadata import PAD_FIELD, marked_as_the_pads
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
 from langchain_scratchpad._reducer import DEFAULT_KEY, as_update, require_reducer
-from langchain_scratchpad._steps import Steps
+from langchain_scratchpad._steps import Steps, arun, either, run
 from langchain_scratchpad._text import digest, escape, redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, Rules
 
-Injected = Annotated[ToolRuntime[Any, Any] | None, InjectedToolArg]
+_Runtime = Annotated[ToolRuntime[Any, Any] | None, InjectedToolArg]
 
 _logger = logging.getLogger("langchain_scratchpad")
 _NUMBERING = "scratchpad_numbering:"
@@ -272,37 +272,38 @@ class PadTool(BaseTool):
         return marked_as_the_pads(reply, self.state_key) if is_a_message else reply
 
     @abstractmethod
-    def _answer(self, call: Call, args: Any) -> str:
-        """Read or change `call.pad`, and return the reply. A model's mistake is a ToolException."""
+    def _answer(self, call: Call, args: Any) -> str | Steps[str]:
+        """Read or change `call.pad`, and return the reply, or the steps of a slow one.
+
+        A model's mistake is a `ToolException`.
+        """
 
     def _receipt(self, call: Call, args: Any) -> Receipt | None:
         """Return the receipt for what a call will do to its pad, or `None` if it only reads."""
         return None
 
-    def _run(self, text: str | None = None, /, runtime: Injected = None, **sent: Any) -> Any:
-        args = self._parse(sent, text)
-        return run_on(getattr(runtime, "store", None), self._serve(runtime, args))
+    def _run(self, text: str | None = None, /, runtime: _Runtime = None, **sent: Any) -> Any:
+        return run(None, self._serve(runtime, self._parse(sent, text)))
 
-    async def _arun(self, text: str | None = None, /, runtime: Injected = None, **sent: Any) -> Any:
+    async def _arun(self, text: str | None = None, /, runtime: _Runtime = None, **sent: Any) -> Any:
         if self.pad is not None:  # It may have a log to wait for.
             return await asyncio.to_thread(self._run, text, runtime, **sent)
-        args = self._parse(sent, text)
-        return await arun_on(getattr(runtime, "store", None), self._serve(runtime, args))
+        return await arun(None, self._serve(runtime, self._parse(sent, text)))
 
     def _serve(self, runtime: Any, args: BaseModel) -> Steps[str | Command[Any]]:
         """Answer one call. A write is returned as a state update, or lands in the store at once."""
-        call = yield from self._open(runtime, args)
-        answer = partial(self._answer, call, args)
+        store = getattr(runtime, "store", None)
+        call = yield from either(run_on, arun_on, store, self._open(runtime, args))
         receipt = self._receipt(call, args) if call.home else None
         if receipt is None:
-            return safe_reply(answer, call.rules)
+            return (yield from self._reply(call, args))
         reply, update = "Saved.", {}  # For a call that has committed before.
         if call.stored is None:
-            reply = safe_reply(answer, call.rules)
+            reply = yield from self._reply(call, args)
             update = call.pad.to_update()
         elif not call.stored.was_done:
-            reply = safe_reply(answer, call.rules)
-            yield from call.stored.commit()
+            reply = yield from self._reply(call, args)
+            yield from either(run_on, arun_on, store, call.stored.commit())
         message = ToolMessage(
             reply,
             name=self.name,
@@ -310,6 +311,16 @@ class PadTool(BaseTool):
             response_metadata=receipt.to_metadata(self.state_key),
         )
         return Command(update={**update, call.turn.messages_key: [message]})
+
+    def _reply(self, call: Call, args: Any) -> Steps[str]:
+        """Return the answer escaped, as it may quote the pad. An error is also redacted."""
+        try:
+            answer = self._answer(call, args)
+            if not isinstance(answer, str):
+                answer = yield from answer
+        except ToolException as refused:
+            raise ToolException(escape(redacted(str(refused), call.rules.redact))) from None
+        return escape(answer)
 
     def _open(self, runtime: Any, args: BaseModel) -> Steps[Call]:
         """Find a call's turn and open its pad. Raise if a change to the pad would be dropped."""
@@ -397,14 +408,6 @@ class WritingTool(PadTool):
                 f"{outcome}: your reply reached its length limit in the middle of this call. "
                 "Send it again, shorter or in pieces."
             )
-
-
-def safe_reply(answer: Callable[[], str], rules: Rules) -> str:
-    """Return `answer()` escaped, as it may quote the pad. A tool error is also redacted."""
-    try:
-        return escape(answer())
-    except ToolException as refused:
-        raise ToolException(escape(redacted(str(refused), rules.redact))) from None
 
 
 @contextmanager

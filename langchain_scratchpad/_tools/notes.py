@@ -1,6 +1,5 @@
 """The tools that write a note, read the whole pad, and search it. `edit.py` has the fourth."""
 
-import asyncio
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,23 +11,15 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, model_validator
 
-from langchain_scratchpad._backends import arun_on
 from langchain_scratchpad._metadata import as_time, is_the_pads
 from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
 from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._pad.showing import sameness
 from langchain_scratchpad._search.ranking import Hit, Search, passage_texts, search
 from langchain_scratchpad._search.words import normalise
+from langchain_scratchpad._steps import Steps, either, in_a_thread
 from langchain_scratchpad._text import redacted
-from langchain_scratchpad._tools.base import (
-    Call,
-    Injected,
-    PadTool,
-    Receipt,
-    WritingTool,
-    blaming_the_model,
-    safe_reply,
-)
+from langchain_scratchpad._tools.base import Call, PadTool, Receipt, WritingTool, blaming_the_model
 from langchain_scratchpad._tools.rules import (
     MAX_NOTES,
     RuntimeField,
@@ -215,20 +206,12 @@ class SearchScratchPad(PadTool):
     args_schema: ArgsSchema | None = _SearchArgs
     handle_validation_error: Any = functools.partial(explain, "Send the words in `query`.")
 
-    def _answer(self, call: Call, args: _SearchArgs) -> str:
-        lookup = _Lookup(call, args.search)
-        if call.rules.vectors and lookup.to_embed:
-            call.rules.vectors.fetch(args.query, lookup.to_embed)
-        return lookup.answer()
-
-    async def _arun(self, text: str | None = None, /, runtime: Injected = None, **sent: Any) -> str:
-        """Take the steps of `_answer`, with the embeddings awaited and the rest in a thread."""
-        args = self._parse(sent, text)
-        call = await arun_on(getattr(runtime, "store", None), self._open(runtime, args))
-        lookup = await asyncio.to_thread(_Lookup, call, args.search)
-        if call.rules.vectors and lookup.to_embed:
-            await call.rules.vectors.afetch(args.query, lookup.to_embed)
-        return await asyncio.to_thread(safe_reply, lookup.answer, call.rules)
+    def _answer(self, call: Call, args: _SearchArgs) -> Steps[str]:
+        lookup = yield from in_a_thread(_Lookup, call, args.search)
+        vectors = call.rules.vectors
+        if vectors and lookup.to_embed:
+            yield from either(vectors.fetch, vectors.afetch, args.query, lookup.to_embed)
+        return (yield from in_a_thread(lookup.answer))
 
 
 class _Lookup:
