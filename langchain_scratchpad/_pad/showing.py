@@ -31,9 +31,9 @@ from langchain_scratchpad._text import (
     loosely,
 )
 
-_FLOOR = 0.1  # The share of the best entry's score that another needs.
-
 MAX_TOKENS = 2000
+
+_FLOOR = 0.1  # An entry is relevant only with this share of the best entry's score.
 _FOR_THE_LATEST = 0.08  # The share of the budget that relevant notes cannot take.
 _LONG_TOKEN_CHARS = 6  # Few texts have more characters than this for each token.
 _NOTES_KEPT = 4096
@@ -92,7 +92,8 @@ def relevant_entries(
     """Return the entries that bear on a query, best first.
 
     Args:
-        lenient: Count even a weak match, which suits a budget that will be filled anyway.
+        lenient: Rank the entries even if all match weakly. That suits a budget which will be
+            filled anyway.
     """
     everything, ranking = entries.all, rank(query, texts_to_rank(entries, redact), vectors)
     ranking.bears |= lenient
@@ -217,11 +218,10 @@ class _Fitter:
         if modest.keys_left_out or modest.notes_left_out:
             return modest
         roomy = self._select(room, cap=room // 2)
-        if roomy.keys_left_out or roomy.notes_left_out:
-            return modest
-        return roomy
+        return modest if roomy.keys_left_out or roomy.notes_left_out else roomy
 
     def _select(self, room: int, cap: int) -> Selection:
+        """Pick entries for `room` tokens, shortening any that costs more than `cap`."""
         all_keys, all_notes = self._entries
         notes = _take(self._notes_by_priority(room, cap), room)
 
@@ -332,6 +332,7 @@ def _total(shown: Iterable[Shown]) -> int:
 
 
 def _take(candidates: Iterable[Shown], room: int) -> list[Shown]:
+    """Return the candidates up to the first that no longer fits in `room`."""
     taken = []
     for candidate in candidates:
         room -= candidate.cost
@@ -344,14 +345,14 @@ def _take(candidates: Iterable[Shown], room: int) -> list[Shown]:
 def parts_of(value: object) -> set[str]:
     """Return a digest for each field or list item of a value that holds something.
 
-    A counter or a status is overwritten at every step, and must not cost a fresh start. So a value
-    counts as having lost text only if one of these parts is gone.
+    Reminders start afresh when a value that they showed has lost one of these parts. A counter or
+    a status is overwritten at every step but keeps its parts, so the cached prefix survives.
     """
     return set(map(digest, _paths(value, "")))
 
 
 def parts_shown(shown: Shown) -> set[str]:
-    """Return the parts that a reminder shows, and perhaps a few more if it shortens the value."""
+    """Return `parts_of` for what a reminder shows. For a shortened value, it errs towards more."""
     value = shown.entry.value
     if not shown.shortened:
         return parts_of(value)
