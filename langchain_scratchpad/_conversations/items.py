@@ -35,7 +35,7 @@ from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._messages.content import PAST, Event, Kind, Origin, Outcome
 from langchain_scratchpad._messages.reading import mark_outdated
 from langchain_scratchpad._metadata import as_time
-from langchain_scratchpad._search.memo import by_text
+from langchain_scratchpad._search.memo import by_text, by_text_weighing
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, redacted
 
@@ -278,11 +278,11 @@ def read_turn(key: str, value: Any) -> list[StoredEvent]:
 
 
 _EVENTS = TypeAdapter(list[StoredEvent])
-_head_in = by_text(Head.model_validate_json)
+_head_in = by_text(Head.model_validate_json, weight=10)
 _tombstone_in = by_text(Tombstone.model_validate_json)
 
 
-@by_text
+@by_text_weighing(10)
 def _version_1_head_in(text: str) -> Head:
     """In version 1, a row's sixth and last field told whether it started a branch."""
     fields, branch, turns = json.loads(text), "", []

@@ -1,71 +1,59 @@
-"""A bounded cache of what has been worked out from a text."""
+"""A bounded cache of what has been worked out from a text.
+
+All analyses share one budget, in two generations. When the newer is full, the older is dropped. So
+a result stays for as long as it is used once in each generation, and a hit is one dict lookup.
+"""
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import TypeVar
-
-from cachetools import LRUCache, cached
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 _T = TypeVar("_T")
-Texts = tuple[str, ...]
-# Texts up to each length, and how many of them are kept. The standard library's cache is several
-# times as fast as one that weighs its items, and a thread is mostly short texts.
-_SHORT_CHARS, _SHORT_TEXTS = 400, 32_768
-_MEDIUM_CHARS, _MEDIUM_TEXTS = 4000, 4096
-_LONG_TEXTS_CHARS = 16_000_000
-_CHARS_AROUND_A_TEXT = 100
-_UNSETTLED = 32
+
+_GENERATION_CHARS = 24_000_000
+_CHARS_AROUND_A_TEXT = 200
 
 
-def by_text(analyse: Callable[[str], _T]) -> Callable[[str], _T]:
+class _Memo(dict[str, _T]):
+    """One analysis's results, by text: those of the newer generation."""
+
+    _all: ClassVar[list["_Memo[Any]"]] = []
+    _chars = 0
+    _lock = threading.Lock()
+
+    def __init__(self, analyse: Callable[[str], _T], weight: int) -> None:
+        self._analyse, self._weight = analyse, weight
+        self.older: dict[str, _T] = {}
+        self._all.append(self)
+
+    def __missing__(self, text: str) -> _T:
+        result = self.older.pop(text, ...)
+        if result is ...:
+            result = self._analyse(text)
+        with self._lock:
+            _Memo._chars += self._weight * len(text) + _CHARS_AROUND_A_TEXT
+            if _Memo._chars > _GENERATION_CHARS:
+                _Memo._chars = 0
+                for memo in self._all:
+                    memo.older = memo.copy()
+                    memo.clear()
+            self[text] = result
+        return result
+
+
+def by_text(analyse: Callable[[str], _T], weight: int = 1) -> Callable[[str], _T]:
     """Cache a function of a text, for the texts most recently used.
 
     The key is the text itself. So a result is never stale, and reaches only a caller who already
     has that text, whichever thread or tenant it came from.
+
+    Args:
+        weight: About how many times its text's memory an entry takes.
     """
-    short = functools.lru_cache(_SHORT_TEXTS)(analyse)
-    medium = functools.lru_cache(_MEDIUM_TEXTS)(analyse)
-
-    @cached(LRUCache(_LONG_TEXTS_CHARS, getsizeof=lambda kept: kept[0]), lock=threading.Lock())
-    def long(text: str) -> tuple[int, _T]:
-        return len(text), analyse(text)
-
-    @functools.wraps(analyse)
-    def by_size(text: str) -> _T:
-        if len(text) <= _SHORT_CHARS:
-            return short(text)
-        if len(text) <= _MEDIUM_CHARS:
-            return medium(text)
-        _, result = long(text)
-        return result
-
-    return by_size
+    return _Memo(analyse, weight).__getitem__
 
 
-def by_texts(max_chars: int) -> Callable[[Callable[[Texts], _T]], Callable[[Texts], _T]]:
-    """As `by_text`, for a function of several texts, which are kept up to a total size."""
-
-    def decorate(analyse: Callable[[Texts], _T]) -> Callable[[Texts], _T]:
-        kept: LRUCache[Texts, tuple[int, _T]] = LRUCache(max_chars, lambda each: each[0])
-        lock = threading.Lock()
-
-        @functools.wraps(analyse)
-        def remembering(texts: Texts) -> _T:
-            with lock:
-                found = kept.get(texts)
-            if found is None:
-                found = sum(map(len, texts)) + _CHARS_AROUND_A_TEXT * len(texts), analyse(texts)
-                with lock, suppress(ValueError):  # It is too large to keep.
-                    kept[texts] = found
-            return found[1]
-
-        return remembering
-
-    return decorate
-
-
-def settled(texts: Sequence[str]) -> Texts:
-    """Return all but the last few texts, as a cache key that stays the same for many turns."""
-    return tuple(texts[: len(texts) - len(texts) % _UNSETTLED])
+def by_text_weighing(weight: int) -> Callable[[Callable[[str], _T]], Callable[[str], _T]]:
+    """Return `by_text` as a decorator for a function whose results are larger than their texts."""
+    return functools.partial(by_text, weight=weight)

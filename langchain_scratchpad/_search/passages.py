@@ -4,12 +4,13 @@ A sentence is scored as a rule by its cue words, its form, whether it names some
 whether it restates an earlier rule.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from langchain_scratchpad._search.memo import Texts, by_text, by_texts, settled
+from langchain_scratchpad._search.memo import by_text, by_text_weighing
 from langchain_scratchpad._search.words import terms_of
 
 PASSAGE_CHARS = 400
@@ -34,6 +35,7 @@ SURE = 3
 _LEAST = 2  # The weight that a rule needs.
 _RESTATED = 0.5  # The share of its terms that a later form of a rule has.
 _BRIEF_CHARS = 60
+_UNSETTLED = 32
 _MAX_CHARS = 6000  # Of a longer message, which is a paste, only the ends are the user's words.
 # An order starts its clause: "I never knew" gives none.
 _CLAUSE = r"(?:^\W{0,9}|[,;:] |\b(?:please|but|and|also|so|just|you|to|we) )"
@@ -195,7 +197,7 @@ class _Standing(NamedTuple):
     terms: frozenset[str]
 
 
-@by_text
+@by_text_weighing(15)
 def _sentences_with_weights(text: str) -> Sequence[_Standing]:
     """Return a message's sentences that could be rules, each with the weight of its signs."""
     found = []
@@ -220,7 +222,7 @@ def rules_in(said: Sequence[str]) -> list[tuple[int, _Standing]]:
 
     A later sentence with most of a rule's terms counts as that rule does, cue or no cue.
     """
-    most = settled(said)
+    most = tuple(said[: len(said) - len(said) % _UNSETTLED])  # A cache key for many turns.
     rules, _ = _with_more(*_rules_in(most), said[len(most) :], len(most))
     return rules
 
@@ -229,8 +231,8 @@ _Rules = tuple[list[tuple[int, _Standing]], dict[str, list[_Standing]]]
 """Those found so far and, by term, the latest sure ones."""
 
 
-@by_texts(8_000_000)
-def _rules_in(said: Texts) -> _Rules:
+@functools.lru_cache(maxsize=16)
+def _rules_in(said: tuple[str, ...]) -> _Rules:
     return _with_more([], {}, said, 0)
 
 

@@ -1,26 +1,31 @@
 """The one ranking: of passages against a query, by BM25 and, with embeddings, by meaning.
 
-The index is cached in blocks of texts. Block boundaries depend on the texts' content, so adding
-or removing a text invalidates only its own block.
+Each text's terms are cached as an array of numbers. A ranking joins those arrays and scans them
+with numpy, so adding, editing or removing a text costs the analysis of that text alone.
 """
 
-import heapq
-import math
+import functools
 import re
-import statistics
-from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+import struct
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import accumulate, takewhile
-from typing import NamedTuple
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from langchain_scratchpad._search.memo import Texts, by_texts
+import numpy as np
+from numpy.typing import NDArray
+
+from langchain_scratchpad._search.memo import by_text, by_text_weighing
 from langchain_scratchpad._search.passages import PASSAGE_CHARS, passages_of
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import (
+    CODE_BYTES,
     ENGLISH,
-    distinct_terms,
+    codes_of,
+    encoded,
     fragments_of,
     language_of,
     normalise,
@@ -28,9 +33,9 @@ from langchain_scratchpad._search.words import (
     terms_of,
 )
 
-_MAX_CHARS = 32_000_000
-_LONG_CHARS = 4000  # Such a text is a block of its own, as old results leave one by one.
-_MIN_TEXTS, _MAX_TEXTS, _ONE_IN = 16, 96, 16
+_Array = NDArray[Any]
+
+_PASSAGE = struct.Struct("=3i")  # Its start, its end and the number of its terms.
 
 _K1, _B = 1.2, 0.5
 _MAX_TERMS = 64  # Of a long query, the rarest.
@@ -50,92 +55,6 @@ _UNKNOWN_TERM = 0.5  # A term that is nowhere may be a greeting, or the subject 
 # share of its score, which halves with every so many characters between their middles.
 _SPREAD, _HALF_DISTANCE, _MAX_NEIGHBOURS = 0.7, 250, 4
 _MAX_SPREADING = 60  # The best passages only.
-# What is left of a share, by a passage's size. Many short ones in a row are not one subject.
-_OVER_HALF_OF = [
-    0.5 ** (max(size, PASSAGE_CHARS // 4) / 2 / _HALF_DISTANCE) for size in range(PASSAGE_CHARS + 1)
-]
-
-
-class _Block(NamedTuple):
-    counts: list[int]
-    """For each text, how many passages it has."""
-
-    stretches: list[tuple[int, int]]
-    lengths: list[int]
-    """For each passage, how many terms it has."""
-
-    places: dict[str, tuple[int, ...]]
-    """For each term, the passage of each use."""
-
-
-class _Index:
-    """The passages of some texts, numbered in one run."""
-
-    def __init__(self, texts: Sequence[str], language: str = ENGLISH) -> None:
-        self.texts, self.language = texts, language
-        self.stretches: list[tuple[int, int]] = []
-        self.lengths: list[int] = []
-        self._places: list[tuple[int, dict[str, tuple[int, ...]]]] = []
-        counts: list[int] = []
-        for run in _runs(texts):
-            block = _block_of((language, *run))
-            self._places.append((len(self.lengths), block.places))
-            self.stretches += block.stretches
-            self.lengths += block.lengths
-            counts += block.counts
-        self._ends = list(accumulate(counts))
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def owner(self, passage: int) -> int:
-        """Return the index of the text that a passage is in."""
-        return bisect_right(self._ends, passage)
-
-    def uses_of(self, term: str) -> list[int]:
-        """Return the passage of each use of a term, in order."""
-        return [
-            first + at for first, places in self._places if term in places for at in places[term]
-        ]
-
-    def passage_texts(self, overlap: int = 0) -> list[str]:
-        return [
-            self.texts[self.owner(at)][start : end + overlap]
-            for at, (start, end) in enumerate(self.stretches)
-        ]
-
-
-def _runs(texts: Sequence[str]) -> Iterator[Sequence[str]]:
-    start = 0
-    for at, text in enumerate(texts):
-        if len(text) > _LONG_CHARS:
-            yield from filter(None, (texts[start:at], [text]))
-            start = at + 1
-        elif at - start >= _MIN_TEXTS and (not hash(text) % _ONE_IN or at - start == _MAX_TEXTS):
-            yield texts[start : at + 1]
-            start = at + 1
-    # The last run is still growing, so each of its texts stands alone.
-    yield from ([text] for text in texts[start:])
-
-
-@by_texts(_MAX_CHARS)
-def _block_of(language_and_texts: Texts) -> _Block:
-    language, *texts = language_and_texts
-    block = _Block([], [], [], {})
-    places: dict[str, list[int]] = defaultdict(list)
-    for text in texts:
-        stretches = passages_of(text)
-        block.counts.append(len(stretches))
-        block.stretches.extend(stretches)
-        for start, end in stretches:
-            terms, at = terms_of(text[start:end], language), len(block.lengths)
-            block.lengths.append(len(terms))
-            for term in terms:
-                places[term].append(at)
-    shared: dict[tuple[int, ...], tuple[int, ...]] = {}  # Most terms have one use, so few differ.
-    for term, uses in zip(places, map(tuple, places.values()), strict=True):
-        block.places[term] = shared.setdefault(uses, uses)
-    return block
 
 
 class Search(NamedTuple):
@@ -168,85 +87,37 @@ class Hit(NamedTuple):
     end: int
 
 
-def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> list[Hit]:
-    """Return the best passage of each text that has any part of the query, best first.
-
-    Someone who searches may send part of a word, or a phrase, and wants even a weak match.
-    """
-    corpus = _Corpus(texts, language_of(query, texts))
-    scores, _ = corpus.by_words(query)
-    plain = [normalise(text) for text in corpus.passage_texts(overlap=_OVERLAP_CHARS)]
-    phrase = normalise(query)
-
-    def add_weakly(pattern: str) -> None:
-        having = [at for at, text in enumerate(plain) if re.search(pattern, text)]
-        for at in having:
-            scores[at] = scores.get(at, 0) + _PART_OF_A_WORD * corpus.rarity(len(having))
-
-    fragments = list(dict.fromkeys(fragments_of(query)))[:_MAX_TERMS] or [phrase]
-    for fragment in fragments:
-        if fragment not in stop_words_of(ENGLISH):
-            add_weakly(re.escape(fragment))
-    # "IT", "US" and "Will" are stop words only in lower case, and beside better ones.
-    as_typed = set(re.findall(r"\w+", query)) if scores else set()
-    for word in fragments:
-        if word in stop_words_of(ENGLISH) and word not in as_typed:
-            add_weakly(rf"\b{word}\b")
-    lifts = corpus.lifts(query, vectors)
-    scores = _fused(
-        scores, {at: lift for at, lift in lifts.items() if at in scores or lift >= _MIN_LIFT}
-    )
-    if len(fragments) > 1:
-        top = max(scores.values(), default=0)
-        for at in scores:
-            scores[at] += top * (phrase in plain[at])
-
-    best: dict[int, Hit] = {}
-    for hit in Ranking(corpus, scores, bears=True):
-        best.setdefault(hit.source, hit)
-    return list(best.values())
-
-
+@dataclass
 class Ranking:
-    """Each passage that matches a query at all, best first. Of equals, the later is the better."""
+    """A score for each passage of some texts. Of equals, the later passage is the better."""
 
-    def __init__(self, index: _Index, scores: dict[int, float], *, bears: bool) -> None:
-        self._index, self._scores = index, scores
-        self._best_first = sorted(
-            sorted(scores, reverse=True), key=scores.__getitem__, reverse=True
-        )
-        self.bears = bears
-        """Whether any matches well enough to be worth showing unasked."""
+    corpus: "_Corpus"
+    scores: _Array
+    bears: bool = True
+    """Whether any passage matches well enough to be worth showing unasked."""
 
-    def __iter__(self) -> Iterator[Hit]:
-        index = self._index
-        for at in self._best_first:
-            yield Hit(self._scores[at], index.owner(at), *index.stretches[at])
+    def hits(self, floor: float = 0, limit: int | None = None) -> list[Hit]:
+        """Return the passages that match, best first, down to `floor` times the best score."""
+        best, corpus = _best_first(self.scores, floor)[:limit], self.corpus
+        columns = self.scores, corpus.owners, corpus.starts, corpus.ends
+        return list(map(Hit, *(column[best].tolist() for column in columns)))
 
-    def best(self, floor: float) -> Iterator[Hit]:
-        """Return the hits with `floor` of the best score, or none if no passage fits the query."""
-        least = floor * next(iter(self)).score if self.bears and self._scores else math.inf
-        return takewhile(lambda hit: hit.score >= least, self)
+    def best(self, floor: float, limit: int | None = None) -> list[Hit]:
+        """Return the same as `hits`, or nothing if no passage bears on the query."""
+        return self.hits(floor, limit) if self.bears else []
 
 
-def rank(
-    query: str,
-    texts: Sequence[str],
-    vectors: Vectors | None = None,
-) -> Ranking:
-    """Rank the passages of some texts.
+def rank(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> Ranking:
+    """Rank the passages of some texts, which are in the order in which they were written.
 
-    Args:
-        texts: In the order in which they were written.
+    A passage also gains from its neighbours' matches.
     """
-    corpus = _Corpus(texts, language_of(query, texts))
+    corpus = _Corpus(query, texts)
     # Terms that most passages have say little, even if the query has no others.
     least = corpus.rarity(min(max(len(corpus) // 5, 2), len(corpus)))
-    scores, coverage = corpus.by_words(query, least=least)
-    lifts = corpus.lifts(query, vectors)
-    bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
-    scores = corpus.spread(_fused(scores, lifts))
-    return Ranking(corpus, scores, bears=bears)
+    ranking = corpus.ranked(vectors, least=least)
+    ranking.scores = corpus.spread(ranking.scores)
+    return ranking
 
 
 def rank_messages(
@@ -258,89 +129,181 @@ def rank_messages(
         said: The user's messages. Terms that most of them have, as with an envelope that an app
             puts around each, are left out of the query.
     """
-    forms = {frozenset(filter(str.isalpha, distinct_terms(text))) for text in said[-_SAMPLED:]}
-    having = (Counter(term for form in forms for term in form & distinct_terms(query))).items()
-    common = {term for term, count in having if count > max(len(forms) // 2, _FEW_MESSAGES)}
-    corpus = _Corpus(texts, language_of(query, texts))
-    scores, coverage = corpus.by_words(query, common, least=0)
-    lifts = corpus.lifts(query, vectors)
-    bears = coverage >= _MIN_COVERAGE or max(lifts.values(), default=0) >= _MIN_LIFT
-    return Ranking(corpus, _fused(scores, lifts), bears=bears)
+    forms, wanted = set(map(word_terms, said[-_SAMPLED:])), word_terms(query)
+    having = Counter(chain.from_iterable(map(wanted.intersection, forms)))
+    common = {term for term in having if having[term] > max(len(forms) // 2, _FEW_MESSAGES)}
+    return _Corpus(query, texts).ranked(vectors, ignored=common)
+
+
+def search(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> list[Hit]:
+    """Return the best passage of each text that has any part of the query, best first.
+
+    Someone who searches may send part of a word, or a phrase, and wants even a weak match.
+    """
+    corpus, phrase = _Corpus(query, texts), normalise(query)
+    scores, _ = corpus.by_words()
+    plain = list(chain.from_iterable(map(_plain_passages, texts)))
+
+    def add_weakly(having: list[int]) -> None:
+        scores[having] += _PART_OF_A_WORD * corpus.rarity(len(having))
+
+    fragments = list(dict.fromkeys(fragments_of(query)))[:_MAX_TERMS] or [phrase]
+    for fragment in fragments:
+        if fragment not in stop_words_of(ENGLISH):
+            add_weakly([at for at, text in enumerate(plain) if fragment in text])
+    # "IT", "US" and "Will" are stop words only in lower case, and beside better ones.
+    as_typed = set(re.findall(r"\w+", query)) if scores.any() else set()
+    for word in fragments:
+        if word in stop_words_of(ENGLISH) and word not in as_typed:
+            has_it = re.compile(rf"\b{word}\b").search
+            add_weakly([at for at, text in enumerate(plain) if has_it(text)])
+
+    lifts = corpus.lifts(vectors)
+    scores = _fused(scores, lifts * ((scores > 0) | (lifts >= _MIN_LIFT)))
+    if len(fragments) > 1:
+        exact = [at for at in np.flatnonzero(scores).tolist() if phrase in plain[at]]
+        scores[exact] += scores.max(initial=0)
+    best: dict[int, Hit] = {}
+    for hit in Ranking(corpus, scores).hits():
+        best.setdefault(hit.source, hit)
+    return list(best.values())
 
 
 def passage_texts(texts: Sequence[str]) -> list[str]:
     """Return what has to be embedded to rank `texts` by meaning."""
-    return [text[start:end] for text in texts for start, end in passages_of(text)]
+    return [text[start:end] for text in texts for start, end in passages_in(text)]
 
 
-def _fused(by_words: dict[int, float], lifts: dict[int, float]) -> dict[int, float]:
-    top = max(by_words.values(), default=1)
-    scores = {at: score / top for at, score in by_words.items()}
-    top_lift = max(_MIN_LIFT, max(lifts.values(), default=0))
-    for at, lift in lifts.items():
-        scores[at] = scores.get(at, 0) + _MEANING * lift / top_lift
-    return scores
+passages_in = by_text(passages_of)
+"""The same as `passages_of`, cached."""
 
 
-class _Corpus(_Index):
-    """The passages of some texts, and their scores against a query."""
+@by_text_weighing(10)
+def word_terms(text: str) -> frozenset[str]:
+    """Return a text's terms that are only letters. Messages from one template share them."""
+    return frozenset(filter(str.isalpha, terms_of(text)))
 
-    def rarity(self, count: int) -> float:
-        return math.log(1 + (len(self) - count + 0.5) / (count + 0.5))
 
-    def by_words(
-        self, query: str, ignored: Collection[str] = (), least: float = 0
-    ) -> tuple[dict[int, float], float]:
-        """Return the BM25 score of each passage that has a term, and the best coverage.
+class _Corpus:
+    """The passages of some texts, numbered in one run, and their scores against a query."""
+
+    def __init__(self, query: str, texts: Sequence[str]) -> None:
+        self._query, self._texts = query, texts
+        self._language = language_of(query, texts)
+        analysed = list(map(_analyser(self._language), texts))
+        self._codes = np.frombuffer(b"".join(map(itemgetter(0), analysed)), np.uint32)
+        rows = list(map(itemgetter(1), analysed))
+        table = np.frombuffer(b"".join(rows), np.int32).reshape(-1, 3)
+        self.starts, self.ends, self._lengths = table.T
+        counts = np.fromiter(map(len, rows), int, len(rows)) // _PASSAGE.size
+        self.owners = np.arange(len(texts)).repeat(counts)
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def rarity(self, count: Any) -> Any:
+        """Return the weight of a term that so many passages have, or an array of such weights."""
+        return np.log(1 + (len(self) - count + 0.5) / (count + 0.5))
+
+    def ranked(
+        self, vectors: Vectors | None, ignored: Collection[str] = (), least: float = 0
+    ) -> Ranking:
+        """Rank by words and meaning together. The options are those of `by_words`."""
+        scores, coverage = self.by_words(ignored, least)
+        lifts = self.lifts(vectors)
+        bears = coverage >= _MIN_COVERAGE or lifts.max(initial=0) >= _MIN_LIFT
+        return Ranking(self, _fused(scores, lifts), bool(bears))
+
+    def by_words(self, ignored: Collection[str] = (), least: float = 0) -> tuple[_Array, float]:
+        """Return each passage's BM25 score, and the most of the query that a passage covers.
 
         Args:
+            ignored: Terms to leave out of the query.
             least: The least weight of terms that counts as covering the query.
         """
-        wanted = sorted(set(terms_of(query, self.language)).difference(ignored))
-        having = {term: Counter(self.uses_of(term)) for term in wanted}
-        # A term that is nowhere counts as one that is in a single passage.
-        rarity = {term: self.rarity(len(found) or 1) for term, found in having.items()}
+        wanted = sorted(set(terms_of(self._query, self._language)).difference(ignored))
+        term, passage, uses = self._matches(np.frombuffer(encoded(wanted), np.uint32))
+        if not term.size:
+            return np.zeros(len(self)), 0
+        having = np.bincount(term, minlength=len(wanted))
+        # A term that is nowhere counts as a weaker form of one that is in a single passage.
+        rarity = self.rarity(np.maximum(having, 1)) * np.where(having, 1, _UNKNOWN_TERM)
+        counted = rarity * (having > 0)
+        counted[np.argsort(-counted, kind="stable")[_MAX_TERMS:]] = 0
 
-        scores: dict[int, float] = {}
-        covered: dict[int, float] = {}
-        found = [term for term in having if having[term]]
-        lengths, per_term = self.lengths, _K1 * _B * len(self) / (sum(self.lengths) or 1)
-        for term in heapq.nlargest(_MAX_TERMS, found, key=rarity.__getitem__):
-            most, rare, base = rarity[term] * (_K1 + 1), rarity[term], _K1 * (1 - _B)
-            for at, count in having[term].items():
-                scores[at] = scores.get(at, 0) + most * count / (
-                    count + base + per_term * lengths[at]
-                )
-                covered[at] = covered.get(at, 0) + rare
-        if not covered:
-            return {}, 0
-        for term in having.keys() - found:
-            rarity[term] *= _UNKNOWN_TERM
-        return scores, max(covered.values()) / max(
-            sum(heapq.nlargest(_RAREST, rarity.values())), least
-        )
+        relative_length = self._lengths[passage] * (len(self) / len(self._codes))
+        gain = uses * (_K1 + 1) / (uses + _K1 * (1 - _B + _B * relative_length))
+        scores = np.bincount(passage, counted[term] * gain, minlength=len(self))
+        covered = np.bincount(passage, counted[term]).max()
+        return scores, covered / max(np.sort(rarity)[-_RAREST:].sum(), least)
 
-    def spread(self, scores: dict[int, float]) -> dict[int, float]:
-        """Return scores to which each passage's neighbours have added."""
-        spread, stretches = dict(scores), self.stretches
-        for at in sorted(scores, key=scores.__getitem__, reverse=True)[:_MAX_SPREADING]:
-            before = range(at - 1, max(at - _MAX_NEIGHBOURS, 0) - 1, -1)
-            after = range(at + 1, min(at + _MAX_NEIGHBOURS + 1, len(stretches)))
-            for neighbours in before, after:
-                start, end = stretches[at]
-                share = _SPREAD * scores[at] * _OVER_HALF_OF[end - start]
-                for neighbour in neighbours:
-                    start, end = stretches[neighbour]
-                    share *= _OVER_HALF_OF[end - start]
-                    spread[neighbour] = spread.get(neighbour, 0) + share
-                    share *= _OVER_HALF_OF[end - start]
-        return spread
+    def _matches(self, wanted: _Array) -> tuple[_Array, _Array, _Array]:
+        """Return three columns: a wanted code's index, a passage that has it, and how often."""
+        # A table of the codes' low halves rules out nearly every term in one quick pass.
+        may_be_wanted = np.zeros(2**16, bool)
+        may_be_wanted[wanted.astype(np.uint16)] = True
+        places = np.flatnonzero(may_be_wanted.take(self._codes.astype(np.uint16)))
+        found, order = self._codes[places], wanted.argsort()
+        term = order.take(wanted.searchsorted(found, sorter=order), mode="clip")
+        passage = self._lengths.cumsum().searchsorted(places, "right")
+        pairs = (term * len(self) + passage)[wanted[term] == found]
+        distinct, uses = np.unique(pairs, return_counts=True)
+        return distinct // len(self), distinct % len(self), uses
 
-    def lifts(self, query: str, vectors: Vectors | None) -> dict[int, float]:
+    def spread(self, scores: _Array) -> _Array:
+        """Return scores to which each of the best passages has added for its neighbours."""
+        best = _best_first(scores)[:_MAX_SPREADING]
+        # What is left of a share over half of a passage. Many short ones are not one subject.
+        sizes = np.maximum(self.ends - self.starts, PASSAGE_CHARS // 4)
+        edge = np.zeros(_MAX_NEIGHBOURS)  # A neighbour past either end falls here.
+        fading = np.append(0.5 ** (sizes / 2 / _HALF_DISTANCE), edge)
+        spread = np.append(scores, edge)
+        for direction in -1, 1:
+            share = _SPREAD * scores[best] * fading[best]
+            for distance in range(1, _MAX_NEIGHBOURS + 1):
+                neighbours = best + direction * distance
+                spread[neighbours] += share * fading[neighbours]
+                share *= fading[neighbours] ** 2
+        return spread[: len(self)]
+
+    def lifts(self, vectors: Vectors | None) -> _Array:
         """Return each passage's similarity above the typical one, which differs by model."""
-        similarities = vectors.similarities(query, self.passage_texts()) if vectors else {}
-        if not similarities:
-            return {}
-        typical = statistics.median_low(similarities.values()) if len(similarities) > 1 else 0
-        span = max(1 - typical, 1e-6)
-        return {at: (each - typical) / span for at, each in similarities.items() if each > typical}
+        lifts = np.zeros(len(self))
+        if vectors:
+            known, similarities = vectors.similarities(self._query, passage_texts(self._texts))
+            typical = np.sort(similarities)[(len(known) - 1) // 2] if len(known) > 1 else 0
+            lifts[known] = np.maximum(similarities - typical, 0) / max(1 - typical, 1e-6)
+        return lifts
+
+
+@functools.cache
+def _analyser(language: str) -> Callable[[str], tuple[bytes, bytes]]:
+    """Return the cached function from a text to its terms' codes and its `_PASSAGE` rows."""
+
+    def analyse(text: str) -> tuple[bytes, bytes]:
+        codes, rows = [], []
+        for start, end in passages_of(text):
+            codes.append(codes_of(text[start:end], language))
+            rows.append(_PASSAGE.pack(start, end, len(codes[-1]) // CODE_BYTES))
+        return b"".join(codes), b"".join(rows)
+
+    return by_text(analyse)
+
+
+@by_text_weighing(2)
+def _plain_passages(text: str) -> list[str]:
+    """Return a text's passages without case or accents, each with the start of the next."""
+    return [normalise(text[start : end + _OVERLAP_CHARS]) for start, end in passages_of(text)]
+
+
+def _best_first(scores: _Array, floor: float = 0) -> _Array:
+    """Return the passages that score at all, and at least `floor` times the best score."""
+    latest_first = np.flatnonzero((scores > 0) & (scores >= floor * scores.max(initial=0)))[::-1]
+    return latest_first[np.argsort(-scores[latest_first], kind="stable")]
+
+
+def _fused(by_words: _Array, lifts: _Array) -> _Array:
+    """Return one score from both rankings, scaled so that the best match by words has 1."""
+    words = by_words / (by_words.max(initial=0) or 1)
+    scores: _Array = words + _MEANING * lifts / lifts.max(initial=_MIN_LIFT)
+    return scores

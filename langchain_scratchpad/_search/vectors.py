@@ -3,20 +3,23 @@
 import asyncio
 import hashlib
 import logging
-import math
 import threading
-from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
+import numpy as np
 from cachetools import LRUCache, TTLCache
 from langchain_core.embeddings import Embeddings
+from numpy.typing import NDArray
 
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._steps import Steps, arun, ask, run
 
 _logger = logging.getLogger("langchain_scratchpad")
+_Cache = LRUCache[bytes, bytes]
+"""By a text's digest, its vector at one byte a dimension, which moves a similarity by 0.001."""
+
 _BATCH = 96  # The smallest limit among the large providers. A server's lower one is learnt.
 _MAX_TEXTS = 20_000  # Of one ranking, the newest.
 _MAX_BYTES = 256_000_000
@@ -30,13 +33,6 @@ _PROBE = "Hello."
 _ONE_REFUSED = "The embeddings refused one passage (%s), so it is ranked by its words alone."
 
 
-class _Vector(NamedTuple):
-    """A vector at one byte a dimension, which moves a similarity by about 0.001."""
-
-    steps: "array[int]"
-    length: float
-
-
 class Vectors:
     """An embedding model, and a bounded cache of its vectors, keyed by a digest of the text."""
 
@@ -47,10 +43,10 @@ class Vectors:
                 'Write `embeddings=init_embeddings("provider:model")`.'
             )
         self._embeddings = embeddings
-        self._texts: LRUCache[bytes, _Vector] = LRUCache(
-            _MAX_BYTES, getsizeof=lambda vector: len(vector.steps) + _BYTES_AROUND_A_VECTOR
+        self._texts: _Cache = LRUCache(
+            _MAX_BYTES, getsizeof=lambda vector: len(vector) + _BYTES_AROUND_A_VECTOR
         )
-        self._queries: LRUCache[bytes, _Vector] = LRUCache(_MAX_QUERIES)
+        self._queries: _Cache = LRUCache(_MAX_QUERIES)
         self._refused: TTLCache[bytes, bool] = TTLCache(_MAX_TEXTS, _REFUSED_SECONDS)
         self._batch = _BATCH
         self._lock = threading.Lock()
@@ -67,27 +63,28 @@ class Vectors:
             missing = await asyncio.to_thread(self._missing, texts)
             await arun(self._embeddings, self._fetch(query, missing))
 
-    def similarities(self, query: str, texts: Sequence[str]) -> dict[int, float]:
-        """Return the cosine similarity to the query of each text that has a vector, by position."""
-        found = self._find(self._queries, query)
-        if found is None or not found.length:
-            return {}
-        asked, similarities = tuple(found.steps), {}
-        for position, text in enumerate(texts):
-            vector = self._find(self._texts, text)
-            if vector is not None and vector.length and len(vector.steps) == len(asked):
-                squares = found.length**2 + vector.length**2 - math.dist(asked, vector.steps) ** 2
-                similarities[position] = squares / (2 * found.length * vector.length)
-        return similarities
+    def similarities(self, query: str, texts: Sequence[str]) -> tuple[list[int], NDArray[Any]]:
+        """Return the positions of the texts that have a vector, and their cosines to the query."""
+        (asked,) = self._find(self._queries, [query])
+        found = self._find(self._texts, texts) if asked else []
+        known = [at for at, vector in enumerate(found) if len(vector) == len(asked)]
+        if not known:
+            return [], np.zeros(0)
+        steps = np.frombuffer(b"".join([asked, *(found[at] for at in known)]), np.int8)
+        matrix = steps.reshape(len(known) + 1, -1).astype(np.float32)
+        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)).clip(min=1)
+        return known, (np.einsum("ij,j->i", matrix, matrix[0]) / lengths / lengths[0])[1:]
 
     def _missing(self, texts: Sequence[str]) -> list[str] | None:
         """Return the texts that have no vector yet, or `None` if there is nothing to rank."""
-        newest = filter(str.strip, dict.fromkeys(texts[-_MAX_TEXTS:]))
-        unknown = (text for text in newest if not self._find(self._texts, text))
-        return [text for text in unknown if not self._is_refused(text)] if texts else None
+        newest = list(filter(str.strip, dict.fromkeys(texts[-_MAX_TEXTS:])))
+        found = zip(newest, self._find(self._texts, newest), strict=True)
+        unknown = [text for text, vector in found if not vector]
+        with self._lock:
+            return [text for text in unknown if _key(text) not in self._refused] if texts else None
 
     def _fetch(self, query: str, missing: list[str] | None) -> Steps[None]:
-        if missing is not None and self._find(self._queries, query) is None:
+        if missing is not None and not any(self._find(self._queries, [query])):
             vector = yield ask("embed_query", query[-_MAX_QUERY_CHARS:])
             self._keep(self._queries, [query], [vector])
         failures: list[Exception] = []
@@ -118,25 +115,20 @@ class Vectors:
             return True
         return False
 
-    def _is_refused(self, text: str) -> bool:
+    def _find(self, cache: _Cache, texts: Sequence[str]) -> list[bytes]:
+        """Return each text's vector, which is empty if the cache has none."""
+        keys = list(map(_key, texts))
         with self._lock:
-            return _key(text) in self._refused
+            return [cache.get(key, b"") for key in keys]
 
-    def _find(self, cache: "LRUCache[bytes, _Vector]", text: str) -> _Vector | None:
-        key = _key(text)
-        with self._lock:
-            return cache.get(key)
-
-    def _keep(
-        self, cache: "LRUCache[bytes, _Vector]", texts: list[str], vectors: list[list[float]]
-    ) -> None:
+    def _keep(self, cache: _Cache, texts: list[str], vectors: list[list[float]]) -> None:
         for text, vector in list(zip(texts, vectors, strict=True)):
-            if not math.isfinite(math.hypot(*vector)):
+            largest = np.abs(vector).max(initial=0)
+            if not np.isfinite(largest):
                 raise ValueError("a vector holds NaN or infinity")
-            scale = 127 / (max(map(abs, vector), default=0) or 1)
-            steps = array("b", [round(each * scale) for each in vector])
+            steps = np.rint(np.multiply(vector, 127 / (largest or 1))).astype(np.int8)
             with self._lock:
-                cache[_key(text)] = _Vector(steps, math.hypot(*steps))
+                cache[_key(text)] = steps.tobytes()
 
     @contextmanager
     def _falling_back(self) -> Iterator[None]:

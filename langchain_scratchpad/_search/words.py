@@ -5,17 +5,23 @@ import re
 import sys
 import threading
 import unicodedata
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TypeVar
 
 import Stemmer  # type: ignore[import-not-found]
 import stop_words  # type: ignore[import-untyped]
 
-from langchain_scratchpad._search.memo import by_text
+from langchain_scratchpad._search.memo import by_text_weighing
 from langchain_scratchpad._text import normalised
 
+_T = TypeVar("_T")
+
 ENGLISH = "english"
+CODE_BYTES = 4
+
 # English words that say nothing of a subject, and those with which people only keep a talk going.
 _ENGLISH_STOP_WORDS = frozenset(
     """
@@ -78,7 +84,7 @@ _NOT_A_LETTER = re.compile(r"[^\w ]|_")
 _MAX_WORD_CHARS = 64  # Anything longer is data, and is told apart by its start.
 _ASCII_WORDS = bytes(code if bytes([code]).isalnum() else 32 for code in range(256)).lower()
 _TYPOGRAPHY = re.compile("[\u2010-\u2027]")  # Dashes, curly quotes and bullets.
-_MAX_KNOWN_WORDS = 131_072
+_MAX_KNOWN_WORDS = 65_536
 _HAN = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]")
 _TWO_KANA = re.compile("[\u3040-\u309f]{2}")
 _NOUN_AND_PARTICLE = re.compile("[\uac00-\ud7af][은는이가을를의도]")
@@ -148,29 +154,43 @@ def terms_of(text: str, language: str = ENGLISH) -> list[str]:
     return list(chain.from_iterable(map(_terms_in(language).__getitem__, words_of(text))))
 
 
-@by_text
+def codes_of(text: str, language: str) -> bytes:
+    """Return `encoded(terms_of(text, language))`, from a cache of each word's codes."""
+    return b"".join(map(_codes_in(language).__getitem__, words_of(text)))
+
+
+def encoded(terms: Iterable[str]) -> bytes:
+    """Return a checksum of `CODE_BYTES` for each term, by which a ranking compares them."""
+    return b"".join([zlib.crc32(term.encode()).to_bytes(CODE_BYTES) for term in terms])
+
+
+@by_text_weighing(10)
 def distinct_terms(text: str) -> frozenset[str]:
     """Return a text's terms, each once."""
     return frozenset(terms_of(text))
 
 
-class _Terms(dict[str, Sequence[str]]):
-    """By word: its stem, or nothing for a stop word, or the terms of an unspaced run."""
+class _ByWord(dict[str, _T]):
+    """A cache of a function of a word. It is much faster than `lru_cache` over a long text."""
 
-    def __init__(self, language: str) -> None:
-        self._language = language
+    def __init__(self, analyse: Callable[[str], _T]) -> None:
+        self._analyse = analyse
 
-    def __missing__(self, word: str) -> Sequence[str]:
-        if not word.isascii() and _UNSPACED.match(word):
-            return list(_unspaced_terms(word))
-        if len(word) > _MAX_WORD_CHARS:
-            return self[word[:_MAX_WORD_CHARS]]
+    def __missing__(self, word: str) -> _T:
         if len(self) >= _MAX_KNOWN_WORDS:
             self.clear()
-        return self.setdefault(word, _stems(word, self._language))
+        result = self._analyse(word)
+        return result if len(word) > _MAX_WORD_CHARS else self.setdefault(word, result)
 
 
-_terms_in = functools.lru_cache(maxsize=4)(_Terms)
+@functools.lru_cache(maxsize=4)
+def _terms_in(language: str) -> _ByWord[Sequence[str]]:
+    return _ByWord(lambda word: _terms_of_word(word, language))
+
+
+@functools.lru_cache(maxsize=4)
+def _codes_in(language: str) -> _ByWord[bytes]:
+    return _ByWord(lambda word: encoded(_terms_of_word(word, language)))
 
 
 def language_of(query: str, texts: Sequence[str]) -> str:
@@ -187,8 +207,14 @@ def language_of(query: str, texts: Sequence[str]) -> str:
     return best if most - votes[ENGLISH] >= _SURE_LEAD else ENGLISH
 
 
-def _stems(word: str, if_latin: str) -> tuple[str, ...]:
-    """Return a word's stems with and without accents, as people often leave them out."""
+def _terms_of_word(word: str, if_latin: str) -> tuple[str, ...]:
+    """Return a word's stems with and without accents, as people often leave them out.
+
+    A stop word has none, and a run of an unspaced script has many.
+    """
+    if not word.isascii() and _UNSPACED.match(word):
+        return tuple(_unspaced_terms(word))
+    word = word[:_MAX_WORD_CHARS]
     language, plain = _language_of_word(word, if_latin), normalise(word)
     if not plain or word in stop_words_of(language) or plain in stop_words_of(language):
         return ()

@@ -15,11 +15,18 @@ from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._search.passages import (
     closing_from,
     opening_to,
-    passages_of,
     rules_in,
     sentences_of,
 )
-from langchain_scratchpad._search.ranking import Hit, Ranking, Search, rank_messages, search
+from langchain_scratchpad._search.ranking import (
+    Hit,
+    Ranking,
+    Search,
+    passages_in,
+    rank_messages,
+    search,
+    word_terms,
+)
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import distinct_terms
 from langchain_scratchpad._window.policy import POLICY
@@ -77,7 +84,7 @@ class Scores:
 
     def matches(self, floor: float = 0) -> list[Quote]:
         """Return the passages that match, best first. With a `floor`, only the strong ones."""
-        hits = list(islice(self._ranking.best(floor) if floor else self._ranking, _MAX_CANDIDATES))
+        hits = (self._ranking.best if floor else self._ranking.hits)(floor, _MAX_CANDIDATES)
         return sorted(self._matches(hits), key=lambda quote: -quote.score)
 
     def of_the_words(self) -> list[Quote]:
@@ -88,7 +95,7 @@ class Scores:
             quotes.append(self._quote(event, *rule[:2], "rule", POLICY.rule_cue * rule.weight))
         for at in [*self._said[:1], *self._said[-_MAX_CANDIDATES:]]:
             event, is_the_task = self._events[at], at == self._said[0]
-            stretches = passages_of(event.text) or [(0, 0)]
+            stretches = passages_in(event.text) or [(0, 0)]
             # A short message costs little, and in any language may be all that a rule took.
             is_short = len(event.text) <= POLICY.short_chars // 3 and distinct_terms(event.text)
             base = POLICY.recency * (1 if is_the_task else 0.5 if is_short else 0)
@@ -116,7 +123,7 @@ class Scores:
         for source in (best.keys() | replies.keys()).intersection(self._said):
             shared = POLICY.message_match * best.get(source, 0)
             shared += POLICY.reply_match * replies.get(source, 0)
-            stretches = passages_of(events[source].text)
+            stretches = passages_in(events[source].text)
             for start, end in stretches:
                 match = own.get((source, start), 0)
                 if match or (start, end) in (stretches[0], stretches[-1]):
@@ -136,7 +143,7 @@ def for_the_question(
     said = [event.text for event in past if event.kind == "user"]
     for query in _queries_of(transcript) if past else ():
         ranking = rank_messages(query, texts, said, vectors)
-        turns = _by_turn(past, islice(ranking, _MAX_HITS) if ranking.bears else ())
+        turns = _by_turn(past, ranking.best(0, _MAX_HITS))
         best = (each for each in turns if each[0] >= floor * turns[0][0])
         yield from _framed_groups(past, best, query, "question")
 
@@ -193,7 +200,7 @@ def _framed_groups(
     for rank, (score, start, hits) in enumerate(turns):
         turn, best = _turn_at(past, start), hits[0]
         matched = wanted & distinct_terms(past[best.source].text[best.start : best.end])
-        words = frozenset(filter(str.isalpha, distinct_terms(turn[0].text)))
+        words = word_terms(turn[0].text)
         alike = (each for each in taken[matched] if len(each & words) >= _ALIKE * len(each | words))
         if len(list(islice(alike, _MAX_ALIKE))) == _MAX_ALIKE:
             continue
