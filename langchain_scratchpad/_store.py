@@ -29,7 +29,7 @@ from langchain_scratchpad._conversations.turns import (
 from langchain_scratchpad._crdt.merge import difference, union
 from langchain_scratchpad._crdt.operations import make_op_set, read_ops
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._graph.stored import commit_stored, erase_stored, read_stored
+from langchain_scratchpad._graph.homes import commit_stored, erase_stored, read_stored
 from langchain_scratchpad._messages.formats import as_messages
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of

@@ -35,9 +35,8 @@ from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._messages.content import PAST, Event, Kind, Origin, Outcome
 from langchain_scratchpad._messages.reading import mark_outdated
 from langchain_scratchpad._metadata import as_time
-from langchain_scratchpad._search.memo import by_text, by_text_weighing
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._text import Redact, redacted
+from langchain_scratchpad._text import Redact, by_text, by_text_weighing, redacted
 
 ROOT = "scratchpad_conversations"
 DUE = "-due-"

@@ -1,15 +1,28 @@
-"""Where a pad lives, and what it starts with. Tools with equal homes work on the same pad."""
+"""Where a pad lives, in a channel of state or in a store's namespace, and what it starts with.
+
+In a store, each commit is a new item, and a read merges them all. Compacting puts the merged item
+first, and then deletes only what it read, so every operation is in some item at every moment.
+
+Pages by offset lose items: a store need not keep one order, and others write between two pages.
+So a read is always one search that reaches the end.
+"""
 
 import hashlib
 import json
+import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from itertools import chain
+from typing import Annotated, Any, ClassVar, NamedTuple, NotRequired
 
+from cachetools import TTLCache
 from langchain_core.tools import ToolException
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate
+from langgraph.types import Overwrite
+from typing_extensions import TypedDict
 
 from langchain_scratchpad._backends import (
     Incognito,
@@ -17,26 +30,96 @@ from langchain_scratchpad._backends import (
     NamespaceOption,
     ask_the_runtime,
     conversation_key,
+    delete_all,
+    get_items,
     resolve,
+    search_once,
+    stored_namespace,
 )
-from langchain_scratchpad._crdt.checks import check_op_set
-from langchain_scratchpad._crdt.merge import union
+from langchain_scratchpad._crdt.checks import check_op_set, check_version
+from langchain_scratchpad._crdt.fold import forget_folds
+from langchain_scratchpad._crdt.merge import difference, union
 from langchain_scratchpad._crdt.operations import (
+    VERSION,
     OpSet,
     at_call_position,
+    clock_of,
     contains,
+    has_seen,
+    id_of,
     make_id,
     make_op_set,
+    read_ops,
 )
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._graph.stored import commit_stored, read_stored, turn_base
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
-from langchain_scratchpad._steps import Steps, at_once
+from langchain_scratchpad._reducer import (
+    DEFAULT_KEY,
+    ScratchpadValue,
+    as_merged,
+    as_update,
+    check_whole,
+    merge_scratchpad,
+)
+from langchain_scratchpad._steps import Steps, ask, at_once
+
+SNAPSHOT_EVERY = 1000
 
 # Marks a pad that has had its `initial=`. As a retired id, it outlasts `clear()`.
 _SEEDED = make_id(0, bytes(7))
 _FORGOTTEN = "Not saved: the user has had this conversation forgotten. Do not write it again."
+
+_MAX_ITEMS = 16
+_MAX_ROUNDS = 3
+_turns_lock = threading.Lock()
+_turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60)
+
+
+class PadChannel(BaseChannel[Any, Any, Any]):
+    """Keeps a channel's value merged, even after an `Overwrite` has skipped the reducer."""
+
+    __slots__ = ()
+
+    def get(self) -> OpSet:
+        return as_merged(super().get())  # type: ignore[safe-super]
+
+    def update(self, values: Sequence[Any]) -> bool:
+        for value in values:
+            if isinstance(value, Overwrite):
+                check_whole(value.value)
+            elif isinstance(value, dict) and "__overwrite__" in value:
+                check_whole(value["__overwrite__"])
+        changed = super().update(values)  # type: ignore[safe-super]
+        if changed:
+            self.value = check_op_set(self.get())  # type: ignore[misc]
+        return changed
+
+    def __eq__(self, other: object) -> bool:
+        # A node's annotation may name either form of the pad. The graph's own state decides.
+        return isinstance(other, PadChannel) or getattr(other, "operator", None) is merge_scratchpad
+
+
+class _Channel(PadChannel, BinaryOperatorAggregate[Any]):
+    __slots__ = ()
+
+
+def plain_scratchpad() -> BaseChannel[Any, Any, Any]:
+    """Return the channel that stores the whole pad in each checkpoint."""
+    return _Channel(ScratchpadValue, merge_scratchpad)
+
+
+class ScratchpadState(TypedDict):
+    """A mixin that adds the `scratchpad` key to a graph's state.
+
+    Example:
+        >>> class State(MessagesState, ScratchpadState): ...
+        >>> builder = StateGraph(State).add_edge(START, "note")
+        >>> _ = builder.add_node("note", lambda _: Scratchpad().add_note("Gate 12.").to_update())
+        >>> Scratchpad.from_state(builder.compile().invoke({"messages": []})).notes
+        ['Gate 12.']
+    """
+
+    scratchpad: NotRequired[Annotated[ScratchpadValue, plain_scratchpad()]]
 
 
 class Author(NamedTuple):
@@ -169,3 +252,210 @@ class InStore:
             yield from commit_stored(labels, update, stored, call, key)
 
         return Opened(pad, commit, was_done=stored.has_call(call))
+
+
+@dataclass(frozen=True)
+class StoredPad:
+    """What one read of a namespace found."""
+
+    op_set: OpSet
+    keys: list[str]
+    calls: list[str]
+    """For each item, the digests of the tool calls whose changes it holds, joined by spaces."""
+
+    authors: Mapping[str, list[str]]
+    """By a conversation's key, the ids of the operations that it wrote."""
+
+    has_dead_text: bool
+    """Whether an item still holds an operation that another has retired."""
+
+    def has_call(self, call: str) -> bool:
+        """Tell whether the tool call with this digest has been committed."""
+        return any(call in held for held in self.calls)
+
+
+def merge_items(items: Mapping[str, Any]) -> StoredPad:
+    """Return the pad that items, by their keys, add up to."""
+    bodies = [body_of(key, value) for key, value in items.items()]
+    parts = [check_op_set(make_op_set(body["ops"], body["retired"])) for body in bodies]
+    # As in state, what has been merged before is not checked again.
+    largest, *rest = sorted(parts, key=lambda part: -len(part["ops"])) or [make_op_set([], [])]
+    op_set = union(largest, rest)
+    retired = set(op_set["retired"])
+    authors: dict[str, list[str]] = {}
+    for body in bodies:
+        for author, ids in body.get("authors", {}).items():
+            authors.setdefault(author, []).extend(ids)
+    return StoredPad(
+        op_set=op_set,
+        keys=list(items),
+        calls=[body["calls"] for body in bodies],
+        authors=authors,
+        has_dead_text=any(not retired.isdisjoint(map(id_of, part["ops"])) for part in parts),
+    )
+
+
+def body_of(key: str, value: Any) -> dict[str, Any]:
+    """Parse an item's value, or refuse it. To skip it would show part of a pad as all of it."""
+    try:
+        check_version(value.get("v"), "This stored scratchpad")
+        body: dict[str, Any] = json.loads(value["json"])
+        if isinstance(body["calls"], str) and body.keys() >= {"namespace", "ops", "retired"}:
+            return body
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    raise ScratchpadError(
+        f"The store's item {quote(key)} is damaged, or is not part of a scratchpad. Delete that "
+        "item, or erase the pad."
+    )
+
+
+def read_stored(labels: Labels) -> Steps[StoredPad]:
+    """Return the pad under a namespace. This usually takes one call of the store."""
+    return merge_items((yield from _all_items(labels)))
+
+
+def commit_stored(
+    labels: Labels, update: OpSet, seen: StoredPad, call: str = "", author: str = ""
+) -> Steps[None]:
+    """Store an update, and then compact if there are many items or something was deleted.
+
+    Args:
+        seen: The latest read.
+        call: The digest of the tool call that made the update, by which a repeat is known.
+        author: The key of the conversation that the call was made in.
+    """
+    if update["ops"] or update["retired"]:
+        outranked = _outranked(union(seen.op_set, [update]))
+        update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
+        # A revised note still holds the words of those who wrote its earlier versions.
+        revised = [op.id for op in read_ops(update["ops"]) if op.is_note and op.target]
+        earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
+        authors = dict.fromkeys(earlier if revised else (), revised)
+        authors |= {author: list(map(id_of, update["ops"]))} if author else {}
+        yield _put_item(labels, call or uuid.uuid4().hex, update, call, authors)
+    if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
+        yield from _compact(labels)
+
+
+def erase_stored(labels: Labels) -> Steps[None]:
+    """Delete every item, also any that a compaction puts meanwhile."""
+    yield from delete_all(stored_namespace(labels))
+    forget_folds()
+
+
+def _all_items(labels: Labels) -> Steps[dict[str, Any]]:
+    """Return all of a pad's items from one search, merging some first if there are too many."""
+    namespace = stored_namespace(labels)
+    while True:
+        items, is_whole = yield from search_once(namespace)
+        if is_whole:
+            return items
+        if len(items) < 2:
+            raise ScratchpadError(
+                f"The store did not list all of the pad under {namespace}. Try again, and keep "
+                "other items out of that namespace."
+            )
+        yield from _replace(labels, merge_items(items), get_items(namespace, items))
+
+
+def _compact(labels: Labels) -> Steps[None]:
+    """Replace a pad's items with one, which holds no deleted text."""
+    pad = yield from read_stored(labels)
+    if len(pad.keys) < 2:
+        return
+    for _ in range(_MAX_ROUNDS):
+        left = yield from _replace(labels, pad, _all_items(labels))
+        # Someone may have deleted text between our read and our put, which brought it back.
+        if len(left) < 2 or not (pad := merge_items(left)).has_dead_text:
+            return
+
+
+def _replace(labels: Labels, pad: StoredPad, read: Steps[dict[str, Any]]) -> Steps[dict[str, Any]]:
+    """Put one item that holds all of `pad`, and delete the items that `pad` was read from.
+
+    Args:
+        read: Steps that read at least those items again. They run after the put. If they show that
+            the pad was erased meanwhile, the new item would bring it back, and is deleted instead.
+
+    Returns:
+        The other items that `read` found, or none if the pad was erased.
+    """
+    namespace, key = stored_namespace(labels), uuid.uuid4().hex
+    calls = " ".join(sorted({call for held in pad.calls for call in held.split()}))
+    yield _put_item(labels, key, pad.op_set, calls, pad.authors)
+
+    items = yield from read
+    others = {name: value for name, value in items.items() if name != key}
+    if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
+        yield ask("delete", namespace, key)
+        return {}
+    for name in pad.keys:
+        if items.pop(name, None) is not None:
+            yield ask("delete", namespace, name)
+    return items
+
+
+def _put_item(
+    labels: Labels, key: str, op_set: OpSet, calls: str, authors: Mapping[str, list[str]]
+) -> Any:
+    """Return the request that stores an item, as one ASCII string that no store alters."""
+    body = {"namespace": labels, "ops": op_set["ops"], "retired": op_set["retired"], "calls": calls}
+    live = set(map(id_of, op_set["ops"]))
+    written = {author: sorted(live.intersection(ids)) for author, ids in authors.items()}
+    body["authors"] = {author: ids for author, ids in written.items() if ids}
+    value = {"v": VERSION, "json": json.dumps(body, separators=(",", ":"))}
+    # Items that expired one by one would leave part of a pad, so none has a lifetime.
+    return ask("put", stored_namespace(labels), key, value, index=False, ttl=None)
+
+
+def _outranked(op_set: OpSet) -> list[str]:
+    """Return the `set` operations that lost to a later one which had not seen them."""
+    latest: dict[str, str] = {}
+    outranked = []
+    for op_id, kind, target, _ in op_set["ops"]:
+        if kind == "set":
+            if target in latest:
+                outranked.append(latest[target])
+            latest[target] = op_id
+    return outranked
+
+
+def _was_erased(read: StoredPad, now: StoredPad) -> bool:
+    """Tell whether the pad was erased between two reads. Nothing else makes an id vanish."""
+    ids = chain(map(id_of, read.op_set["ops"]), read.op_set["retired"])
+    return not all(has_seen(now.op_set, op_id) for op_id in ids)
+
+
+class _TurnBase:
+    """Lets each tool call of one model turn see the pad without the other calls' changes.
+
+    The model numbered the notes as it saw them. If a call saw an earlier call's delete, its own
+    number would name another note.
+    """
+
+    def __init__(self, first_read: OpSet) -> None:
+        self._first_read = first_read
+        self._own = make_op_set([], [])
+
+    def add(self, update: OpSet) -> None:
+        """Record a call's update. Do so before storing it, or another call could read it first."""
+        with _turns_lock:
+            self._own = union(self._own, [update])
+
+    def without_siblings(self, now: OpSet) -> OpSet:
+        """Return the pad with everyone's changes but this turn's."""
+        base = self._first_read
+        # A sibling's read may be a little newer than this one. If nothing at all of it is left, the
+        # pad has been erased.
+        written = [id_of(op) for op in base["ops"] if clock_of(id_of(op))]  # Not from `initial=`.
+        if written and not any(has_seen(now, op_id) for op_id in written):
+            base = make_op_set([], [])
+        others = difference(difference(now, base), self._own)
+        return union(base, [others])
+
+
+def turn_base(labels: Labels, step: str, now: OpSet) -> _TurnBase:
+    """Return what the tool calls in one graph step share. `now` is the pad as just read."""
+    with _turns_lock:
+        return _turns.setdefault((labels, step), _TurnBase(now))

@@ -19,8 +19,7 @@ from langchain_core.messages import (
     get_notification_metadata,
 )
 
-from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._text import ANY_REMINDER, TAG, as_read
+from langchain_scratchpad._text import ANY_REMINDER, TAG, as_read, by_text
 
 Kind = Literal["user", "assistant", "call", "result", "notice"]
 Outcome = Literal["returned", "failed", "edited", "answered", "rejected"]

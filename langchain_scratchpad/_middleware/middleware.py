@@ -22,8 +22,8 @@ from langchain_scratchpad._backends import NamespaceOption, arun_on, check_optio
 from langchain_scratchpad._crdt.checks import check_op_set
 from langchain_scratchpad._crdt.operations import OpSet
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
-from langchain_scratchpad._graph.channels import SNAPSHOT_EVERY
 from langchain_scratchpad._graph.homes import (
+    SNAPSHOT_EVERY,
     Author,
     InState,
     InStore,
@@ -69,17 +69,18 @@ from langchain_scratchpad._tools.base import PadTool, numbering_tag, running
 from langchain_scratchpad._tools.notes import searches_in
 from langchain_scratchpad._tools.rules import Rules, read_only_keys
 from langchain_scratchpad._tools.toolkit import OwnTools, ScratchpadToolkit
-from langchain_scratchpad._window.archive import open_archive
-from langchain_scratchpad._window.pipeline import (
+from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
+from langchain_scratchpad._window.planner import sized
+from langchain_scratchpad._window.record import open_archive
+from langchain_scratchpad._window.window import (
     CUT,
     WarnOnce,
+    Window,
+    WrappedModel,
     call_model,
     fetch_vectors,
     report_cut,
 )
-from langchain_scratchpad._window.plan import Ceiling, Plan, Setup
-from langchain_scratchpad._window.planner import sized
-from langchain_scratchpad._window.window import Window, WrappedModel
 
 _FEW_OPERATIONS = 200  # A pad this small is not worth a thread.
 _WRAPPED = (

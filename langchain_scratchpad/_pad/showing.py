@@ -16,13 +16,13 @@ from typing import NamedTuple
 from langchain_scratchpad._errors import require_count
 from langchain_scratchpad._pad.entries import Entries, Entry, key_label
 from langchain_scratchpad._reducer import DEFAULT_KEY
-from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._search.ranking import rank
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._text import (
     FLAGS,
     Redact,
     as_read,
+    by_text,
     check_redact,
     digest,
     escape,

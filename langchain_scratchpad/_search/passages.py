@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from langchain_scratchpad._search.memo import by_text, by_text_weighing
 from langchain_scratchpad._search.words import terms_of
+from langchain_scratchpad._text import by_text, by_text_weighing
 
 PASSAGE_CHARS = 400
 # Where to end a passage, from the best place to the worst.

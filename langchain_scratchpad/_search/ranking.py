@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from langchain_scratchpad._search.memo import by_text, by_text_weighing
 from langchain_scratchpad._search.passages import PASSAGE_CHARS, passages_of
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import (
@@ -32,6 +31,7 @@ from langchain_scratchpad._search.words import (
     stop_words_of,
     terms_of,
 )
+from langchain_scratchpad._text import by_text, by_text_weighing
 
 _Array = NDArray[Any]
 

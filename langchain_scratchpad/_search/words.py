@@ -14,8 +14,7 @@ from typing import TypeVar
 import Stemmer  # type: ignore[import-not-found]
 import stop_words  # type: ignore[import-untyped]
 
-from langchain_scratchpad._search.memo import by_text_weighing
-from langchain_scratchpad._text import normalised
+from langchain_scratchpad._text import by_text_weighing, normalised
 
 _T = TypeVar("_T")
 

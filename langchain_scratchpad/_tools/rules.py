@@ -85,7 +85,7 @@ def explain(fallback: str, error: ValidationError) -> str:
 
 
 class SearchableMessages(Protocol):
-    """Messages that the model no longer sees. `_window/archive.py` implements this."""
+    """Messages that the model no longer sees. `_window/record.py` implements this."""
 
     def texts(self, asked: Search) -> list[str]:
         """Return the texts to search, of the period asked for."""

@@ -12,9 +12,8 @@ from langchain_core.messages import ToolMessage
 from langchain_scratchpad._messages.content import Event, as_a_word, is_question
 from langchain_scratchpad._messages.reading import as_text
 from langchain_scratchpad._messages.transcript import Transcript
-from langchain_scratchpad._search.memo import by_text
 from langchain_scratchpad._search.passages import ends_within
-from langchain_scratchpad._text import CLOSING, as_read, escape, indent, lines, opening
+from langchain_scratchpad._text import CLOSING, as_read, by_text, escape, indent, lines, opening
 
 Stretch = tuple[int, int]
 GAP, _THEN = "…", " => "

@@ -1,4 +1,4 @@
-"""What a reply keeps, so that later requests repeat its reminder.
+"""What a reply keeps, so that later requests repeat its reminder and a search finds what was cut.
 
 A client may have written a record. So it holds references to what it quotes, which are looked up
 and escaped anew, and one that is damaged counts as absent. That costs a fresh start, and no more.
@@ -10,11 +10,13 @@ two weights are fitted to how the reported usage changed from one request to the
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
+from langchain_core.tools import ToolException
 from pydantic import (
     AwareDatetime,
     BaseModel,
@@ -26,12 +28,13 @@ from pydantic import (
     ValidationError,
 )
 
-from langchain_scratchpad._messages.content import is_question
+from langchain_scratchpad._messages.content import Event, is_question
 from langchain_scratchpad._messages.transcript import Transcript, is_host
-from langchain_scratchpad._search.memo import by_text
-from langchain_scratchpad._text import digest, estimate_tokens
+from langchain_scratchpad._search.passages import break_before
+from langchain_scratchpad._search.ranking import Hit, Search
+from langchain_scratchpad._text import Redact, both, by_text, digest, escape, estimate_tokens
 from langchain_scratchpad._window.cut import UNCUT, Cut
-from langchain_scratchpad._window.quotes import Quote, by_event
+from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
 
 # Roughly where a tokenizer splits. A space joins the word after it, but not a number.
 _PIECE = re.compile(
@@ -53,6 +56,8 @@ Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt
 """An event's position and part, and the start and the end of a stretch of its text."""
 PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
 """The same, with a stored turn in place of a position."""
+
+_MAX_QUOTES = 5
 
 
 class Measured(NamedTuple):
@@ -315,3 +320,93 @@ def _from_earlier(old: dict[str, Any]) -> dict[str, Any]:
         bounds = list(accumulate(_RUNS.validate_python(old.get("searchable", []))))
         kept = {"searchable": list(zip(bounds[::2], bounds[1::2], strict=False))}
     return {**kept, "count": LOST, "part_bytes": old.get("part_bytes", 0)}
+
+
+@dataclass(frozen=True)
+class Archive:
+    """The messages that were cut or clipped in the request that led to a tool call."""
+
+    transcript: Transcript
+    record: Record
+
+    def texts(self, asked: Search) -> list[str]:
+        """Return the texts to search: one for each hidden event of the period asked for."""
+        return [event.text for event in self._events(asked)]
+
+    def quote(self, asked: Search, hits: Sequence[Hit]) -> list[str]:
+        """Return a reply's lines for the best of some `hits` in `texts(asked)`, oldest first."""
+        events, best = self._events(asked), hits[:_MAX_QUOTES]
+        lines = [f"The best {len(best)} of {len(hits)} matches in earlier messages, oldest first:"]
+        for _, index, start, end in sorted(best, key=lambda hit: hit.source):
+            lines.append(self._line(events[index], start, end))
+        return lines
+
+    def fetch(self, number: int, part: int) -> str:
+        """Return one part of a hidden message, or raise `ToolException`. Both count from 1."""
+        if not self._has(number - 1):
+            raise ToolException(f"Message {number} is not one of those that were dropped.")
+        parts = _parts_of(self._text_of(number), self.record.part_bytes)
+        if not 1 <= part <= len(parts):
+            raise ToolException(f"Message {number} has {len(parts)} part(s).")
+        heading = f"Message {number}, part {part} of {len(parts)}."
+        if part < len(parts):
+            heading += f' For the next, ask for "message {number} part {part + 1}".'
+        return f"{heading}\n{escape(parts[part - 1])}"
+
+    def _events(self, asked: Search) -> list[Event]:
+        hidden = (event for event in self.transcript.events if self._has(event.position))
+        return [e for e in hidden if asked.covers(self.transcript.time(e.position), self.record.at)]
+
+    def _line(self, event: Event, start: int, end: int) -> str:
+        return quote_line(self.transcript, event, [(start, end)], self.record.at)
+
+    def _has(self, position: int) -> bool:
+        return any(start <= position < end for start, end in self.record.searchable)
+
+    def _text_of(self, number: int) -> str:
+        events = [event for event in self._events(Search("")) if event.position + 1 == number]
+        if not events:
+            raise ToolException(f"Message {number} has nothing that can be shown again.")
+        if events[0].kind == "result":
+            return events[0].text
+        return "\n".join(self._line(each, 0, len(each.text)) for each in events)
+
+
+def open_archive(
+    field: str,
+    window_redact: Redact | None,
+    user_tools: Collection[str],
+    messages: Sequence[AnyMessage],
+    pad_tools: Collection[str],
+    redact: Redact | None,
+) -> Archive | None:
+    """Return what the latest reply's record says was hidden, or `None` if nothing was.
+
+    The middleware binds the first three arguments, and the search tool passes the rest.
+
+    Args:
+        field: The field of a reply's metadata that holds its record.
+        pad_tools: The names of the tools whose calls and results are never searched.
+    """
+    replies = [each for each in reversed(messages) if isinstance(each, AIMessage)]
+    record = read_record(replies[0], field) if replies else None
+    if not (record and record.searchable and record.part_bytes):
+        return None
+    transcript = Transcript(
+        messages,
+        redact=both(redact, window_redact),
+        pad_tools=pad_tools,
+        me=replies[0].name or "",
+        user_tools=user_tools,
+    )
+    return Archive(transcript, record)
+
+
+def _parts_of(text: str, part_bytes: int) -> list[str]:
+    parts, start = [], 0
+    while start < len(text):
+        fitting = text[start : start + part_bytes].encode(errors="replace")[:part_bytes]
+        end = break_before(text, start, start + max(len(fitting.decode(errors="ignore")), 1))
+        parts.append(text[start:end])
+        start = end
+    return parts or [""]

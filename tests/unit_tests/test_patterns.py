@@ -25,9 +25,9 @@ ANCHORED = {
     "_text._SQUARE_TOKEN",
     "_text._OUR_TAG",
     "markdown._BOLD",
-    "editing._NUMBERED",
+    "edit._NUMBERED",
     "meaning._NOTE_NUMBER",
-    "search._MESSAGE",
+    "notes._MESSAGE",
 }
 
 
