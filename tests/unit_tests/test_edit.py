@@ -230,6 +230,22 @@ def test_a_default_limit_yields_to_a_higher_one(raised_on):
     assert pad.notes[2:] == ["x" * 30_000]
 
 
+def test_a_toolkits_subclass_passes_its_own_defaults_to_the_tools():
+    class Small(ScratchpadToolkit):
+        max_notes: int = 1
+        max_note_chars: int = 5
+        read_only: frozenset[str] = frozenset({"goal"})
+
+    pad = Scratchpad()
+    note, _, change, _ = Small(pad=pad).get_tools()
+    assert "the limit is 5" in note.invoke({"notes": "Too long."})
+    assert note.invoke({"notes": "One."}).startswith("Saved.")
+    assert "limited to 1 notes" in note.invoke({"notes": "Two."})
+    assert "the limit is 5" in change.invoke(edit("set", "plan", "Too long.")["args"])
+    assert "read-only" in change.invoke(edit("set", "goal", "Rest.")["args"])
+    assert pad.to_dict() == {"values": {}, "notes": ["One."]}
+
+
 class Frugal(BaseModel):
     budget: float = Field(0, ge=2)
     other: str = ""
