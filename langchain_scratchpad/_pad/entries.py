@@ -26,18 +26,6 @@ def key_label(key: str) -> str:
     return LINE_BREAK.sub(lambda found: ascii(found[0])[1:-1], json.dumps(key, ensure_ascii=False))
 
 
-def key_entry(key: str, value: Any) -> str:
-    """Return the lines of one keyed value."""
-    if isinstance(value, list):
-        return "\n".join([f"{key_label(key)}:", *(f"  - {indent(item)}" for item in value)])
-    return f"{key_label(key)}: {indent(value)}"
-
-
-def note_entry(number: int, text: str) -> str:
-    """Return the lines of one note."""
-    return f"{number}. {indent(text)}"
-
-
 class Entry(NamedTuple):
     """One note or one keyed value."""
 
@@ -60,9 +48,12 @@ class Entry(NamedTuple):
     @property
     def text(self) -> str:
         """The entry's lines, label included."""
-        if isinstance(self.label, int):
-            return note_entry(self.label, self.value)
-        return key_entry(self.label, self.value)
+        label, value = self.label, self.value
+        if isinstance(label, int):
+            return f"{label}. {indent(value)}"
+        if isinstance(value, list):
+            return "\n  - ".join([f"{key_label(label)}:", *map(indent, value)])
+        return f"{key_label(label)}: {indent(value)}"
 
     def is_changed_by(self, redact: Redact | None) -> bool:
         """Tell whether `redact` hides anything of the entry."""
@@ -99,6 +90,12 @@ class Entries(NamedTuple):
     @property
     def all(self) -> list[Entry]:
         return self.keys + self.notes
+
+    def redacted(self, redact: Redact | None) -> "Entries":
+        """Return the entries as a model may see them."""
+        if redact is None:
+            return self
+        return Entries(*([entry.redacted(redact) for entry in entries] for entries in self))
 
     def to_text(self, title: str | None) -> str:
         """Return the title, if any, and the entries' lines; `""` if there are no entries."""

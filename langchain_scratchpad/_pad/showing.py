@@ -77,8 +77,8 @@ def sameness(note: str) -> str:
 
 def texts_to_rank(entries: Entries, redact: Redact | None) -> list[str]:
     """Return each entry's text as a model may see it, without a note's number."""
-    visible = (entry.redacted(redact) for entry in entries.all)
-    return [entry.value if entry.is_note else entry.text for entry in visible]
+    keys, notes = entries.redacted(redact)
+    return [key.text for key in keys] + [note.value for note in notes]
 
 
 def relevant_entries(

@@ -2,17 +2,17 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, model_validator
 
 from langchain_scratchpad._metadata import as_time, is_the_pads
-from langchain_scratchpad._pad.entries import Entry, key_entry, note_entry
+from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import entries_in
 from langchain_scratchpad._pad.showing import sameness
 from langchain_scratchpad._search.ranking import Hit, Search, passage_texts, search
@@ -70,8 +70,8 @@ class ReadFromScratchPad(PadTool):
 
 def _listing(call: Call, *, pending: bool = False) -> str:
     """Return the whole pad as a reply shows it. `pending` adds that writes are under way."""
-    keys, notes = entries_in(call.pad)
-    lines = [entry.redacted(call.rules.redact).text for entry in notes + keys]
+    keys, notes = entries_in(call.pad).redacted(call.rules.redact)
+    lines = [entry.text for entry in notes + keys]
     lines.insert(0, "Your scratchpad notes:" if lines else _EMPTY)
     if pending:
         lines.append(_NOT_YET_LISTED)
@@ -207,9 +207,11 @@ class SearchScratchPad(PadTool):
     handle_validation_error: Any = functools.partial(explain, "Send the words in `query`.")
 
     def _answer(self, call: Call, args: _SearchArgs) -> Steps[str]:
-        lookup = yield from in_a_thread(_Lookup, call, args.search)
         vectors = call.rules.vectors
-        if vectors and lookup.to_embed:
+        if not vectors:  # There is nothing to wait for between the steps, so one thread does both.
+            return (yield from in_a_thread(lambda: _Lookup(call, args.search).answer()))
+        lookup = yield from in_a_thread(_Lookup, call, args.search)
+        if lookup.to_embed:
             yield from either(vectors.fetch, vectors.afetch, args.query, lookup.to_embed)
         return (yield from in_a_thread(lookup.answer))
 
@@ -226,11 +228,23 @@ class _Lookup:
         self._message = _MESSAGE.fullmatch(query) if self._archive else None
         is_ranked = query and not self._message
         # Searching what is hidden would give it away, a guess at a time.
-        entries = entries_in(call.pad).all if is_ranked else []
-        entries = [entry.redacted(rules.redact) for entry in entries]
-        self._named = [entry.text for entry in entries if _is_named(entry, query)]
-        self._candidates = list(_candidates(each for each in entries if not _is_named(each, query)))
-        self._texts = [each.prefix + each.text for each in self._candidates]
+        keys, notes = entries_in(call.pad).redacted(rules.redact) if is_ranked else ([], [])
+        self._named: list[str] = []  # The lines of the entries whose key or number is the query.
+        self._sources: list[Entry] = []  # The entry that each of the pad's texts comes from.
+        self._texts: list[str] = []
+        for key in keys:
+            if normalise(str(key.label)) == normalise(query):
+                self._named.append(key.text)
+            else:
+                parts = key.value if _has_items(key) else [key.value]
+                self._sources += [key] * len(parts)
+                self._texts += [f"{key.label} {part}" for part in parts]
+        number = query.casefold().removeprefix("note").strip("#. ")
+        if number.isdecimal():
+            self._named += [note.text for note in notes if str(note.label) == number]
+            notes = [note for note in notes if str(note.label) != number]
+        self._sources += notes
+        self._texts += [note.value for note in notes]
         if self._archive and is_ranked:
             self._texts += self._archive.texts(asked)
         self.to_embed = passage_texts(self._texts) if rules.vectors else []
@@ -246,11 +260,11 @@ class _Lookup:
         if archive and self._message:
             return archive.fetch(int(self._message[1]), int(self._message[2] or 1))
 
-        hits, count = search(query, self._texts, call.rules.vectors), len(self._candidates)
+        hits = search(query, self._texts, call.rules.vectors) if self._texts else []
+        count = len(self._sources)
         on_the_pad = [hit for hit in hits if hit.source < count]
         earlier = [hit._replace(source=hit.source - count) for hit in hits if hit.source >= count]
-        best = [self._candidates[hit.source].lines(hit) for hit in on_the_pad[:_MAX_MATCHES]]
-        matches = (self._named + best)[:_MAX_MATCHES]
+        matches = [*self._named, *map(self._lines, on_the_pad[:_MAX_MATCHES])][:_MAX_MATCHES]
         total = len(self._named) + len(on_the_pad)
 
         lines = []
@@ -266,45 +280,23 @@ class _Lookup:
             lines.append(_NOT_YET_LISTED)
         return "\n".join(lines)
 
-
-class _Candidate(NamedTuple):
-    """A note, a keyed value, or one item of a list."""
-
-    label: str | int
-    text: str
-    is_item: bool = False
-
-    @property
-    def prefix(self) -> str:
-        return f"{self.label} " if isinstance(self.label, str) else ""
-
-    def lines(self, hit: Hit) -> str:
-        """Return the candidate as a reply shows it. A long one is cut to the part around `hit`."""
-        shown = self.text
+    def _lines(self, hit: Hit) -> str:
+        """Return a match as a reply shows it. A long one is cut to the part around `hit`."""
+        entry = self._sources[hit.source]
+        prefix = "" if entry.is_note else f"{entry.label} "
+        shown = self._texts[hit.source].removeprefix(prefix)
         if len(shown) > _EXCERPT_CHARS:
-            start = max(hit.start - len(self.prefix) - _EXCERPT_CHARS // 4, 0)
+            start = max(hit.start - len(prefix) - _EXCERPT_CHARS // 4, 0)
             end = start + _EXCERPT_CHARS
             before = "… " if shown[:start].strip() else ""
             after = " …" if shown[end:].strip() else ""
             shown = before + shown[start:end].strip() + after
-        if isinstance(self.label, int):
-            return note_entry(self.label, shown)
-        return key_entry(self.label, [shown] if self.is_item else shown)
+        return entry._replace(value=[shown] if _has_items(entry) else shown).text
 
 
-def _candidates(entries: Iterable[Entry]) -> Iterator[_Candidate]:
-    for entry in entries:
-        if isinstance(entry.value, list) and entry.value:
-            yield from (_Candidate(entry.label, str(item), is_item=True) for item in entry.value)
-        else:
-            yield _Candidate(entry.label, str(entry.value))
-
-
-def _is_named(entry: Entry, query: str) -> bool:
-    """Tell whether a query is an entry's key, or its number as a note."""
-    if entry.is_note:
-        return str(entry.label) == query.casefold().removeprefix("note").strip("#. ")
-    return normalise(str(entry.label)) == normalise(query)
+def _has_items(entry: Entry) -> bool:
+    """Tell whether an entry is a list with items, each of which is then searched on its own."""
+    return isinstance(entry.value, list) and bool(entry.value)
 
 
 def searches_in(messages: Sequence[AnyMessage], tools: Sequence[PadTool]) -> list[Search]:
