@@ -2,8 +2,8 @@
 
 # ruff: noqa: F401 - Only pickles use what is imported here.
 import sys
+from collections import namedtuple
 
-from langchain_scratchpad._crdt.fold import Item
 from langchain_scratchpad._crdt.writer import Writer as Ledger
 from langchain_scratchpad._errors import FileError, FormatError, MissingFileError, ScratchpadError
 from langchain_scratchpad._files import Log, ScratchpadChange
@@ -16,6 +16,7 @@ class View:
 
 
 Entry = View
+Item = namedtuple("Item", ["source", "offset", "value"])  # Part of a stored view.
 
 for _module in ("change", "errors", "files", "fold", "history", "ledger", "log", "pad"):
     sys.modules[f"{__name__}.{_module}"] = sys.modules[__name__]

@@ -358,11 +358,11 @@ def _key_changes(name: str, old: list[Op], new: list[Op]) -> list[_Traced]:
 
 
 def _removals(name: str, was: Key, now: Key, added: list[Op]) -> Iterator[_Traced]:
-    kept = {(item.source, item.offset) for item in now.items}
+    kept = set(now.items.origins())
     removers = {tuple(op.payload): op.id for op in added if op.kind == "remove"}
-    for source, offset, value in was.items:
-        if (source, offset) not in kept:
-            yield Change("remove", name, value), removers.get((source, offset), source)
+    for origin, value in zip(was.items.origins(), was.value, strict=True):
+        if origin not in kept:
+            yield Change("remove", name, value), removers.get(origin, origin[0])
 
 
 def _result(name: str, old: list[Op], changes: list[_Traced]) -> str | None:

@@ -3,9 +3,9 @@
 import copy
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from itertools import chain, count
+from typing import Any, cast
 
 from langchain_scratchpad._crdt.checks import in_range, is_number
 from langchain_scratchpad._crdt.operations import (
@@ -22,56 +22,57 @@ _MIN_OPS = 200  # A smaller pad is folded anew.
 _MAX_PADS = 16
 _MISSING: Any = ...  # Unlike `object()`, this is still itself after a copy.
 
-
-class Item(NamedTuple):
-    """A list item, and where it came from, so that `remove` can name exactly this one."""
-
-    source: str
-    offset: int
-    value: Any
+Origin = tuple[str, int]
+"""The operation that added a list item, and its offset there. By this a `remove` names the item."""
 
 
 class _Items:
     """A list's items. Prepended ones are held in reverse, so both ends grow at a dict's end."""
 
     def __init__(self) -> None:
-        self._front: dict[tuple[str, int], Item] = {}
-        self._back: dict[tuple[str, int], Item] = {}
-        self._by_value: dict[Hashable, deque[Item]] | None = None  # Made for the first `find`.
+        self._front: dict[Origin, Any] = {}
+        self._back: dict[Origin, Any] = {}
+        self._by_value: dict[Hashable, deque[Origin]] | None = None  # Made for the second `find`.
+        self._was_searched = False
 
-    def __iter__(self) -> Iterator[Item]:
-        return chain(reversed(self._front.values()), self._back.values())
+    def origins(self) -> list[Origin]:
+        return [*reversed(self._front), *self._back]
 
-    def append(self, item: Item) -> None:
-        source, offset, value = item
-        self._back[source, offset] = item
-        if self._by_value is not None:
-            self._by_value.setdefault(_hashable(value), deque()).append(item)
+    def values(self) -> list[Any]:
+        return [*reversed(self._front.values()), *self._back.values()]
 
-    def prepend(self, item: Item) -> None:
-        source, offset, value = item
-        self._front[source, offset] = item
-        if self._by_value is not None:
-            self._by_value.setdefault(_hashable(value), deque()).appendleft(item)
+    def add(self, op: Op) -> None:
+        """Add the item of an `append` or a `prepend`, or the items of a `set` or an `extend`."""
+        op_id, kind, _, payload = op
+        end = self._front if kind == "prepend" else self._back
+        for offset, value in enumerate(payload if kind in ("set", "extend") else [payload]):
+            end[op_id, offset] = value
+            if self._by_value is not None:
+                equal = self._by_value.setdefault(_hashable(value), deque())
+                equal.insert(0 if kind == "prepend" else len(equal), (op_id, offset))
 
-    def find(self, value: Any) -> Item | None:
-        """Return the first item equal to `value`."""
+    def find(self, value: Any) -> Origin | None:
+        """Return the origin of the first item equal to `value`."""
+        if not self._was_searched:  # One scan costs far less than the index.
+            self._was_searched = True
+            values = self.values()
+            return self.origins()[values.index(value)] if value in values else None
         if self._by_value is None:
             self._by_value = {}
-            for item in self:
-                self._by_value.setdefault(_hashable(item.value), deque()).append(item)
+            for origin, held in zip(self.origins(), self.values(), strict=True):
+                self._by_value.setdefault(_hashable(held), deque()).append(origin)
         equal = self._by_value.get(_hashable(value))
         return equal[0] if equal else None
 
-    def discard(self, source: str, offset: int) -> bool:
+    def discard(self, origin: Origin) -> bool:
         """Take an item out, and tell whether it was there."""
-        item = self._back.pop((source, offset), None) or self._front.pop((source, offset), None)
-        if item and self._by_value is not None:
-            value = _hashable(item.value)
-            self._by_value[value].remove(item)
+        held = (self._back if origin in self._back else self._front).pop(origin, _MISSING)
+        if held is not _MISSING and self._by_value is not None:
+            value = _hashable(held)
+            self._by_value[value].remove(origin)
             if not self._by_value[value]:
                 del self._by_value[value]
-        return item is not None
+        return held is not _MISSING
 
     def copy(self) -> "_Items":
         twin = _Items()
@@ -129,13 +130,11 @@ class Key:
     @property
     def value(self) -> Any:
         """The key's value. It shares its parts with the operations, so never change it."""
-        if self.is_list:
-            return [item.value for item in self._result]
-        return self._result
+        return self._result.values() if self.is_list else self._result
 
     @property
-    def items(self) -> Iterable[Item]:
-        return self._result if self.is_list else ()
+    def items(self) -> _Items:
+        return self._result if self.is_list else _Items()
 
     @property
     def last_op(self) -> Op:
@@ -145,10 +144,6 @@ class Key:
         """Return the counter plus `amount`, or `None` if the key holds something else."""
         current = self._result if self.exists else 0
         return current + amount if is_number(current) else None
-
-    def find_item(self, value: Any) -> Item | None:
-        """Return the first item equal to `value`."""
-        return self._result.find(value) if self.is_list else None
 
     def extends_with(self, op: Op) -> bool:
         """Tell whether `add(op)`, for a later operation, gives the same result as a new fold."""
@@ -182,16 +177,17 @@ class Key:
         self._result += amount
         return grown
 
-    def drop_item(self, item: Item) -> list[str]:
+    def drop_item(self, origin: Origin) -> list[str]:
         """Take out an item with the operation that added it, and return the ids to retire.
 
         If that operation is a `set`, or has other items left, change nothing and return `[]`.
         """
-        op, hidden = self.ops[item.source], len(self._removals.get(item.source, ()))
+        source, _ = origin
+        op, hidden = self.ops[source], len(self._removals.get(source, ()))
         if op.kind == "set" or (op.kind == "extend" and len(op.payload) - hidden > 1):
             return []
-        self._result.discard(item.source, item.offset)
-        spent = [item.source, *self._removals.pop(item.source, ())]
+        self._result.discard(origin)
+        spent = [source, *self._removals.pop(source, ())]
         for op_id in spent:
             del self.ops[op_id]
         return spent
@@ -208,24 +204,15 @@ class Key:
                 self.conflicts.append(op)
         elif op.kind == "remove":
             source, offset = op.payload
-            if self.is_list and self._result.discard(source, offset):
+            if self.items.discard((source, offset)):
                 self._removals.setdefault(source, []).append(op.id)
         elif self.takes_items:
-            self._add_items(op)
+            if not self.is_list:
+                self._result = _Items()
+            self._result.add(op)
+            self.is_anchored |= op.kind == "set" or (op.kind == "extend" and not op.payload)
         else:
             self.conflicts.append(op)
-
-    def _add_items(self, op: Op) -> None:
-        if not self.is_list:
-            self._result = _Items()
-        if op.kind == "prepend":
-            self._result.prepend(Item(op.id, 0, op.payload))
-        elif op.kind == "append":
-            self._result.append(Item(op.id, 0, op.payload))
-        else:
-            for offset, value in enumerate(op.payload):
-                self._result.append(Item(op.id, offset, value))
-            self.is_anchored |= op.kind == "set" or not op.payload
 
 
 _NO_KEY = Key()

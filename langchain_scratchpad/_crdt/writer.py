@@ -209,13 +209,13 @@ class Writer:
         if self.view.find(name) is None:
             return
         key = self.view.key_to_change(name)
-        item = key.find_item(value)
-        if item is None:
+        origin = key.items.find(value)
+        if origin is None:
             return
-        if spent := key.drop_item(item):
+        if spent := key.drop_item(origin):
             self._retire(spent)
         else:
             # Rewriting the list instead would undo a parallel removal of another of its items.
-            key.add(self._new("remove", name, [item.source, item.offset]))
+            key.add(self._new("remove", name, list(origin)))
         if not key.is_anchored:
             self._add_to_key("extend", name, [])

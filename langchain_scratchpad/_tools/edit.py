@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, get_args
 from langchain_core.tools import ArgsSchema, ToolException
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from langchain_scratchpad._crdt.operations import at_call_position
+from langchain_scratchpad._crdt.operations import at_call_position, make_id, make_op_set
 from langchain_scratchpad._errors import ScratchpadError, WrongTypeError, quote, wrong_type
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._reducer import DEFAULT_KEY, merge_all
-from langchain_scratchpad._text import Redact, digest, redacted
+from langchain_scratchpad._text import Redact, by_text, digest, redacted
 from langchain_scratchpad._tools.base import (
     Call,
     Receipt,
@@ -215,6 +215,7 @@ def _may_clash(other: Edit, edit: Edit, rules: Rules) -> bool:
     return bool(rules.schemas) or _root(other.key) == _root(edit.key)
 
 
+@by_text
 def _root(key: str) -> str:
     return likeness(re.split(r"[.\[]", key)[0])
 
@@ -346,11 +347,11 @@ def _edit_key(pad: Scratchpad, edit: Edit, rules: Rules) -> _Outcome:
 
 def _try_out(pad: Scratchpad, key: str, action: str, values: list[Any], rules: Rules) -> str | None:
     """Make an edit on a copy of its key. Return what is wrong with the result, or `None`."""
-    before, trial = pad.get(key), Scratchpad()
+    before = pad.get(key)
     if action in ("append", "prepend") and isinstance(before, list) and not rules.schemas:
         return None
-    if key in pad:
-        trial.set(key, before)
+    held = [[make_id(0), "set", key, before]] if key in pad else []  # `set` would check it again.
+    trial = Scratchpad.from_state({DEFAULT_KEY: make_op_set(held, [])})
     try:
         _apply(trial, action, key, values)
     except WrongTypeError as error:

@@ -23,6 +23,7 @@ from langchain_scratchpad._text import (
     AS_LATIN,
     Redact,
     as_read,
+    by_text,
     escape,
     is_invisible,
     normalised,
@@ -107,6 +108,7 @@ def refuse_a_lookalike(sent: str, action: str, pad: Scratchpad, rules: Rules) ->
             )
 
 
+@by_text
 def likeness(key: str) -> str:
     """Return a key in a normal form, which is equal for keys that a reader would confuse."""
     plain = normalised("NFKC", unescape(key))
@@ -218,7 +220,7 @@ def as_written(sent: str, label: str, current: Any) -> str:
         sent = sent.removeprefix(label).removeprefix(" ")
     if isinstance(current, str) and "\n" in was and _depth(sent) >= _depth(was) + len(_INDENT):
         sent = sent.replace(f"\n{_INDENT}", "\n")
-    if escape(was) != was and unescape(was) == was:
+    if "&" in sent and escape(was) != was and unescape(was) == was:
         sent = unescape(sent)
     return sent
 
