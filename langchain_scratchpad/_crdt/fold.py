@@ -239,12 +239,26 @@ class View:
         self.notes = [by_place[place] for place in sorted(by_place)]
         self._keys = {name: Key(list(read_ops(key_ops))) for name, key_ops in by_key.items()}
         self._borrowed: set[str] = set()  # Keys that another view has too. A change copies them.
+        # The notes that `numbered` last saw, and its results. A view shares this with its copies.
+        self._numbered: list[tuple[list[WireOp | Op], list[Any]]] = [([], [])]
 
     def note(self, number: int) -> Op:
         return Op(*self.notes[number - 1])
 
     def texts(self) -> list[str]:
         return list(map(payload_of, self.notes))
+
+    def numbered(self, make: Callable[[int, Sequence[Any]], Any]) -> list[Any]:
+        """Return `make(number, note)` for each note. Always pass the same function.
+
+        If notes have only been added since the last call, it is called only for those.
+        """
+        seen, made = self._numbered[0]
+        if self.notes[: len(seen)] != seen:
+            made = []
+        made = [*made, *map(make, count(len(made) + 1), self.notes[len(made) :])]
+        self._numbered[0] = self.notes.copy(), made
+        return made.copy()
 
     def keys(self) -> list[str]:
         return sorted(name for name, key in self._keys.items() if key.exists)
@@ -270,6 +284,7 @@ class View:
         twin = View()
         twin.notes, twin._older_ids = self.notes.copy(), self._older_ids.copy()
         twin._keys, twin._borrowed = self._keys.copy(), set(self._keys)
+        twin._numbered = self._numbered
         return twin
 
     def extends_with(self, op: Op) -> bool:

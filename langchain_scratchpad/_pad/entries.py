@@ -121,11 +121,12 @@ def entries_of(view: View) -> Entries:
     """Return the keyed values and the notes that a view holds."""
     values = view.values()
     keys = [Entry(key, key, values[key], view.version_of(key)) for key in sorted(values)]
-    notes = [
-        Entry._make((first_id or op_id, number, text, op_id))
-        for number, (op_id, _, first_id, text) in enumerate(view.notes, 1)
-    ]
-    return Entries(keys, notes)
+    return Entries(keys, view.numbered(_note_entry))
+
+
+def _note_entry(number: int, note: Sequence[Any]) -> Entry:
+    op_id, _, first_id, text = note
+    return tuple.__new__(Entry, (first_id or op_id, number, text, op_id))  # Faster than `Entry`.
 
 
 def table(caption: str, header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:

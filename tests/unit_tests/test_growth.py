@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
@@ -60,6 +60,35 @@ def test_remove_takes_the_first_equal_item_from_either_end():
     pad = Scratchpad().set("k", [[1], 1.0, {"a": [2]}, "1"]).remove("k", 9).prepend("k", True)
     pad.append("k", 1).remove("k", 1).remove("k", {"a": [2.0]})
     assert repr(pad.get("k")) == repr(pad_of(pad.to_input()).get("k")) == "[[1], 1.0, '1', 1]"
+
+
+ITEMS = st.sampled_from([0, False, 1, 1.0, "1", None, [], {}, [1], {"a": [1]}])
+
+
+@given(
+    st.lists(ITEMS), st.lists(st.tuples(st.sampled_from(["append", "prepend", "remove"]), ITEMS))
+)
+@example([0, 1], [("remove", "1"), ("remove", "1"), ("prepend", 1), ("remove", 1)])
+def test_the_first_removal_and_later_ones_take_what_a_plain_list_would(expected, changes):
+    pad = Scratchpad().set("k", expected)
+    for action, item in changes:
+        getattr(pad, action)("k", item)
+        if action != "remove":
+            expected.insert(0 if action == "prepend" else len(expected), item)
+        elif item in expected:
+            expected.remove(item)
+        assert repr(pad.get("k")) == repr(expected)
+
+
+@given(st.lists(st.tuples(st.sampled_from(CHANGES[-4:-1]), st.booleans()), max_size=8))
+def test_a_large_pad_lists_its_own_notes_whatever_was_listed_before(changes):
+    pad = Scratchpad()
+    for number in range(250):
+        pad.add_note(f"n{number}")
+    start = pad.to_input()
+    for change, starts_again in changes:
+        pad = change(pad_of(start) if starts_again else pad)
+        assert pad.to_text() == "\n".join(f"{n}. {text}" for n, text in enumerate(pad.notes, 1))
 
 
 class Bounded(BaseModel):
