@@ -23,8 +23,10 @@ from langchain_scratchpad._crdt.operations import (
     OpSet,
     WireOp,
     id_of,
+    kind_of,
     make_op_set,
     read_ops,
+    target_of,
 )
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import ScratchpadError
@@ -258,17 +260,20 @@ def _changes_between(before: list[WireOp], after: list[WireOp]) -> Iterator[_Tra
             yield from _additions(added)
             return
 
-    old, new = list(read_ops(before)), list(read_ops(after))
-    added, gone = _only_in(new, old), _only_in(old, new)
-    if len(gone) == len(old) and _was_cleared(old, new):
+    added, gone = _only_in(after, before), _only_in(before, after)
+    if len(gone) == len(before) and _was_cleared(gone, added):
         yield Change("clear"), gone[0].id
-        old, gone = [], []
+        before, gone = [], []
 
     touched = added + gone
-    if any(op.is_note for op in touched):
-        yield from _note_changes(_shown_notes(old), _shown_notes(new))
+    notes = [op for op in touched if op.is_note]
+    latest = id_of(before[-1]) if before else ""
+    if all(op.target is None and op.id > latest for op in notes):  # They were added at the end.
+        yield from _additions(notes)
+    else:
+        yield from _note_changes(_shown_notes(before), _shown_notes(after))
     for name in dict.fromkeys(op.target for op in touched if not op.is_note):
-        yield from _key_changes(name, _of_key(old, name), _of_key(new, name))
+        yield from _key_changes(name, _of_key(before, name), _of_key(after, name))
 
 
 def _only_adds(before: list[WireOp], added: list[Op]) -> bool:
@@ -295,13 +300,13 @@ def _additions(added: list[Op]) -> Iterator[_Traced]:
     yield from chain.from_iterable(by_key.values())
 
 
-def _only_in(ops: list[Op], others: list[Op]) -> list[Op]:
-    other_ids = {op.id for op in others}
-    return [op for op in ops if op.id not in other_ids]
+def _only_in(ops: Sequence[WireOp | Op], others: Sequence[WireOp | Op]) -> list[Op]:
+    other_ids = set(map(id_of, others))
+    return list(read_ops(op for op in ops if id_of(op) not in other_ids))
 
 
-def _of_key(ops: list[Op], name: str) -> list[Op]:
-    return [op for op in ops if op.target == name and not op.is_note]
+def _of_key(ops: list[WireOp], name: str) -> list[Op]:
+    return [op for op in read_ops(op for op in ops if target_of(op) == name) if not op.is_note]
 
 
 def _was_cleared(old: list[Op], new: list[Op]) -> bool:
@@ -314,8 +319,9 @@ def _was_cleared(old: list[Op], new: list[Op]) -> bool:
     return len(entries) > 1 and entries.isdisjoint(map(entry_of, new))
 
 
-def _shown_notes(ops: list[Op]) -> dict[str, Op]:
-    return {note.place: note for note in read_ops(View(op for op in ops if op.is_note).notes)}
+def _shown_notes(ops: list[WireOp]) -> dict[str, Op]:
+    view = View(op for op in ops if kind_of(op) == "note")
+    return {note.place: note for note in read_ops(view.notes)}
 
 
 def _note_changes(was: dict[str, Op], now: dict[str, Op]) -> Iterator[_Traced]:

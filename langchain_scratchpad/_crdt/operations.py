@@ -4,7 +4,6 @@ An operation set is `{"v": 1, "ops": [[id, kind, target, payload], ...], "retire
 with both lists sorted by id. It is never changed in place.
 """
 
-import functools
 import hashlib
 import os
 import re
@@ -14,6 +13,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -30,8 +30,7 @@ OpSet = dict[str, Any]
 WireOp = list[Any]
 """An operation as an operation set holds it. `read_ops` gives its fields their names."""
 
-id_of = itemgetter(0)
-payload_of = itemgetter(3)
+id_of, kind_of, target_of, payload_of = map(itemgetter, range(4))
 
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _SORTABLE = b"-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"
@@ -71,12 +70,9 @@ class Op(NamedTuple):
         return self.target or self.id
 
 
-_as_op = functools.partial(tuple.__new__, Op)  # As `Op._make`, at a third of the cost.
-
-
 def read_ops(wire_ops: Iterable[WireOp | Op]) -> Iterator[Op]:
     """Give stored operations their fields' names."""
-    return map(_as_op, wire_ops)
+    return map(tuple.__new__, repeat(Op), wire_ops)  # As `Op._make`, at a third of the cost.
 
 
 def make_op_set(ops: list[WireOp], retired: list[str]) -> OpSet:

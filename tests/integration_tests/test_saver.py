@@ -178,6 +178,18 @@ def test_history_says_what_changed_when_and_by_whom(inner, delta):
 
 
 @each_state
+def test_history_puts_a_late_note_in_its_place_beside_a_changed_key(state):
+    saver = ScratchpadSaver(InMemorySaver())
+    graph = stages(state, node(lambda pad: pad), checkpointer=saver)
+    older = Scratchpad().add_note("older").set("k", 1).to_input()
+    graph.invoke({**ASK, **Scratchpad().add_note("newer").set("k", 2).to_input()}, THREAD)
+    graph.invoke({**ASK, **older}, THREAD)
+    graph.update_state(THREAD, stored(graph).add_note("last").set("k", 3).to_update())
+    notes = [(c.value, c.number) for c in saver.history(THREAD) if c.op == "add_note"]
+    assert notes == [("newer", None), ("older", 1), ("last", None)]
+
+
+@each_state
 def test_history_follows_the_current_branch(inner, state):
     saver = ScratchpadSaver(inner)
     graph = stages(state, *map(noting, "abc"), checkpointer=saver)
