@@ -3,9 +3,11 @@
 import multiprocessing
 import random
 import time
+import types
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice, product
 
 import pytest
 from langchain.agents import create_agent
@@ -14,7 +16,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.store.base import PutOp
+from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
@@ -370,6 +372,35 @@ def test_a_compaction_does_not_bring_back_what_went_meanwhile(meanwhile, tmp_pat
         pads.commit(U1, pads.get_pad(U1).set("n", 1))
         assert "SECRET" not in held(store)
         assert pads.get_pad(U1).snapshot() == ({} if meanwhile == "erase" else {"n": 1})
+
+
+class Stepped(BaseStore):
+    """Pauses before each async call, so that a test decides whose call comes next."""
+
+    def __init__(self):
+        self.inner = InMemoryStore()
+
+    def batch(self, ops):
+        return self.inner.batch(ops)
+
+    @types.coroutine
+    def abatch(self, ops):
+        yield "paused"
+        return self.batch(ops)
+
+
+def test_two_deleters_leave_no_deleted_text_however_their_compactions_overlap():
+    def delete(key):
+        yield from pads.acommit(U1, pads.get_pad(U1).delete(key)).__await__()
+
+    for lead, overlap in product(range(12), repeat=2):
+        pads = ScratchpadStore(store := Stepped())
+        pads.commit(U1, Scratchpad().set("a", "SECRET").set("b", "SECRET").set("c", "kept"))
+        first, second = delete("a"), delete("b")
+        for calls in islice(first, lead), islice(second, overlap), first, second:
+            list(calls)
+        assert "SECRET" not in held(store), (lead, overlap)
+        assert pads.get_pad(U1).snapshot() == {"c": "kept"}
 
 
 # LangGraph's SQLite store writes an expiry in a way that Python 3.12 deprecates.
