@@ -5,11 +5,12 @@ An entry is one message, a whole chat, a logged request, a graph's state or a La
 
 import gzip
 import json
+import marshal
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,9 @@ _SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)
 _LANGFUSES = ("observations", "traces", "htmlpath", "bookmarked", "parentobservationid")
 _CHATS = ("threadid", "conversationid", "chatid")
+_SESSIONS = ("sessionid",)
 _OWNERS = (("tenantid",), ("orgid",), ("accountid",), ("customerid",), ("userid", "user"))
+_IDS = tuple(chain(_CHATS, _SESSIONS, *_OWNERS))
 _BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _AROUND_A_REPLY = ("generations", "choices", "message", "output", "response", "text")
 _FAILURE = re.compile(r"[45]\d\d\b|\w*(?:error|fail)", re.IGNORECASE)
@@ -65,6 +68,10 @@ class Recording(NamedTuple):
 
     kept_as: str = ""
     """The id by which a later request can follow this one."""
+
+    @property
+    def is_a_part(self) -> bool:
+        return self.is_a_request or bool(self.chat)
 
 
 def rows_in(path: Path) -> list[_Row]:
@@ -129,7 +136,7 @@ class _Reader:
     def __init__(self, remark: Remark, reply_items: Sequence[Any] = ()) -> None:
         self.remark = remark
         self._referable = {str(field_in(item, "id")): item for item in reply_items}
-        self._known: dict[str, _Read] = {}
+        self._known: dict[bytes, _Read] = {}
 
     def messages_in(self, value: Any, place: str, *, is_a_run: bool) -> list[AnyMessage]:
         """Return an entry's messages, with each `item_reference` replaced by what it names."""
@@ -164,7 +171,8 @@ class _Reader:
 
     def _read(self, rows: Sequence[_Row]) -> _Read:
         places, values = zip(*rows, strict=True)
-        if (key := repr(values)) not in self._known:
+        key = marshal.dumps(values, 2)  # Later versions encode equal values in several ways.
+        if key not in self._known:
             messages = as_messages(values, places, self.remark)
             time = stated_time(messages[0]) if messages else None
             role = messages[0].type if messages else "ai"  # A skipped item splits no reply.
@@ -174,30 +182,29 @@ class _Reader:
 
 def chats_in(rows: list[_Row], remark: Remark) -> Iterator[Recording]:
     """Group rows of one message each by chat and user. A row with no id joins the one above."""
-    chats: dict[str, list[_Row]] = defaultdict(list)
-    ids, latest = [], dict[str, str]()
-    for _, value in rows:  # One that names only its session is of that session's latest chat.
-        session = _session_in(value)
-        ids.append(_id_in(_holders(value), _CHATS) or (session and latest.get(session, session)))
-        latest[session] = ids[-1]
-    chat = next(filter(None, ids), "")
-    for own, row in zip(ids, rows, strict=True):
-        chats[chat := own or chat].append(row)
+    chats: dict[str, list[tuple[str, _Row]]] = defaultdict(list)
+    named, latest = [], dict[str, str]()
+    for row in rows:  # One that names only its session is of that session's latest chat.
+        chat, session, user = _ids_in(row[1])
+        latest[session] = chat or (session and latest.get(session, session))
+        named.append((latest[session], user, row))
+    chat = next((own for own, _, _ in named if own), "")
+    for own, user, row in named:
+        chats[chat := own or chat].append((user, row))
     for chat, group in chats.items():
         for user, some in _by_user(group).items():
             yield Recording(some[0][0], _Reader(remark).in_order(some), chat=chat, user=user)
 
 
-def _by_user(rows: list[_Row]) -> dict[str, list[_Row]]:
+def _by_user(owned: list[tuple[str, _Row]]) -> dict[str, list[_Row]]:
     """Part the rows of users who have the same chat id. A reply may carry the id of a bot."""
-    owners = [_user_in(row) for _, row in rows]
-    roles = (str(field_in(row, "role", "type")).strip().lower() for _, row in rows)
-    asking = [user for user, role in zip(owners, roles, strict=True) if role in ("user", "human")]
-    users = list(dict.fromkeys(filter(None, asking or owners)))
+    roles = ((user, str(field_in(value, "role", "type"))) for user, (_, value) in owned)
+    asking = [user for user, role in roles if role.strip().lower() in ("user", "human")]
+    users = list(dict.fromkeys(filter(None, asking or (user for user, _ in owned))))
     if len(users) < 2:
-        return {"".join(users): rows}
+        return {"".join(users): [row for _, row in owned]}
     parted: dict[str, list[_Row]] = {user: [] for user in users}
-    for user, row in zip(owners, rows, strict=True):
+    for user, row in owned:
         if user not in parted:
             raise ScratchpadError(
                 f"{row[0]}: the users {users[0]!r} and {users[1]!r} have the same chat id, and "
@@ -209,38 +216,35 @@ def _by_user(rows: list[_Row]) -> dict[str, list[_Row]]:
 
 def with_its_user(entry: Recording, remark: Remark) -> Recording:
     """Take a history's user from the ids on its messages, which may be a table's rows."""
-    asked = [each.additional_kwargs for each in entry.messages if each.type == "human"]
-    users = sorted(set(map(_user_in, asked)) - {""})
+    asked = {_ids_in(each.additional_kwargs) for each in entry.messages if each.type == "human"}
+    users = sorted({user for _, _, user in asked} - {""})
     if len(users) > 1:
         raise ScratchpadError(
             f"{entry.place}: its messages are of the users {users[0]!r} and {users[1]!r}. To part "
             "them, save only the list. In a group chat, give each a `name` in place of the id."
         )
-    if not entry.chat and len(set(map(_chat_in, asked)) - {""}) > 1:
+    if not entry.chat and len({chat or session for chat, session, _ in asked} - {""}) > 1:
         mixed = "its messages have several chat ids, but are read as one chat"
         remark(entry.place, f"{mixed}. To part them, save only the list")
     return entry._replace(user=entry.user or "".join(users))
 
 
-def _chat_in(row: object) -> str:
-    """Return the id of a row's conversation or else of its session, which may hold several."""
-    return _id_in(_holders(row), _CHATS) or _session_in(row)
+def _ids_in(row: object, request: object = None) -> tuple[str, str, str]:
+    """Return the ids of a row's chat, of its session, which may hold several, and of its user.
 
-
-def _user_in(*rows: object) -> str:
-    """Return whose a row is, such as `u1` or `shop/u1`, if it says."""
-    holders = [each for row in rows for each in _holders(row)]
-    return "/".join(filter(None, (_id_in(holders, names) for names in _OWNERS)))
-
-
-def _session_in(row: object) -> str:
-    return _id_in(_holders(row), ("sessionid",))
+    A user's is such as `u1` or `shop/u1`, and may also be in a `request`. A missing id is `""`.
+    """
+    own = _holders(row)
+    if not (holders := [*own, *_holders(request)] if request else own):
+        return "", "", ""
+    user = "/".join(filter(None, [_id_in(holders, names) for names in _OWNERS]))
+    return _id_in(own, _CHATS), _id_in(own, _SESSIONS), user
 
 
 def _holders(row: object) -> list[object]:
-    """Return a row, and the parts of it in which apps and LangGraph put ids."""
+    """Return those that have ids, of a row and the parts in which apps and LangGraph put them."""
     parts = row, field_in(row, "metadata"), field_in(field_in(row, "config"), "configurable")
-    return list(filter(None, parts))
+    return [part for part in parts if part and field_in(part, *_IDS) is not None]
 
 
 def _id_in(holders: list[object], names: Sequence[str]) -> str:
@@ -322,13 +326,14 @@ def _recording(place: str, value: Any, reader: _Reader) -> Recording:
     stored = field_in(stored, "id") or stored
     time = time_in(value) or time_in(answer) or (replied and stated_time(replied[-1])) or None
     response_id = (replied and replied[-1].response_metadata.get("id")) or response_id
+    chat, session, user = _ids_in(about, request)
     return Recording(
         place,
         messages,
         as_messages(prompt, [f"{place}, its system prompt"]),
         tool_tokens=estimate_tokens(json.dumps(tools, ensure_ascii=False)) if tools else 0,
-        chat=_chat_in(about),
-        user=_user_in(about, request),
+        chat=chat or session,
+        user=user,
         id="" if is_a_run else str(field_in(value, "id") or ""),
         time=time,
         is_a_request=bool(is_a_run or replied or field_in(value, "model", "values")),

@@ -190,29 +190,31 @@ def read_conversations(path: Path) -> list[Conversation]:
     for problem, (place, *more) in problems.items():
         warn_of(place, problem + f". The same goes for {len(more):,} more" * bool(more))
 
+    uses = Counter(id(m) for each in found for m in each.messages)  # Equal rows share a message.
     conversations, seen, stem = [], Counter[tuple[str, str]](), _NAMES.sub("", path.name)
     for number, each in enumerate(found, 1):
         name = each.chat or each.id or (f"{stem}#{number}" if len(found) > 1 else stem)
         seen[name, each.user] += 1
         name += f"#{seen[name, each.user]}" * (seen[name, each.user] > 1)  # Such as a subagent's.
-        messages = [message.model_copy() for message in each.messages]  # Equal rows shared one.
+        messages = [m.model_copy() if uses[id(m)] > 1 else m for m in each.messages]
         conversations.append(Conversation(name, messages, each.user, each.tool_tokens))
     return conversations
+
+
+class _Mark(NamedTuple):
+    """What is the same for a message in any form in which it may be logged."""
+
+    role: str
+    letters: str
+    call_ids: tuple[str, ...]
 
 
 class _Step(NamedTuple):
     """A message and any system messages beside it. Those may tell the time, so are not compared."""
 
-    mark: int
-    """The same for a message in any form in which it may be logged."""
-
-    is_a_reply: bool
+    mark: _Mark
     messages: list[AnyMessage]
     entry: Recording
-
-    @property
-    def message(self) -> AnyMessage:
-        return next(each for each in self.messages if each.type != "system")
 
 
 class _End(NamedTuple):
@@ -231,7 +233,7 @@ class _End(NamedTuple):
     @property
     def is_answered(self) -> bool:
         """Whether a later request has gone on from here, and got a reply."""
-        return any(each.is_a_reply for each in self.history[self.size :])
+        return any(each.mark.role == "ai" for each in self.history[self.size :])
 
 
 def _joined(entries: Sequence[Recording], remark: Remark) -> Iterator[Recording]:
@@ -251,8 +253,8 @@ def _joined(entries: Sequence[Recording], remark: Remark) -> Iterator[Recording]
         tried = (_Histories(order, is_a_log=is_a_log) for order in orders)
         return min(tried, key=lambda each: len(each.found))
 
-    histories = best(is_a_log=True)
-    if 2 * len(histories.found) >= len(entries) or any(each.id for each in entries):
+    is_known = any(each.id for each in entries) or all(each.is_a_part for each in entries)
+    if is_known or 2 * len((histories := best(is_a_log=True)).found) >= len(entries):
         histories = best(is_a_log=False)
     for each in histories.remarks:
         remark(*each)
@@ -269,7 +271,7 @@ class _Histories:
         self._is_a_log = is_a_log
         self.found: list[list[_Step]] = []
         self.remarks: list[tuple[str, str]] = []
-        self._by_mark: dict[tuple[str, str, int], list[_End]] = defaultdict(list)
+        self._by_mark: dict[tuple[str, str, _Mark], list[_End]] = defaultdict(list)
         self._by_id: dict[str, dict[str, _End]] = defaultdict(dict)
         self._by_request: dict[object, tuple[_End, int, int]] = {}
         self._named = {steps[0].entry.follows for steps in order} - {""}
@@ -294,7 +296,7 @@ class _Histories:
         self._by_id[entry.kept_as][entry.user] = end
         if entry.has_its_reply and not entry.follows:
             self._by_request[request] = end, kept, start
-        if self._is_a_part(entry) or not end.step.is_a_reply:
+        if self._is_a_log or entry.is_a_part or end.step.mark.role != "ai":
             self._by_mark[entry.user, entry.chat, end.step.mark].append(end)
 
     def _followed(self, entry: Recording) -> tuple[_End, int] | None:
@@ -328,15 +330,14 @@ class _Histories:
 
     def _overlap(self, steps: list[_Step], entry: Recording) -> tuple[_End, int] | None:
         """Find the end that a request repeats latest, and where its own messages start."""
-        is_new = entry.has_its_reply or not self._is_a_part(entry)
-        for size in range(len(steps) - is_new, 0, -1):
-            ends = self._by_mark.get((entry.user, entry.chat, steps[size - 1].mark), [])
-            if fitting := [end for end in ends[-_MAX_TRIED:] if _fits(end, steps[:size])]:
-                return max(fitting, key=lambda end: (_agreement(end, steps[:size]), end.size)), size
+        is_new = entry.has_its_reply or not (self._is_a_log or entry.is_a_part)
+        start = steps[: len(steps) - is_new]
+        while start:
+            ends = self._by_mark.get((entry.user, entry.chat, start[-1].mark), [])
+            if fitting := [end for end in ends[-_MAX_TRIED:] if _fits(end, start)]:
+                return max(fitting, key=lambda end: (_agreement(end, start), end.size)), len(start)
+            start.pop()
         return None
-
-    def _is_a_part(self, entry: Recording) -> bool:
-        return self._is_a_log or entry.is_a_request or bool(entry.chat)
 
 
 def _named_first(order: Sequence[list[_Step]]) -> Iterator[list[_Step]]:
@@ -367,19 +368,19 @@ def _fits(end: _End, start: list[_Step]) -> bool:
     if not end.stands:
         return False
     if end.entry.has_its_reply:
-        return bool(end.entry.chat) or not (end.is_answered or _asks_otherwise(end, start))
+        return bool(end.entry.chat) or not (_asks_otherwise(end, start) or end.is_answered)
     is_telling = len(start) > 1 or end.size == 1
-    marks = [each.mark for each in end.history[-len(start) :]]
-    return end.size == len(end.history) and is_telling and marks == [each.mark for each in start]
+    same = (a.mark == b.mark for a, b in zip(reversed(end.history), reversed(start), strict=False))
+    return len(start) <= end.size == len(end.history) and is_telling and all(same)
 
 
 def _asks_otherwise(end: _End, start: list[_Step]) -> bool:
     """Tell whether one reply answers two questions. An app may have added context to either."""
-    if end.size < 2 or len(start) < 2 or getattr(end.step.message, "tool_calls", None):
+    if end.size < 2 or len(start) < 2 or end.step.mark.call_ids:
         return False
-    before = end.history[end.size - 2].message, start[-2].message
-    short, long = sorted(map(_letters_of, before), key=len)
-    return all(each.type == "human" for each in before) and short not in long
+    old, new = end.history[end.size - 2].mark, start[-2].mark
+    is_alike = old.letters in new.letters or new.letters in old.letters
+    return old.role == new.role == "human" and not is_alike
 
 
 def _agreement(end: _End, start: list[_Step]) -> int:
@@ -387,21 +388,17 @@ def _agreement(end: _End, start: list[_Step]) -> int:
     return sum(a.mark == b.mark for a, b in zip(reversed(before), reversed(start), strict=False))
 
 
-def _mark_of(message: AnyMessage) -> int:
-    calls = (str(call["id"]) for call in getattr(message, "tool_calls", ()))
-    return hash((message.type, _letters_of(message), *calls))
+def _mark_of(message: AnyMessage) -> _Mark:
+    call_ids = tuple(str(call["id"]) for call in vars(message).get("tool_calls", ()))
+    return _Mark(message.type, "".join(text_of(message).split()), call_ids)
 
 
-def _letters_of(message: AnyMessage) -> str:
-    return "".join(text_of(message).split())
-
-
-def _steps_of(entry: Recording, marks: dict[int, int]) -> list[_Step]:
+def _steps_of(entry: Recording, marks: dict[int, _Mark]) -> list[_Step]:
     steps, waiting = list[_Step](), []
     for message in entry.messages:
         waiting.append(message)
         if message.type != "system":
-            steps.append(_Step(marks[id(message)], message.type == "ai", waiting, entry))
+            steps.append(_Step(marks[id(message)], waiting, entry))
             waiting = []
     steps[-1].messages.extend(waiting)
     return steps
@@ -417,7 +414,7 @@ def _with_times(history: list[_Step], remark: Remark) -> Iterator[AnyMessage]:
     own = sum(step.entry is first for step in history)
     undated = own - 1 - first.has_its_reply if first.is_a_request else 0
     has_times = any(stated_time(each) for each in first.messages) and not first.is_a_request
-    for at, (_, _, messages, entry) in enumerate(history):
+    for at, (_, messages, entry) in enumerate(history):
         for message in messages:
             is_due = entry.time and at >= undated and not (has_times or stated_time(message))
             yield dated(message, entry.time, entry.place, remark) if is_due else message

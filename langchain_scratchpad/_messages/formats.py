@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, cast
 from warnings import warn
 
@@ -31,6 +32,7 @@ _OPAQUE_ITEMS = (
     *("compaction", "compaction_trigger", "item_reference", "additional_tools"),
     *("configuration_update", "current_time_reminder", "reasoning_deadline"),
 )
+_MAPPING = (dict, Mapping)  # `isinstance` is much quicker with the concrete class.
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 _ROLES = ("ai", "assistant", "developer", "function", "human", "system", "tool", "user")
 
@@ -58,7 +60,7 @@ def as_messages(
             remark(place, f"the {kind} item has no text to read, and is left out")
             continue
         try:
-            item = _from_an_item(each, kind)
+            item = _from_an_item(each, kind) if kind else None
             for message in [item] if item else _converted(each):
                 written = time_in(each) or time_in(message.additional_kwargs)
                 if written and not stated_time(message):
@@ -72,10 +74,17 @@ def as_messages(
 
 def field_in(row: object, *names: str) -> Any:
     """Return the first of some fields that has a value: `chatid` finds `chat_id` and `chatId`."""
-    if not isinstance(row, Mapping):
-        return None
-    fields = {str(key).lower().replace("_", ""): value for key, value in row.items()}
-    return next((each for each in map(fields.get, names) if each not in (None, "")), None)
+    if isinstance(row, _MAPPING):
+        for key in _keys_named(names, tuple(row)):
+            if row[key] not in (None, ""):
+                return row[key]
+    return None
+
+
+@lru_cache(maxsize=1024)  # A file's rows have few sets of keys among them.
+def _keys_named(names: tuple[str, ...], keys: tuple[object, ...]) -> list[object]:
+    by_name = {str(key).lower().replace("_", ""): key for key in keys}
+    return [by_name[name] for name in names if name in by_name]
 
 
 def time_in(row: object) -> object:
@@ -94,7 +103,7 @@ def dated(message: BaseMessage, written: object, place: str, remark: Remark) -> 
 
 
 def _kind_of(given: object) -> str:
-    if not isinstance(given, Mapping):
+    if not isinstance(given, _MAPPING):
         return ""
     return str(given.get("type") or ("item_reference" if given.keys() == {"id"} else ""))
 
@@ -138,8 +147,8 @@ def _from_an_output(item: Mapping[str, Any], kind: str) -> ToolMessage:
 
 
 def _converted(given: Any) -> Iterator[BaseMessage]:
-    given = _mended(given) if isinstance(given, Mapping) else given
-    (message,) = map(message_chunk_to_message, convert_to_messages([given]))
+    given = _mended(given) if isinstance(given, _MAPPING) else given
+    message = message_chunk_to_message(convert_to_messages([given])[0])
     if isinstance(message, AIMessage) and not message.tool_calls:
         uses = (block for block in blocks_of(message) if block.get("type") == "tool_use")
         calls = [{"name": use["name"], "args": use["input"], "id": use["id"]} for use in uses]

@@ -476,3 +476,27 @@ def test_explain_can_pick_each_of_the_conversations_that_have_one_name(save, cli
     assert ", ".join(map(repr, names)) in cli("explain", folder, status=1)
     for name, text in {**names, "b/more.jsonl/x": "four"}.items():
         assert "is in this request" in cli("explain", folder, name, "--find", text)
+
+
+def test_equal_rows_are_messages_of_their_own(save):
+    rows = [{"messages": [user("Go."), reply("Done."), user("Go.")], "id": name} for name in "ab"]
+    messages = [message for chat in read_conversations(save(rows)) for message in chat.messages]
+    assert len(set(map(id, messages))) == len(messages) == 6
+
+
+@pytest.mark.parametrize("field", ["threadId", "chat_id", "session_id", "org_id", "user"])
+def test_any_one_id_parts_rows_wherever_it_is_kept(field, save):
+    for put in (
+        dict,
+        lambda **ids: {"metadata": ids},
+        lambda **ids: {"config": {"configurable": ids}},
+    ):
+        rows = [user("Hi.", **put(**{field: name})) for name in "aba"]
+        assert [len(chat.messages) for chat in read_conversations(save(rows))] == [2, 1]
+
+
+def test_a_request_that_repeats_a_history_and_more_before_it_is_another_conversation(save):
+    end = [reply("Done."), user("Go on.")]
+    rows = [{"model": "m", "messages": each} for each in (end, [user("Go."), *end, reply("Ok.")])]
+    rows = [{**row, "created": NOON + at} for at, row in enumerate(rows)]
+    assert len(read_conversations(save(rows))) == 2
