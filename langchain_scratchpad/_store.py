@@ -19,6 +19,7 @@ from langchain_scratchpad._backends import (
 )
 from langchain_scratchpad._conversations.items import Shelf, list_conversations, read_turn, turn_key
 from langchain_scratchpad._conversations.turns import (
+    Turn,
     erase_conversations,
     forget_conversation,
     forget_turns,
@@ -37,7 +38,7 @@ from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, check_redact, normalised
 
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\["/\\bfnrt]')
+_ESCAPES = re.compile(r'\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*|["/\\bfnrt])')
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
@@ -111,7 +112,8 @@ class ScratchpadStore:
             >>> told = {"role": "user", "content": "I am a vegan.", "created_at": "2026-05-26"}
             >>> pads.remember(("users", "u1"), "chat-7", [told, ("assistant", "Noted.")])
         """
-        run_on(self._store, _remember(self._shelf(namespace), conversation, messages, redact))
+        shelf, turns = self._shelf(namespace), turns_to_remember(conversation, messages, redact)
+        run_on(self._store, save_whole(shelf, str(conversation), turns))
 
     async def aremember(
         self,
@@ -122,9 +124,8 @@ class ScratchpadStore:
         redact: Callable[[str], str] | None = None,
     ) -> None:
         """The async form of `remember`."""
-        await arun_on(
-            self._store, _remember(self._shelf(namespace), conversation, messages, redact)
-        )
+        shelf, turns = self._shelf(namespace), turns_to_remember(conversation, messages, redact)
+        await arun_on(self._store, save_whole(shelf, str(conversation), turns))
 
     def conversations(self, namespace: tuple[Any, ...]) -> list[str]:
         """Return the ids of a namespace's conversations, the latest last.
@@ -233,7 +234,8 @@ def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
     yield from commit_stored(labels, difference(update, stored.op_set), stored)
 
 
-def _remember(shelf: Shelf, conversation: object, given: Any, redact: Redact | None) -> Steps[None]:
+def turns_to_remember(conversation: object, given: Any, redact: Redact | None) -> list[Turn]:
+    """Return a chat's turns, or refuse a chat that cannot be stored."""
     name = _id_of(conversation)
     check_redact(redact)
     turns = turns_of(Transcript(as_messages(given), redact=redact))
@@ -241,7 +243,7 @@ def _remember(shelf: Shelf, conversation: object, given: Any, redact: Redact | N
         raise ScratchpadError(
             f"The conversation {quote(name)} has nothing to remember. To remove it, use forget()."
         )
-    yield from save_whole(shelf, name, turns)
+    return turns
 
 
 def _conversations(shelf: Shelf) -> Steps[list[str]]:
@@ -277,7 +279,7 @@ def _forget(store: BaseStore, labels: Labels, conversation: object, text: object
             value = [*value, *value.values()]
         if isinstance(value, list):
             return any(map(holds_it, value))
-        forms = () if value is None else _forms_of(str(value))
+        forms = () if value in (None, "") else _forms_of(str(value))
         return any(each in form for each in wanted for form in forms)
 
     turns = yield from forget_turns(shelf, holds_it)

@@ -91,19 +91,20 @@ def list_namespaces(source: str) -> list[list[str]]:
     from langchain_scratchpad._backends import ROOT
     from langchain_scratchpad._graph.homes import body_of
 
-    one_item_each = {where: (key, value) for where, key, value in _items(source, f"{ROOT}.%")}
+    one_item_each = {where: (key, value) for where, key, value in _items(source, f"{ROOT}.*")}
     return sorted(body_of(*item)["namespace"] for item in one_item_each.values())
 
 
-def copy_store(source: str, namespace: list[str], *parts: str) -> "ScratchpadStore":
+def copy_store(source: str, namespace: list[str], *parts: str, only: str = "") -> "ScratchpadStore":
     """Copy parts of a namespace into memory, where reading them cannot change the database.
 
     Args:
         parts: `"pad"`, which must exist, `"heads"` to list conversations, `"turns"` to read them.
+        only: The id of the one conversation to copy.
     """
     from langgraph.store.memory import InMemoryStore
 
-    from langchain_scratchpad._backends import labels_of, stored_namespace
+    from langchain_scratchpad._backends import conversation_key, labels_of, stored_namespace
     from langchain_scratchpad._conversations.items import Shelf
     from langchain_scratchpad._store import ScratchpadStore
 
@@ -112,7 +113,7 @@ def copy_store(source: str, namespace: list[str], *parts: str) -> "ScratchpadSto
     places = {"pad": stored_namespace(labels), "heads": shelf.heads, "turns": shelf.turns}
     copy = InMemoryStore()
     for part in parts:
-        items = _items(source, ".".join(places[part]))
+        items = _items(source, ".".join(places[part]), only and conversation_key(only))
         if part == "pad" and not items:
             raise ScratchpadError(
                 "No pad is stored there. `show --namespace`, with no ids, lists them."
@@ -122,24 +123,27 @@ def copy_store(source: str, namespace: list[str], *parts: str) -> "ScratchpadSto
     return ScratchpadStore(copy)
 
 
-def _items(source: str, pattern: str) -> list[tuple[str, str, Any]]:
-    """Return the namespace, key and value of each item whose namespace is LIKE a pattern.
+def _items(source: str, pattern: str, key_start: str = "") -> list[tuple[str, str, Any]]:
+    """Return the namespace, key and value of each item whose namespace fits a glob pattern.
 
     The table is read directly, as a store sets up its tables when it is first used.
     """
-    query = "SELECT prefix, key, value FROM store WHERE prefix LIKE {} ORDER BY prefix"
+    query = "SELECT prefix, key, value FROM store WHERE prefix {0} AND key {0} ORDER BY prefix"
+    patterns = [pattern, f"{key_start}*"]
     with _connect(source, "store") as connection:
         if is_url(source):
-            return list(connection.execute(query.format("%s"), [pattern]))
-        rows = connection.execute(query.format("?"), [pattern])
+            patterns = [each.replace("*", "%") for each in patterns]
+            return list(connection.execute(query.format("LIKE %s"), patterns))
+        rows = connection.execute(query.format("GLOB ?"), patterns)  # Its LIKE reads every row.
         return [(where, key, json.loads(value)) for where, key, value in rows]
 
 
 @contextmanager
 def open_store(source: str) -> Iterator["ScratchpadStore"]:
-    """Open a store to change it. Call `copy_store` first, to refuse a database that has none."""
+    """Open a store to change it, or refuse a database that has none."""
     from langchain_scratchpad._store import ScratchpadStore
 
+    _items(source, "")
     opening: Any
     failure: type[Exception]
     if is_url(source):

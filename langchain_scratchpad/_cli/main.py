@@ -5,6 +5,8 @@ that does not. LangChain is imported only by the commands that need it.
 """
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import re
@@ -37,6 +39,9 @@ _MEMORY_SUFFIXES = ("", ".md", ".markdown", ".mdc", ".txt")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if argv is None:  # The process is ours, and most of its objects last until it ends.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     args, status = _parser().parse_args(argv), 0
     try:
         with warnings.catch_warnings():
@@ -223,11 +228,8 @@ def run_show(args: argparse.Namespace) -> Iterator[str]:
     if args.namespace == []:
         _refuse_a_thread(args)
         found = list_namespaces(args.source)
-        yield (
-            json.dumps([{"namespace": labels} for labels in found], indent=2)
-            if args.json
-            else _lines(map(_namespace_arguments, found)) or "No stored pads."
-        )
+        listed = _lines(map(_namespace_arguments, found)) or "No stored pads."
+        yield json.dumps([{"namespace": each} for each in found], indent=2) if args.json else listed
     elif _lacks_a_thread(args):
         yield _list_threads(args)
     elif args.json:
@@ -334,9 +336,8 @@ def _is_json(text: str) -> bool:
 def _list_threads(args: argparse.Namespace) -> str:
     with open_threads(args.source, dict(args.scope), None) as (_, threads):
         found = [{"thread_id": each.id, "scope": each.scope} for each in threads]
-    if args.json:
-        return json.dumps(found, indent=2)
-    return _lines(each.arguments for each in threads) or "No threads."
+    listed = _lines(each.arguments for each in threads) or "No threads."
+    return json.dumps(found, indent=2) if args.json else listed
 
 
 def _namespace_arguments(labels: list[str]) -> str:
@@ -359,10 +360,8 @@ def _table(rows: list[tuple[str, ...]]) -> str:
 
 def run_remember(args: argparse.Namespace) -> Iterator[str]:
     """Store every chat or, if one is refused, none."""
-    from langgraph.store.memory import InMemoryStore
-
     from langchain_scratchpad._cli.traces import chats_to_remember
-    from langchain_scratchpad._store import ScratchpadStore
+    from langchain_scratchpad._store import turns_to_remember
 
     ids = _conversation_ids(args)
     chats = chats_to_remember(args.files, args.user, args.id)
@@ -376,13 +375,12 @@ def run_remember(args: argparse.Namespace) -> Iterator[str]:
         return text
 
     for chat in chats:  # A trial, which raises before anything is stored.
-        trial = ScratchpadStore(InMemoryStore())
-        trial.remember(args.namespace, chat.name, chat.messages, redact=redact)
-    for unused in (each.pattern for each in args.redact if each not in matched):
-        warnings.warn(f"--redact {shlex.quote(unused)} matched nothing.", RuntimeWarning, 1)
+        turns_to_remember(chat.name, chat.messages, redact)
     with open_store(args.source) as store:
         for chat in chats:
             store.remember(args.namespace, chat.name, chat.messages, redact=redact)
+    for unused in (each.pattern for each in args.redact if each not in matched):
+        warnings.warn(f"--redact {shlex.quote(unused)} matched nothing.", RuntimeWarning, 1)
     for chat in chats:
         yield f"{'Replaced' if chat.name in ids else 'Remembered'} {chat.name!r}."
 
@@ -400,7 +398,7 @@ def run_conversations(args: argparse.Namespace) -> Iterator[str]:
         return
     if name not in ids:
         raise _no_conversation(name)
-    copy = copy_store(args.source, args.namespace, "heads", "turns")
+    copy = copy_store(args.source, args.namespace, "heads", "turns", only=name)
     messages = copy.get_conversation(args.namespace, name)
     if args.json:
         yield json.dumps({"id": name, "messages": messages_to_dict(messages)}, indent=2)
@@ -413,7 +411,6 @@ def run_conversations(args: argparse.Namespace) -> Iterator[str]:
 
 def run_forget(args: argparse.Namespace) -> Iterator[str]:
     """Delete a conversation, or one fact everywhere."""
-    copy_store(args.source, args.namespace, "heads")  # Refuses a database that has no store.
     with open_store(args.source) as store:
         count = store.forget(args.namespace, args.conversation, text=args.text)
     if args.conversation is None:
