@@ -266,11 +266,8 @@ class _MongoDB(BaseStore):
         results: list[Result] = self._store.batch(ops)
         dated = [op.namespace for op in ops if isinstance(op, PutOp) and op.value is not None]
         found = (item for result in results if isinstance(result, list) for item in result)
-        dated += [
-            item.namespace
-            for item in found
-            if isinstance(item, Item) and item.updated_at.year < _NEVER.year
-        ]
+        items = (each for each in found if isinstance(each, Item))
+        dated += [item.namespace for item in items if item.updated_at.year < _NEVER.year]
         for pad in {each for each in dated if each[0] == ROOT}:
             where = {"namespace_str": self._store.sep.join(pad)}
             self._store.collection.update_many(where, {"$set": {"updated_at": _NEVER}})

@@ -144,9 +144,7 @@ def make_seed(initial: Scratchpad | Mapping[str, Any]) -> OpSet:
         initial = Scratchpad().update(initial)
     if not isinstance(initial, Scratchpad):
         raise ScratchpadError(f"initial takes a Scratchpad or a dict, not {quote(initial)}.")
-    contents: list[list[Any]] = [
-        ["set", key, initial.get(key)] for key in sorted(initial.snapshot())
-    ]
+    contents: list[list[Any]] = [["set", *entry] for entry in sorted(initial.snapshot().items())]
     contents += [["note", None, text] for text in initial.notes]
     digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).digest()[:3]
     ops = []
@@ -251,7 +249,7 @@ class InStore:
             key = author.conversation and conversation_key(author.conversation)
             yield from commit_stored(labels, update, stored, call, key)
 
-        return Opened(pad, commit, was_done=stored.has_call(call))
+        return Opened(pad, commit, was_done=call in stored.calls)
 
 
 @dataclass(frozen=True)
@@ -260,18 +258,14 @@ class StoredPad:
 
     op_set: OpSet
     keys: list[str]
-    calls: list[str]
-    """For each item, the digests of the tool calls whose changes it holds, joined by spaces."""
+    calls: str
+    """The digests of the tool calls whose changes it holds, joined by spaces."""
 
     authors: Mapping[str, list[str]]
     """By a conversation's key, the ids of the operations that it wrote."""
 
     has_dead_text: bool
     """Whether an item still holds an operation that another has retired."""
-
-    def has_call(self, call: str) -> bool:
-        """Tell whether the tool call with this digest has been committed."""
-        return any(call in held for held in self.calls)
 
 
 def merge_items(items: Mapping[str, Any]) -> StoredPad:
@@ -289,7 +283,7 @@ def merge_items(items: Mapping[str, Any]) -> StoredPad:
     return StoredPad(
         op_set=op_set,
         keys=list(items),
-        calls=[body["calls"] for body in bodies],
+        calls=" ".join(body["calls"] for body in bodies),
         authors=authors,
         has_dead_text=any(not retired.isdisjoint(map(id_of, part["ops"])) for part in parts),
     )
@@ -382,7 +376,7 @@ def _replace(labels: Labels, pad: StoredPad, read: Steps[dict[str, Any]]) -> Ste
         The other items that `read` found, or none if the pad was erased.
     """
     namespace, key = stored_namespace(labels), uuid.uuid4().hex
-    calls = " ".join(sorted({call for held in pad.calls for call in held.split()}))
+    calls = " ".join(sorted(set(pad.calls.split())))
     yield _put_item(labels, key, pad.op_set, calls, pad.authors)
 
     items = yield from read
@@ -411,14 +405,9 @@ def _put_item(
 
 def _outranked(op_set: OpSet) -> list[str]:
     """Return the `set` operations that lost to a later one which had not seen them."""
-    latest: dict[str, str] = {}
-    outranked = []
-    for op_id, kind, target, _ in op_set["ops"]:
-        if kind == "set":
-            if target in latest:
-                outranked.append(latest[target])
-            latest[target] = op_id
-    return outranked
+    sets = [(target, op_id) for op_id, kind, target, _ in op_set["ops"] if kind == "set"]
+    latest = dict(sets)
+    return [op_id for target, op_id in sets if op_id != latest[target]]
 
 
 def _was_erased(read: StoredPad, now: StoredPad) -> bool:
