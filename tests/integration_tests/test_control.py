@@ -1,7 +1,9 @@
 """A user's control of what is remembered: seeing it, forgetting it, incognito runs and the TTL."""
 
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 from langchain.agents import create_agent
@@ -270,3 +272,14 @@ def test_a_paused_run_of_a_forgotten_conversation_writes_no_note():
     assert replies(state)[0].startswith("Not saved")
     assistant.say("t", "I like tea.", write("Likes tea."))
     assert assistant.pads.get_pad(U1).notes == ["Likes tea."]
+
+
+def test_a_text_is_found_behind_a_pair_of_json_escapes():
+    (assistant := Assistant()).pads.remember(U1, "t", [json.dumps("an owl 🦉")])
+    assert assistant.pads.forget(U1, text="owl 🦉") == 1
+
+
+def test_forget_refuses_a_database_that_has_no_store(cli, tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "other.db")) as connection:
+        connection.execute("CREATE TABLE other (n)")
+    assert "holds no LangGraph store" in cli("forget", path, "t", "--namespace", *U1, status=1)

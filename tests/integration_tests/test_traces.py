@@ -500,3 +500,17 @@ def test_a_request_that_repeats_a_history_and_more_before_it_is_another_conversa
     rows = [{"model": "m", "messages": each} for each in (end, [user("Go."), *end, reply("Ok.")])]
     rows = [{**row, "created": NOON + at} for at, row in enumerate(rows)]
     assert len(read_conversations(save(rows))) == 2
+
+
+def test_a_log_with_no_ids_is_joined_beside_a_chat_that_has_one(save):
+    chat = [each for n in range(5) for each in (user(f"Ask {n}."), reply(f"Reply {n}."))]
+    rows = [{"messages": chat[:size]} for size in range(2, 11, 2)]
+    found = read_conversations(save([*rows, {"messages": [user("Hi.")], "chat_id": "c"}]))
+    assert [len(each.messages) for each in found] == [10, 1]
+
+
+def test_of_two_ids_the_same_one_counts_in_any_order_unless_it_is_empty(save):
+    ids = {"chat_id": "c", "thread_id": "t"}
+    rows = [user("Hi.", **each) for each in (ids, dict(reversed(ids.items())))]
+    found = read_conversations(save([*rows, user("Hi.", chat_id="c", thread_id="")]))
+    assert [(each.name, len(each.messages)) for each in found] == [("t", 2), ("c", 1)]
