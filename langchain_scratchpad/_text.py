@@ -29,6 +29,7 @@ _UNSEEN = ("Mn", "Me", "Cc", "Cf", "Cn")
 # Cyrillic and Greek letters that are drawn as Latin ones are.
 AS_LATIN = str.maketrans("аеорсухіјѕԁοινα", "aeopcyxijsdoiva")  # noqa: RUF001
 _FILLERS = "\u115f\u1160\u3164\uffa0\u2800"  # Letters and a symbol that are drawn as nothing.
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _STRETCH_CHARS = 512  # More than a passage, which is then never split.
 
 # What a chat template's tokens look like: `<|x|>`, `<start_of_turn>`, `<<SYS>>`, `[/INST]` and
@@ -87,6 +88,15 @@ def digest(value: object) -> str:
     """Return a short fingerprint of a JSON value."""
     text = value if isinstance(value, str) else "\0" + json.dumps(value, sort_keys=True)
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
+
+
+def copy_json(value: Any) -> Any:
+    """Copy a value's lists and dicts, and share all else with it."""
+    if isinstance(value, list):
+        return [item if type(item) in _SCALARS else copy_json(item) for item in value]
+    if isinstance(value, dict):
+        return {key: copy_json(item) for key, item in value.items()}
+    return value
 
 
 def escape(text: str) -> str:

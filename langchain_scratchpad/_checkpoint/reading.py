@@ -15,7 +15,7 @@ from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from langgraph.types import Send
 
-from langchain_scratchpad._crdt.checks import copy_json, looks_like_pad
+from langchain_scratchpad._crdt.checks import looks_like_pad
 from langchain_scratchpad._crdt.fold import Key, View, fold
 from langchain_scratchpad._crdt.operations import (
     Change,
@@ -35,6 +35,7 @@ from langchain_scratchpad._graph.homes import plain_scratchpad
 from langchain_scratchpad._pad.history import ScratchpadHistory
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._steps import Steps, ask
+from langchain_scratchpad._text import copy_json
 
 NO_TASK = str(uuid.UUID(int=0))  # The task id under which `Command(update=...)` input is stored.
 

@@ -28,7 +28,6 @@ MAX_DEPTH = 64
 _MAX_VALUE_BYTES = 16 * 2**20
 RESERVED_KEY = "$scratchpad"
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _FIELDS = frozenset({"v", "ops", "retired", "detached"})
 _TOO_LARGE = "Cannot store a value larger than 16 MB. Store a summary or a reference to it."
 _TOO_DEEP = f"Cannot store a value nested more than {MAX_DEPTH} levels deep. Flatten it."
@@ -102,15 +101,6 @@ def _clean_stored(value: object) -> Any:
     if isinstance(value, list):
         return [clean(item, depth=1) for item in value]
     return clean(value)
-
-
-def copy_json(value: Any) -> Any:
-    """Copy a value that is already plain JSON."""
-    if isinstance(value, list):
-        return [item if type(item) in _SCALARS else copy_json(item) for item in value]
-    if isinstance(value, dict):
-        return {key: copy_json(item) for key, item in value.items()}
-    return value
 
 
 def _text_size(text: str) -> int:

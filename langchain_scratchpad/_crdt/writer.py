@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from langchain_scratchpad._crdt.checks import check_op_set, copy_json, in_range, not_a_pad
+from langchain_scratchpad._crdt.checks import check_op_set, in_range, not_a_pad
 from langchain_scratchpad._crdt.fold import View, fold
 from langchain_scratchpad._crdt.operations import (
     ALL_BEFORE,
@@ -23,6 +23,7 @@ from langchain_scratchpad._crdt.operations import (
     wall_clock,
 )
 from langchain_scratchpad._errors import ScratchpadError, quote, wrong_type
+from langchain_scratchpad._text import copy_json
 
 
 class Writer:

@@ -2,11 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from typing import Any, cast
+from operator import attrgetter, eq
+from typing import Any, NamedTuple, cast
 
+from cachetools import LRUCache
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -27,6 +30,7 @@ from langchain_scratchpad._messages.content import (
     text_of,
 )
 from langchain_scratchpad._metadata import PAD_FIELD, WINDOW_FIELD, as_time, is_the_pads
+from langchain_scratchpad._text import copy_json
 
 _USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 
@@ -41,6 +45,15 @@ _EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
 _AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
 _REASON = re.compile(r"User rejected the tool call for `[^`]*` with reason: ")
 _MAX_NOTICE_CHARS = 1000
+# The fields that `read_events` reads, by the type of message.
+_FIELDS = ("type", "content", "name", "additional_kwargs")
+_OF_ANY_MESSAGE = attrgetter(*_FIELDS)
+_SOURCES = {
+    **dict.fromkeys(REPLIES, attrgetter("type", "content", "name", "tool_calls")),
+    **dict.fromkeys(RESULTS, attrgetter(*_FIELDS, "response_metadata", "tool_call_id", "status")),
+}
+_MAX_HISTORIES = 32
+_FEW_MESSAGES = 8  # A history of no more than these is not cached.
 _SHORT_CHARS = 120
 
 CLOCK_FIX = 'Write `clock=lambda: datetime.now(ZoneInfo("Europe/Paris"))`.'
@@ -103,6 +116,64 @@ def results_cleared(reply: BaseMessage) -> int:
     return sum(count for count in counts if isinstance(count, int))
 
 
+class _Read(NamedTuple):
+    """The events of a history up to one of its replies."""
+
+    sources: list[tuple[Any, ...]]
+    """A copy of what was read of each message, which shows any later edit, even one in place."""
+
+    events: list[Event]
+
+
+_histories: LRUCache[Hashable, _Read] = LRUCache(_MAX_HISTORIES)
+_lock = threading.Lock()
+
+
+def events_of(
+    messages: Sequence[BaseMessage],
+    pad_tools: Collection[str],
+    me: str,
+    user_tools: Collection[str],
+) -> list[Event]:
+    """Return all of a history's events. If it was read before, only its new messages are read."""
+    size, options = len(messages), (frozenset(pad_tools), me, frozenset(user_tools))
+    # The key only finds a candidate, which is then compared with every message.
+    key = options, *((each.id, len(each.content)) for each in messages[:_FEW_MESSAGES])
+    with _lock:
+        known = _histories.get(key)
+    if known is None or not _starts_with(messages, known.sources):
+        known = _Read([], [])
+    start = len(known.sources)
+    # Reading can resume only at a reply, as a result needs its call.
+    end = next((at for at in reversed(range(start, size)) if messages[at].type in REPLIES), start)
+    if end > max(start, _FEW_MESSAGES):
+        sources = [tuple(map(copy_json, each)) for each in _sources_of(messages[start:end])]
+        events = _with_more(known.events, read_events(messages, range(start, end), *options))
+        with _lock:
+            _histories[key] = known = _Read(known.sources + sources, events)
+    return _with_more(
+        known.events, read_events(messages, range(len(known.sources), size), *options)
+    )
+
+
+def _sources_of(messages: Iterable[BaseMessage]) -> Iterator[tuple[Any, ...]]:
+    return (_SOURCES.get(each.type, _OF_ANY_MESSAGE)(each) for each in messages)
+
+
+def _starts_with(messages: Sequence[BaseMessage], sources: list[tuple[Any, ...]]) -> bool:
+    with suppress(ValueError):  # A field may hold an array, which cannot be compared.
+        return len(messages) >= len(sources) and all(map(eq, sources, _sources_of(messages)))
+    return False
+
+
+def _with_more(events: list[Event], later: Iterable[Event]) -> list[Event]:
+    """Return a new list of both, in which whatever the later events outdate is marked."""
+    joined = [*events, *later]
+    if any(each.tool or each.lasts for each in joined[len(events) :]):
+        mark_outdated(joined)
+    return joined
+
+
 def read_events(
     messages: Sequence[BaseMessage],
     positions: range,
@@ -158,16 +229,18 @@ def read_events(
 
 def mark_outdated(events: list[Event]) -> None:
     """Mark each result whose call has run again since, and each compaction but the last."""
-    for index in [at for at, each in enumerate(events) if each.name == COMPACTION and each.lasts][
-        :-1
-    ]:
-        events[index] = events[index]._replace(outdated=True)
-    ran = set()
-    for index in reversed([at for at, each in enumerate(events) if each.kind == "call"]):
-        if (call := events[index]).outcome != "answered" and not events[index + 1].by_user:
-            if (call.tool, call.text) in ran:
-                events[index + 1] = events[index + 1]._replace(outdated=True)
-            ran.add((call.tool, call.text))
+    seen: set[Hashable] = set()
+    for at in reversed(range(len(events))):
+        event = events[at]
+        if event.kind == "call" and event.outcome != "answered" and not events[at + 1].by_user:
+            subject, marked = (event.tool, event.text), at + 1
+        elif event.lasts and event.name == COMPACTION:
+            subject, marked = ("", COMPACTION), at
+        else:
+            continue
+        if subject in seen and not events[marked].outdated:
+            events[marked] = events[marked]._replace(outdated=True)
+        seen.add(subject)
 
 
 def all_text_of(message: BaseMessage) -> str:

@@ -37,6 +37,7 @@ from langchain_scratchpad._messages.reading import (
     RESULTS,
     all_text_of,
     day_of,
+    events_of,
     goes_to_code,
     mark_outdated,
     read_events,
@@ -300,13 +301,10 @@ class Transcript:
     @cached_property
     def events(self) -> list[Event]:
         """The events that may be quoted, redacted."""
-        events = list(
-            self.read
-            or read_events(
-                self.messages, range(len(self)), self.pad_tools, self.me, self.user_tools
-            )
-        )
-        mark_outdated(events)
+        if self.read:
+            mark_outdated(events := list(self.read))
+        else:
+            events = events_of(self.messages, self.pad_tools, self.me, self.user_tools)
         return list(map(self._redacted, events)) if self.redact else events
 
     @cached_property

@@ -10,12 +10,13 @@ from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_scratchpad import _reducer
-from langchain_scratchpad._crdt.checks import clean_change, copy_json, is_number
+from langchain_scratchpad._crdt.checks import clean_change, is_number
 from langchain_scratchpad._crdt.operations import Change, OpSet
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import MissingFileError, ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, entries_of, pydantic_schema, tell_fastapi
 from langchain_scratchpad._reducer import DEFAULT_KEY
+from langchain_scratchpad._text import copy_json
 
 # `_files` would be most of the import time, so each method that needs it imports it.
 if TYPE_CHECKING:
