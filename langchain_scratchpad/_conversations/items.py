@@ -8,15 +8,17 @@ one, so no save that is under way can undo it.
 
 import json
 import logging
+import math
 import operator
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC
 from functools import cached_property, lru_cache
-from itertools import chain, takewhile
+from itertools import accumulate, chain, takewhile
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from cachetools import LRUCache
@@ -156,12 +158,17 @@ class Head(BaseModel):
     @cached_property
     def places(self) -> list[_Place]:
         """The rows with their sort keys. An undated turn takes the previous turn's time."""
-        key, seconds, places = conversation_key(self.id), float("-inf"), []
+        key, seconds, places = conversation_key(self.id), -math.inf, []
         for number, row in enumerate(self.turns):
             if at := as_time(row.at):
                 seconds = max(seconds, at.replace(tzinfo=at.tzinfo or UTC).timestamp())
             places.append(_Place(seconds, self.since, key, number, row))
         return places
+
+    @cached_property
+    def expires(self) -> float:
+        """When the first of its turns expires."""
+        return min((row.expires for row in self.turns if row.expires), default=math.inf)
 
 
 class Tombstone(BaseModel):
@@ -186,10 +193,14 @@ class Stored:
     @property
     def places(self) -> list[_Place]:
         """The turns that have not expired. A store may keep the others until its next sweep."""
-        places, now = self.head.places if self.head else [], time.time()
+        if self.head is None:
+            return []
+        places, now = self.head.places, time.time()
+        if now < self.head.expires:
+            return places
         return [each for each in places if not 0 < each.row.expires <= now]
 
-    @property
+    @cached_property
     def rows(self) -> list[TurnRow]:
         return [place.row for place in self.places]
 
@@ -325,21 +336,24 @@ _Turns = dict[tuple[str, TurnRow], list[StoredEvent]]
 
 
 class _Known(NamedTuple):
-    """This process's cache of one namespace's turns. It is replaced whole, never changed."""
+    """The cache of one namespace, as the last model call read it. It is never changed."""
 
     redact: Redact | None
-    turns: _Turns
-
     places: Sequence[_Place] = ()
-    """The turns of the last model call. The next reuses the events of their common prefix."""
+    turns: Sequence[list[StoredEvent]] = ()
 
     ends: Sequence[int] = ()
+    """For each turn, where it ends in `events`."""
+
     events: Sequence[Event] = ()
 
+    hidden: _Turns = {}  # noqa: RUF012
+    """Turns that were read earlier, and that this call could not recall."""
 
-_known: LRUCache[tuple[Shelf, int], _Known] = LRUCache(
-    _CACHED_CHARS, lambda known: sum([each.chars + _CHARS_AROUND_A_TURN for _, each in known.turns])
-)
+    chars: int = 0
+
+
+_known: LRUCache[tuple[Shelf, int], _Known] = LRUCache(_CACHED_CHARS, lambda known: known.chars)
 _lock = threading.Lock()
 
 
@@ -354,88 +368,82 @@ def list_conversations(shelf: Shelf) -> Steps[list[Stored]]:
     return found
 
 
-@dataclass
 class Past:
-    """The turns that one model call may recall."""
+    """The turns that one model call may recall. It reuses the last call's events where it can."""
 
-    shelf: Shelf
-    redact: Redact | None
+    def __init__(self, shelf: Shelf, redact: Redact | None, hidden: Collection[TurnRow]) -> None:
+        self._shelf, self._redact, self._hidden = shelf, redact, hidden
+        with _lock:
+            self._last = _known.get((shelf, id(redact))) or _Known(redact)
 
-    _places: list[_Place] = field(default_factory=list)
-    _turns: _Turns = field(default_factory=dict)
-    _fetched: list[tuple[_Place, Any]] = field(default_factory=list)
+    def fetch(self, conversations: Iterable[Stored]) -> Steps[None]:
+        """Get those of the latest turns that this process has not read, except the hidden ones."""
+        places = sorted(chain.from_iterable(sorted(each.places for each in conversations)))
+        totals = list(accumulate(each.row.chars + _CHARS_AROUND_A_TURN for each in places[::-1]))
+        count = min(bisect_right(totals, _MAX_CHARS) + 1, len(places))
+        places, self._chars = places[len(places) - count :], totals[count - 1] if count else 0
+        if self._hidden:
+            places = [each for each in places if each.row not in self._hidden]
 
-    def fetch(self, conversations: Iterable[Stored], hidden: Collection[TurnRow]) -> Steps[None]:
-        """Get the latest turns that this process has not read yet, except the `hidden` ones."""
-        known, chars, missing = _known_of(self.shelf, self.redact).turns, 0, {}
-        places = chain.from_iterable(each.places for each in conversations)
-        for place in sorted(places, reverse=True):
-            _, _, conversation, _, row = place
-            if stored_events := known.get(turn := (conversation, row)):
-                self._turns[turn] = stored_events
-            if row not in hidden:
-                self._places.append(place)
-                if not stored_events:
-                    missing[turn_key(conversation, row.key)] = place
-            if (chars := chars + row.chars + _CHARS_AROUND_A_TURN) > _MAX_CHARS:
-                break
-        self._places.reverse()
-        values = yield from get_items(self.shelf.turns, missing)
-        self._fetched = [(missing[key], value) for key, value in values.items()]
+        last = self._last
+        self._same = sum(takewhile(bool, map(operator.eq, places, last.places)))
+        self._later = places[self._same :]
+        moved = zip(last.places[self._same :], last.turns[self._same :], strict=True)
+        self._turns = last.hidden | {(at.conversation, at.row): turn for at, turn in moved}
+        unread = (at for at in self._later if (at.conversation, at.row) not in self._turns)
+        self._unread = {turn_key(at.conversation, at.row.key): at for at in unread}
+        self._values = yield from get_items(self._shelf.turns, self._unread)
 
     def events(self) -> list[Event]:
         """Return the events of the fetched turns, oldest first."""
         self._read_what_was_fetched()
-        places = [each for each in self._places if (each.conversation, each.row) in self._turns]
-        last = _known_of(self.shelf, self.redact)
-        same = sum(takewhile(bool, map(operator.eq, places, last.places)))
-        ends = list(last.ends[:same])
+        last, same = self._last, self._same
+        places, turns, ends = [*last.places[:same]], [*last.turns[:same]], [*last.ends[:same]]
         events = list(last.events[: ends[-1]] if ends else ())
-        for _, _, conversation, _, row in places[same:]:
-            origin = Origin(conversation, conversation[:8] + row.key, as_time(row.at))
-            turn = []
-            for part, event in enumerate(self._turns[conversation, row]):
-                position = PAST + len(events) + part
-                result_at = position + 1 if event.kind == "call" else 0
-                turn.append(Event(position, part, *event, result_at=result_at, origin=origin))
-            mark_outdated(turn)
-            events += turn
-            ends.append(len(events))
-        _keep(self.shelf, _Known(self.redact, self._turns, places, ends, events))
+        for place in self._later:
+            if turn := self._turns.get((place.conversation, place.row)):
+                events += _events_of(place, turn, PAST + len(events))
+                places.append(place)
+                turns.append(turn)
+                ends.append(len(events))
+        hidden = {key: turn for key, turn in self._turns.items() if key[1] in self._hidden}
+        key = self._shelf, id(self._redact)
+        with _lock, suppress(ValueError):  # It is too large to keep.
+            _known.pop(key, None)
+            if places or hidden:
+                _known[key] = _Known(self._redact, places, turns, ends, events, hidden, self._chars)
         return events
 
     def _read_what_was_fetched(self) -> None:
-        for place, value in self._fetched:
+        for key, value in self._values.items():
+            place = self._unread[key]
             # It may have been replaced or forgotten since its head was listed.
             if value.get("body") == place.row.body:
                 try:
-                    stored_events = read_turn(turn_key(place.conversation, place.row.key), value)
+                    turn = read_turn(key, value)
                 except ScratchpadError as error:
                     _warn_once(str(error))
                 else:
-                    self._turns[place.conversation, place.row] = list(
-                        map(self._redacted, stored_events)
-                    )
+                    self._turns[place.conversation, place.row] = list(map(self._redacted, turn))
 
     def _redacted(self, event: StoredEvent) -> StoredEvent:
-        if self.redact is None:
+        if self._redact is None:
             return event
         kind, *texts, tool, outcome = event
         return StoredEvent._make(
-            [kind, *(redacted(text, self.redact) for text in texts), tool, outcome]
+            [kind, *(redacted(text, self._redact) for text in texts), tool, outcome]
         )
 
 
-def _known_of(shelf: Shelf, redact: Redact | None) -> _Known:
-    with _lock:
-        return _known.get((shelf, id(redact))) or _Known(redact, {})
-
-
-def _keep(shelf: Shelf, known: _Known) -> None:
-    with _lock, suppress(ValueError):  # It is too large to keep.
-        _known.pop((shelf, id(known.redact)), None)
-        if known.turns:
-            _known[shelf, id(known.redact)] = known
+def _events_of(place: _Place, turn: list[StoredEvent], start: int) -> list[Event]:
+    """Return a stored turn's events, at the positions from `start` on."""
+    conversation, row, events = place.conversation, place.row, []
+    origin = Origin(conversation, conversation[:8] + row.key, as_time(row.at))
+    for part, event in enumerate(turn):
+        result_at = start + part + 1 if event.kind == "call" else 0
+        events.append(Event(start + part, part, *event, result_at=result_at, origin=origin))
+    mark_outdated(events)
+    return events
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, repeat, takewhile
 from typing import Any, NamedTuple
 
 from langchain_core.messages import (
@@ -50,11 +50,12 @@ from langchain_scratchpad._messages.content import TO_DO_TOOL, Event, is_questio
 from langchain_scratchpad._messages.reading import REVIEWER, UNPARSED
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._text import digest, lines
+from langchain_scratchpad._text import by_text, digest, lines
 
 _MAX_ROUNDS = 20
 _MAX_STEP_CHARS = 8000
 _UNSTORED = 5  # How many of a history's latest turns may be missing from its conversation.
+_key_for = by_text(digest)
 
 
 @dataclass
@@ -65,9 +66,9 @@ class Turn:
     start: int
     end: int
 
-    @cached_property
+    @property
     def key(self) -> str:
-        return digest(self.opening.id or [self.start, self.words])
+        return _key_for(name) if (name := self.opening.id) else digest([self.start, self.words])
 
     @property
     def messages(self) -> Sequence[AnyMessage]:
@@ -109,7 +110,7 @@ class Turn:
 def turns_of(history: Transcript) -> list[Turn]:
     """Return a history's turns. Anything before the user's first message is a turn too."""
     starts = [at for at, each in enumerate(history.messages) if not at or is_question(each)]
-    return [Turn(history, *each) for each in pairwise([*starts, len(history)])]
+    return list(map(Turn, repeat(history), starts, [*starts[1:], len(history)]))
 
 
 def messages_of(row: TurnRow, stored: Sequence[StoredEvent]) -> Iterator[AnyMessage]:
@@ -160,9 +161,10 @@ def input_of(turns: Sequence[Turn], taken: Collection[str]) -> list[Turn]:
     return [*reversed(before), turns[-1]]
 
 
-def turns_from(turns: list[Turn], run: Run) -> list[Turn]:
+def turns_from(turns: Sequence[Turn], run: Run) -> list[Turn]:
     """Return the turns since a run began or, if a summary has taken its start, the last."""
-    return turns[next((at for at, turn in enumerate(turns) if turn.key in run.keys), -1) :]
+    found = (at for at in reversed(range(len(turns))) if turns[at].key in run.keys)
+    return list(turns[min(islice(found, len(run.keys)), default=-1) :])
 
 
 def in_view(own: Stored, turns: Sequence[Turn], run: Run | None) -> set[TurnRow]:
@@ -286,9 +288,9 @@ def save_runs(
         first_at = now.head.checkpoint if now.head else checkpoint
         yield from _put_head(shelf, name, now, rows, done, first_at)
         now = yield from shelf.read(key)
-        added_to = {row.branch for row in now.rows if row not in rows}
-        is_overtaken = any(row.branch in added_to for row in new)
-        if not now.head or is_overtaken or set(new) <= set(now.rows):
+        listed = set(now.rows)
+        added_to = {row.branch for row in listed.difference(rows)}
+        if not now.head or listed.issuperset(new) or any(row.branch in added_to for row in new):
             break
     return now
 

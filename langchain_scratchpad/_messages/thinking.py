@@ -68,13 +68,11 @@ def needs_its_opening(draft: Draft) -> bool:
 def restore(message: AnyMessage) -> AnyMessage:
     """Undo `withhold_stale`, as later middleware may yet make the request match again."""
     withheld = message.response_metadata.get(_WITHHELD)
-    if not isinstance(withheld, _Withheld):
+    if not isinstance(withheld, _Withheld) or isinstance(message.content, str):
         return message
-    content = message.content
-    if isinstance(content, list):
-        content = list(content)
-        for position, block in withheld:
-            content.insert(position, block)
+    content = list(message.content)
+    for position, block in withheld:
+        content.insert(position, block)
     return without_metadata(message, _WITHHELD, content=content)
 
 

@@ -310,10 +310,10 @@ class Transcript:
     @cached_property
     def steps(self) -> list[tuple[Event | None, Event]]:
         """Each result, with its call if that may be quoted."""
-        pairs = zip([None, *self.events], self.events, strict=False)
+        events = self.events
         return [
-            (before if before and before.kind == "call" else None, event)
-            for before, event in pairs
+            (events[at - 1] if at and events[at - 1].kind == "call" else None, event)
+            for at, event in enumerate(events)
             if event.kind == "result"
         ]
 

@@ -408,7 +408,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         in_store = self._in_store(request.runtime)
         if self._remembering and recalled and recalled.run and recalled.run.owner:
-            self._remembering.shown.sending(recalled.run, self._history(stored), request.messages)
+            self._remembering.shown.sending(recalled.run, recalled.turns, request.messages)
         transcript = replace(
             self._history(request.messages, request.tools),
             stored=stored,

@@ -72,11 +72,12 @@ _SCANNED_TURNS = 100  # How many it checks for replies that are marked unsaved.
 
 
 class Recalled(NamedTuple):
-    """What a model call may recall, the run that it is part of, and any update of state."""
+    """What a model call may recall, its run, any update of state, and the history's turns."""
 
     past: Past | None
     run: Run | None = None
     update: Mapping[str, Any] = {}
+    turns: Sequence[Turn] = ()
 
 
 class Remembering:
@@ -135,9 +136,9 @@ class Remembering:
         key = conversation_key(run.id if run else call.thread)
         conversations = yield from list_conversations(call.shelf)
         own = next((each for each in conversations if each.key == key), Stored(key))
-        past = Past(call.shelf, self._redact)
-        yield from past.fetch(conversations, in_view(own, turns, run))
-        return Recalled(past, run, call.update)
+        past = Past(call.shelf, self._redact, in_view(own, turns, run))
+        yield from past.fetch(conversations)
+        return Recalled(past, run, call.update, turns)
 
     def marked(self, result: list[BaseMessage], run: Run) -> list[BaseMessage]:
         """Return a response's messages, with the run's record on its reply."""
@@ -354,10 +355,10 @@ class _PendingCalls:
         self._calls: TTLCache[tuple[str, ...], _Calls] = TTLCache(4096, ttl=3600)
         self._lock = threading.Lock()
 
-    def sending(self, run: Run, history: Transcript, request: Sequence[AnyMessage]) -> None:
+    def sending(self, run: Run, all_turns: Sequence[Turn], request: Sequence[AnyMessage]) -> None:
         """Record a run's messages as a request shows them, and set `run.altered` if they differ."""
-        turns = turns_from(turns_of(history), run)
-        own = history.messages[turns[0].start :]
+        turns = turns_from(all_turns, run)
+        own = turns[0].history.messages[turns[0].start :]
         shown = request[-len(own) :]
         if list(map(id, own)) != list(map(id, shown)):
             ids = {each.id for each in own}

@@ -232,7 +232,8 @@ def _plain(message: AnyMessage) -> AnyMessage:
     """Return a message with its thinking back, and without our breakpoints and version number."""
     if _VERSION in message.response_metadata:
         message = without_metadata(message, _VERSION)
-    return thinking.restore(providers.unmark(message))
+    is_text = isinstance(message.content, str)  # Most of a long history. It has no blocks to undo.
+    return message if is_text else thinking.restore(providers.unmark(message))
 
 
 def _ready(

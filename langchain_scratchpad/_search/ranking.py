@@ -8,10 +8,10 @@ import functools
 import re
 import struct
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -121,15 +121,15 @@ def rank(query: str, texts: Sequence[str], vectors: Vectors | None = None) -> Ra
 
 
 def rank_messages(
-    query: str, texts: Sequence[str], said: Sequence[str], vectors: Vectors | None
+    query: str, texts: Sequence[str], said: Iterable[str], vectors: Vectors | None
 ) -> Ranking:
     """Rank the passages of a conversation, each by its own words. The best scores 1.
 
     Args:
-        said: The user's messages. Terms that most of them have, as with an envelope that an app
-            puts around each, are left out of the query.
+        said: The user's messages, the latest first. Terms that most of them have, as with an
+            envelope that an app puts around each, are left out of the query.
     """
-    forms, wanted = set(map(word_terms, said[-_SAMPLED:])), word_terms(query)
+    forms, wanted = set(map(word_terms, islice(said, _SAMPLED))), word_terms(query)
     having = Counter(chain.from_iterable(map(wanted.intersection, forms)))
     common = {term for term in having if having[term] > max(len(forms) // 2, _FEW_MESSAGES)}
     return _Corpus(query, texts).ranked(vectors, ignored=common)
@@ -239,10 +239,10 @@ class _Corpus:
 
     def _matches(self, wanted: _Array) -> tuple[_Array, _Array, _Array]:
         """Return three columns: a wanted code's index, a passage that has it, and how often."""
-        # A table of the codes' low halves rules out nearly every term in one quick pass.
+        # A table of the codes' first halves rules out nearly every term in one quick pass.
         may_be_wanted = np.zeros(2**16, bool)
-        may_be_wanted[wanted.astype(np.uint16)] = True
-        places = np.flatnonzero(may_be_wanted.take(self._codes.astype(np.uint16)))
+        may_be_wanted[wanted.view(np.uint16)[::2]] = True
+        places = np.flatnonzero(may_be_wanted[self._codes.view(np.uint16)[::2]])
         found, order = self._codes[places], wanted.argsort()
         term = order.take(wanted.searchsorted(found, sorter=order), mode="clip")
         passage = self._lengths.cumsum().searchsorted(places, "right")

@@ -44,7 +44,7 @@ from langchain_scratchpad._window.record import (
     read_chain,
     read_record,
 )
-from langchain_scratchpad._window.scores import earlier_events
+from langchain_scratchpad._window.scores import Scores, earlier_events
 
 AUTO_SIZE = 48_000  # The tokens at which "auto" cuts,
 AUTO_TARGET = 16_000  # and those that it cuts to.
@@ -157,13 +157,13 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
 
     bare, pad = Plan(transcript, setup, clip_rates=rates), _pad_of(transcript, setup)
     cutter = Cutter(transcript, size, setup.search_tool, setup.target)
-    plan = _as_before(bare, pad, last, cutter)
+    plan, scores = _as_before(bare, pad, last, cutter), Scores(transcript, setup.vectors)
     if (plan.cut != UNCUT or transcript.past) and plan.tokens <= cutter.limit:
-        plan = _with_news(plan, cutter, is_fresh=plan.since is None or last.at is None)
+        plan = _with_news(plan, cutter, scores, is_fresh=plan.since is None or last.at is None)
     # Cut if it is too large, if the cache has expired anyway, or if an old quote would mislead.
     cut_is_free = setup.is_cold and plan.tokens > cutter.fixed + cutter.room
     if plan.tokens > cutter.limit or cut_is_free or _would_mislead(plan):
-        plan = replace(_cut_anew(bare, pad, cutter), tokens_before=plan.tokens)
+        plan = replace(_cut_anew(bare, pad, cutter, scores), tokens_before=plan.tokens)
     else:
         plan = _with_a_warning(plan, cutter)
 
@@ -278,7 +278,7 @@ def _afresh(bare: Plan, pad: PadSection | None) -> Plan:
     )
 
 
-def _with_news(plan: Plan, cutter: Cutter, *, is_fresh: bool) -> Plan:
+def _with_news(plan: Plan, cutter: Cutter, scores: Scores, *, is_fresh: bool) -> Plan:
     """Add the quotes that a new question or a search brings back.
 
     Args:
@@ -287,7 +287,7 @@ def _with_news(plan: Plan, cutter: Cutter, *, is_fresh: bool) -> Plan:
     transcript, asked, last = plan.transcript, plan.transcript.question, len(plan.transcript) - 1
     was_missed = is_fresh and not plan.earlier and is_question(transcript.messages[asked or 0])
     if asked is not None and (asked == last or was_missed):
-        recap, messages = Recap(plan, cutter.room), transcript.messages
+        recap, messages = Recap(plan, scores, cutter.room), transcript.messages
         hidden = max((at for at in plan.positions if compacts(messages[at])), default=0)
         held = [quote for each in plan.earlier if each.host >= hidden for quote in each.quotes]
         words = plan.tokens + recap_overhead(transcript, plan.setup.name, plan.setup.search_tool)
@@ -300,7 +300,7 @@ def _with_news(plan: Plan, cutter: Cutter, *, is_fresh: bool) -> Plan:
                 plan, recap=Reminder(asked, quotes=quotes, is_recap=True, now=transcript.now)
             )
     if plan.setup.searches and is_host(transcript.messages, last):
-        (recap := Recap(plan, cutter.room)).for_a_search()
+        (recap := Recap(plan, scores, cutter.room)).for_a_search()
         plan = _adding(plan, last, quotes=recap.pack.taken) if recap.pack.taken else plan
     return plan
 
@@ -335,7 +335,7 @@ def _would_mislead(plan: Plan) -> bool:
     return was_asked and any(misleads(quote, ids) for each in plan.earlier for quote in each.quotes)
 
 
-def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
+def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter, scores: Scores) -> Plan:
     """Set room aside for the reminders, choose a cut, and fill what is left with quotes."""
     transcript, setup, room = bare.transcript, bare.setup, cutter.room
     lines, framing = (
@@ -348,7 +348,10 @@ def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
         framing += _frame_cost(transcript, other, _pad_of(transcript, other))
     # The conversation's words outrank the latest results, so their room is set aside first.
     words = (e.text for e in transcript.events if e.is_prose or e.tool in setup.keep_tools)
-    wanted = sum(map(estimate_tokens, words)) + int(POLICY.small_share * room)
+    wanted = int(POLICY.small_share * room)
+    for text in words:
+        if (wanted := wanted + estimate_tokens(text)) > room:
+            break
     reserved = framing + min(wanted, int((1 - POLICY.large_share) * (room - framing)))
     cut = cutter.choose(reserved, setup.provider, keep_opening=setup.keeps_opening)
     plan = Plan(transcript, setup, cut, cutter.clips(cut), bare.clip_rates)
@@ -357,7 +360,7 @@ def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter) -> Plan:
         return plan
 
     # The latest step does not count against a deep cut's target, but the next one needs room too.
-    recap, used = Recap(plan, room), plan.tokens + framing - cutter.fixed
+    recap, used = Recap(plan, scores, room), plan.tokens + framing - cutter.fixed
     most = min(cutter.limit - cutter.fixed - used, room)
     target = min(
         most - min(cutter.last_step_cost(cut), most // 2),

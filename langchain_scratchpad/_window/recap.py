@@ -13,7 +13,6 @@ from itertools import chain, takewhile
 from langchain_scratchpad._messages.content import TO_DO_TOOL, Event
 from langchain_scratchpad._search.passages import closing_from, line_around, sentences_of
 from langchain_scratchpad._search.words import distinct_terms
-from langchain_scratchpad._window import scores
 from langchain_scratchpad._window.calls import QUESTION_LENGTHS, Step, calls_in, edits_in
 from langchain_scratchpad._window.plan import Plan
 from langchain_scratchpad._window.policy import POLICY
@@ -25,7 +24,7 @@ from langchain_scratchpad._window.quotes import (
     is_within,
     unfetched_ids,
 )
-from langchain_scratchpad._window.scores import Scores
+from langchain_scratchpad._window.scores import Scores, for_a_search
 
 
 @dataclass
@@ -33,7 +32,7 @@ class Recap:
     """The candidates for one request's quotes."""
 
     plan: Plan
-
+    scores: Scores
     room: int
     """The tokens that the policy's shares are of."""
 
@@ -60,22 +59,22 @@ class Recap:
         pack.take(said, most)
         pack.take(self._answered(most), most)
         pack.take(edits_in(self._steps), most, self._large)
-        pack.take(self._grouped(self._scores.strong_matches), target, small)
+        pack.take(self._grouped(self.scores.strong_matches), target, small)
         terse = [group[0].event for group in reversed(said) if group and _is_terse(group[0].event)]
         pack.take((self._its_question(event) for event in terse), most, self._large)
 
         pack.take(calls_in(self._steps, "action", self._concluded), most, small)
         pack.take(self._prose(self._this_turn), most, small)
         pack.take(self._records(), target, self._large)
-        pack.take(self._from_elsewhere(), target, self._large)
+        pack.take(self.scores.from_elsewhere(), target, self._large)
         if said:
             pack.take(self._prose(self._conclusions), target if self._steps else spare)
             pack.take(
                 (self._its_question(event, QUESTION_LENGTHS) for event in terse), target, small
             )
-        words = self._scores.of_the_words()
+        words = self.scores.of_the_words()
         needed = list(takewhile(lambda quote: quote.score >= POLICY.needed, words))
-        pack.take(self._grouped(needed), spare if said or self._scores.carries_on else target)
+        pack.take(self._grouped(needed), spare if said or self.scores.carries_on else target)
 
         pack.take(self._prose(self._conclusions), spare, small)
         pack.take(self._prose(self._remarks), spare)
@@ -92,12 +91,12 @@ class Recap:
                     yield group
 
         if self.transcript.question_before(self.transcript.question or 0) is None:
-            self.pack.take(self._from_elsewhere(), target)
+            self.pack.take(self.scores.from_elsewhere(), target)
         else:
-            self.pack.take(unseen(self._from_elsewhere(POLICY.floor)), self._small)
+            self.pack.take(unseen(self.scores.from_elsewhere(POLICY.floor)), self._small)
         if len(self._whole) < len(self.transcript):
-            matches, tokens = self._scores.strong_matches, self._large
-            if self._scores.carries_on:  # Only what matches better than all that is in view.
+            matches, tokens = self.scores.strong_matches, self._large
+            if self.scores.carries_on:  # Only what matches better than all that is in view.
                 better = takewhile(lambda quote: quote.event.position not in self._whole, matches)
                 matches, tokens = list(better), self._small
             self.pack.take(unseen(self._grouped(matches)), tokens)
@@ -105,10 +104,6 @@ class Recap:
     def for_a_search(self) -> None:
         """Fill the pack with what the search tool has just found in other conversations."""
         self.pack.take(self._searched(), self._large)
-
-    @cached_property
-    def _scores(self) -> Scores:
-        return Scores(self.transcript, self._setup.vectors)
 
     @cached_property
     def _gone(self) -> list[Event]:
@@ -133,10 +128,7 @@ class Recap:
     def _searched(self) -> Iterator[Group]:
         """Yield a search's hits in other conversations. A tool reply would outlast `forget`."""
         searches, vectors = self._setup.searches, self._setup.vectors
-        return chain(*(scores.for_a_search(self.transcript, each, vectors) for each in searches))
-
-    def _from_elsewhere(self, floor: float = scores.FLOOR) -> Iterator[Group]:
-        return scores.for_the_question(self.transcript, self._setup.vectors, floor)
+        return chain(*(for_a_search(self.transcript, each, vectors) for each in searches))
 
     def _too_large(self, tokens: int) -> Iterator[Group]:
         """Yield the ends of the latest calls and results, if the cut could not keep them."""
@@ -172,10 +164,13 @@ class Recap:
     def _all_said(self, left: int) -> list[Group]:
         """Return all of the user's words, with only the longest shortened, if they fit."""
         tokens = min(left, (1 - POLICY.large_share) * self.room)
-        last = {(e.text, e.name, e.files, self._before(e)): e for e in self._said}.values()
+        last: dict[tuple[str, ...], Event] = {}  # Of a repeated message, only the last is quoted.
         costs: list[int] = []
         least = 0
-        for event in last:
+        for event in reversed(self._said):
+            words = event.text, event.name, event.files, self._before(event)
+            if last.setdefault(words, event) is not event:
+                continue
             costs.append(self.pack.cost(event, [(0, min(len(event.text), 8 * self.room))]))
             if (least := least + min(costs[-1], POLICY.short_chars // 2)) > tokens:
                 return []
@@ -183,8 +178,8 @@ class Recap:
         cap = bisect_left(
             caps, True, key=lambda cap: sum(min(cost, cap) for cost in costs) > tokens
         )
-        groups = (self._with_its_call(self.pack.ends_of(e, cap - 1, "said")) for e in last)
-        return [*groups] or [[]]
+        quotes = (self.pack.ends_of(event, cap - 1, "said") for event in reversed(last.values()))
+        return [*map(self._with_its_call, quotes)] or [[]]
 
     def _before(self, event: Event) -> str:
         """Return the question before an answer, which tells it from others like it."""

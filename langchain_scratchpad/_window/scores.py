@@ -33,8 +33,7 @@ from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 
 _MAX_CANDIDATES = 1000  # Of each kind: more than any window takes.
-
-FLOOR = 0.15  # The share of the best turn's score that another needs.
+_TURN_FLOOR = 0.15  # The share of the best turn's score that another needs.
 _OTHERS_WEIGHT = 0.5  # Of a match in a reply or a result, against one in the user's message.
 _STRONG = 0.7  # Outside the best turn, the match that a reply needs to be quoted beside the user's.
 _SHORT_TERMS = 3  # A message with no more terms than this is read with the reply before it.
@@ -45,11 +44,15 @@ _MAX_PASSAGES = 3  # Of one turn, beside two of the user's.
 _MAX_HITS = 1000
 _MAX_LISTED = 10
 
+_ScoredTurn = tuple[float, int, list[Hit]]
+"""A stored turn's score, the index of its first event, and its hits."""
+
 
 def earlier_events(transcript: Transcript) -> list[Event]:
     """Return the events but the user's latest message, without the oldest long results."""
-    events = [event for event in transcript.events if event.position != transcript.question]
-    results = [event for event in reversed(events) if event.kind == "result"]
+    asked = transcript.question
+    events = [event for event in transcript.events if event.position != asked]
+    results = [result for _, result in reversed(transcript.steps)]
     totals = list(accumulate(len(event.text) for event in results))
     old = results[bisect_right(totals, POLICY.max_ranked_chars) :]
     dropped = {e.position for e in old if len(e.text) > POLICY.short_chars and not e.by_user}
@@ -57,18 +60,45 @@ def earlier_events(transcript: Transcript) -> list[Event]:
 
 
 class Scores:
-    """Scores the passages of a history against the user's latest message.
+    """Scores the passages of a history against the user's latest message, once and on demand.
 
     Passages that are still in the request count toward the ranking.
     """
 
     def __init__(self, transcript: Transcript, vectors: Vectors | None) -> None:
-        self._transcript, self._size = transcript, len(transcript)
-        self._events = earlier_events(transcript)
-        self._said = [at for at, event in enumerate(self._events) if event.is_the_users]
+        self._transcript, self._size, self._vectors = transcript, len(transcript), vectors
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        return earlier_events(self._transcript)
+
+    @cached_property
+    def _said(self) -> list[int]:
+        """The indexes in `_events` of the user's words."""
+        return [at for at, event in enumerate(self._events) if event.is_the_users]
+
+    @cached_property
+    def _ranking(self) -> Ranking:
         texts = [event.text for event in self._events]
-        self._words = [texts[at] for at in self._said]
-        self._ranking: Ranking = rank_messages(transcript.query, texts, self._words, vectors)
+        said = (texts[at] for at in reversed(self._said))
+        return rank_messages(self._transcript.query, texts, said, self._vectors)
+
+    @cached_property
+    def _past_turns(self) -> list[tuple[str, list[_ScoredTurn]]]:
+        """Each query for the user's message, with the other conversations' turns that match it."""
+        past, found = self._transcript.past, []
+        texts = [event.text for event in past]
+        for query in _queries_of(self._transcript) if past else ():
+            said = (event.text for event in reversed(past) if event.kind == "user")
+            ranking = rank_messages(query, texts, said, self._vectors)
+            found.append((query, _by_turn(past, ranking.best(0, _MAX_HITS))))
+        return found
+
+    def from_elsewhere(self, floor: float = _TURN_FLOOR) -> Iterator[Group]:
+        """Yield a group for each stored turn that bears on the user's message, best first."""
+        for query, turns in self._past_turns:
+            best = (each for each in turns if each[0] >= floor * turns[0][0])
+            yield from _framed_groups(self._transcript.past, best, query, "question")
 
     @cached_property
     def carries_on(self) -> bool:
@@ -90,7 +120,7 @@ class Scores:
     def of_the_words(self) -> list[Quote]:
         """Return the matches in both sides' words, the user's rules and their latest words."""
         quotes = [each for each in self.matches() if each.event.is_prose]
-        for at, rule in rules_in(self._words):
+        for at, rule in rules_in([self._events[at].text for at in self._said]):
             event = self._events[self._said[at]]
             quotes.append(self._quote(event, *rule[:2], "rule", POLICY.rule_cue * rule.weight))
         for at in [*self._said[:1], *self._said[-_MAX_CANDIDATES:]]:
@@ -135,19 +165,6 @@ class Scores:
         return Quote(event, start, end, reason, score + recency)
 
 
-def for_the_question(
-    transcript: Transcript, vectors: Vectors | None, floor: float
-) -> Iterator[Group]:
-    """Yield a group of quotes for each turn that bears on the user's latest message, best first."""
-    past, texts = transcript.past, [event.text for event in transcript.past]
-    said = [event.text for event in past if event.kind == "user"]
-    for query in _queries_of(transcript) if past else ():
-        ranking = rank_messages(query, texts, said, vectors)
-        turns = _by_turn(past, ranking.best(0, _MAX_HITS))
-        best = (each for each in turns if each[0] >= floor * turns[0][0])
-        yield from _framed_groups(past, best, query, "question")
-
-
 def _queries_of(transcript: Transcript) -> list[str]:
     """Return the user's latest message and, if it is short, the end of the reply before it."""
     query, before = transcript.query, (transcript.question or 0) - 1
@@ -177,8 +194,8 @@ def for_a_search(transcript: Transcript, asked: Search, vectors: Vectors | None)
             yield _frame(_turn_at(past, start), "searched")
 
 
-def _by_turn(past: Sequence[Event], hits: Iterable[Hit]) -> list[tuple[float, int, list[Hit]]]:
-    """Return the score, the start and the hits of each turn, best first."""
+def _by_turn(past: Sequence[Event], hits: Iterable[Hit]) -> list[_ScoredTurn]:
+    """Return each turn that has a hit, best first."""
     turns = defaultdict(list)
     for hit in hits:
         turns[hit.source - past[hit.source].part].append(hit)
@@ -192,7 +209,7 @@ def _by_turn(past: Sequence[Event], hits: Iterable[Hit]) -> list[tuple[float, in
 
 
 def _framed_groups(
-    past: Sequence[Event], turns: Iterable[tuple[float, int, list[Hit]]], query: str, reason: str
+    past: Sequence[Event], turns: Iterable[_ScoredTurn], query: str, reason: str
 ) -> Iterator[Group]:
     """Yield each turn's frame with its best passages, but only a few of a series of like turns."""
     wanted = distinct_terms(query)
