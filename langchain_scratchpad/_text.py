@@ -260,3 +260,7 @@ def by_text(analyse: Callable[[str], _T], weight: int = 1) -> Callable[[str], _T
 def by_text_weighing(weight: int) -> Callable[[Callable[[str], _T]], Callable[[str], _T]]:
     """Return `by_text` as a decorator for a function whose results are larger than their texts."""
     return functools.partial(by_text, weight=weight)
+
+
+digest_of = by_text(digest)
+"""The same as `digest`, for a text that comes up in every request."""

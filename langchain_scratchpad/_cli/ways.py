@@ -27,7 +27,7 @@ from langchain_scratchpad._messages.content import (
     is_question,
     text_of,
 )
-from langchain_scratchpad._messages.reading import REPLIES, read_events, time_of
+from langchain_scratchpad._messages.reading import REPLIES, mark_outdated, read_events, time_of
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._reducer import DEFAULT_KEY
@@ -256,6 +256,7 @@ def replay(
         events = [*events, *read_events(history, range(start, end), (), me)]
         if not exact:
             events = _within_reach(events)
+        mark_outdated(events)
         now = _time_at(recorded, end) or now
         transcript = Transcript(history, stored=history, me=me, now=now, read=events)
         request = way(transcript)

@@ -50,12 +50,11 @@ from langchain_scratchpad._messages.content import TO_DO_TOOL, Event, is_questio
 from langchain_scratchpad._messages.reading import REVIEWER, UNPARSED
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._text import by_text, digest, lines
+from langchain_scratchpad._text import digest, digest_of, lines
 
 _MAX_ROUNDS = 20
 _MAX_STEP_CHARS = 8000
 _UNSTORED = 5  # How many of a history's latest turns may be missing from its conversation.
-_key_for = by_text(digest)
 
 
 @dataclass
@@ -68,7 +67,7 @@ class Turn:
 
     @property
     def key(self) -> str:
-        return _key_for(name) if (name := self.opening.id) else digest([self.start, self.words])
+        return digest_of(name) if (name := self.opening.id) else digest([self.start, self.words])
 
     @property
     def messages(self) -> Sequence[AnyMessage]:

@@ -1,6 +1,7 @@
 """What a message's content says and costs, in any provider's blocks, and the events it holds."""
 
 import base64
+import functools
 import json
 import re
 import zlib
@@ -172,6 +173,7 @@ class Event(NamedTuple):
         return self.outcome + _OUTDATED * self.outdated
 
 
+@functools.lru_cache(maxsize=1024)
 def as_a_word(name: str) -> str:
     """Return a name in a form that cannot break out of a label."""
     return name and re.sub(r"[^\w.-]", "_", name[:64])

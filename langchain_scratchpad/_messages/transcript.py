@@ -39,7 +39,6 @@ from langchain_scratchpad._messages.reading import (
     day_of,
     events_of,
     goes_to_code,
-    mark_outdated,
     read_events,
     time_of,
     within_server_tools,
@@ -263,7 +262,7 @@ class Transcript:
 
     user_tools: Collection[str] = (ASKING_TOOL,)
 
-    read: Sequence[Event] | None = None
+    read: list[Event] | None = None
     """The messages' events, if they have been read already."""
 
     _costs: dict[int, int] = field(default_factory=dict, init=False)
@@ -301,11 +300,16 @@ class Transcript:
     @cached_property
     def events(self) -> list[Event]:
         """The events that may be quoted, redacted."""
-        if self.read:
-            mark_outdated(events := list(self.read))
-        else:
-            events = events_of(self.messages, self.pad_tools, self.me, self.user_tools)
-        return list(map(self._redacted, events)) if self.redact else events
+        return list(map(self._redacted, self._unredacted)) if self.redact else self._unredacted
+
+    @cached_property
+    def _unredacted(self) -> list[Event]:
+        return self.read or events_of(self.messages, self.pad_tools, self.me, self.user_tools)
+
+    def events_at(self, positions: Collection[int]) -> dict[tuple[int, int], Event]:
+        """Return the events of some messages, by position and part. Only these are redacted."""
+        found = [each for each in self._unredacted if each.position in positions]
+        return {each[:2]: self._redacted(each) for each in found}
 
     @cached_property
     def steps(self) -> list[tuple[Event | None, Event]]:
@@ -426,6 +430,8 @@ class Transcript:
         return {message.id: n for n, message in enumerate(self.stored, 1) if message.id}
 
     def _redacted(self, event: Event) -> Event:
+        if self.redact is None:
+            return event
         files = event.files and redacted(event.files, self.redact)
         name = event.name and redacted(event.name, self.redact)
         return event._replace(text=redacted(event.text, self.redact), name=name, files=files)

@@ -14,6 +14,7 @@ from langchain_scratchpad._search.passages import (
     line_around,
     troubles_in,
 )
+from langchain_scratchpad._text import by_text
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 
@@ -51,11 +52,9 @@ class Step:
         found = _COMMAND.search(self.call.text, 0, POLICY.short_chars) if self.call else None
         return found[1] if found else ""
 
-    @cached_property
+    @property
     def paths(self) -> list[re.Match[str]]:
-        """Its argument that is a path, or the line for each file of a patch."""
-        found = list(_PATH.finditer(self.call.text)) if self.call else []
-        return [*found[:1], *(each for each in found[1:] if each[0].startswith("*"))]
+        return _paths_in(self.call.text) if self.call else []
 
     @cached_property
     def subject(self) -> str:
@@ -70,7 +69,7 @@ class Step:
         only_reads = all(map(_READ_COMMAND.match, re.split(" && (?!echo)", self.command)))
         if _READ_TOOL.search(tool) or (only_reads and not _WRITES.search(self.command)):
             return "read"
-        if _EDIT_TOOL.search(tool) and _PATH.search(arguments):
+        if _EDIT_TOOL.search(tool) and self.paths:
             return "edit"
         is_asked = tool == _SUBAGENT_TOOL or _BRIEF.fullmatch(arguments[: 10 * POLICY.short_chars])
         return "report" if is_asked and self.result.outcome == "returned" else "action"
@@ -162,6 +161,13 @@ def calls_in(steps: Sequence[Step], kind: str, concluded: int) -> Iterator[Group
         if differs or (later is step and not result.outdated):
             chosen.append(step)
     return (step.line("call") for step in _in_turns(_in_turns(chosen, _program), _outcome))
+
+
+@by_text
+def _paths_in(arguments: str) -> list[re.Match[str]]:
+    """Return a call's argument that is a path, or the line for each file of a patch."""
+    found = list(_PATH.finditer(arguments))
+    return [*found[:1], *(each for each in found[1:] if each[0].startswith("*"))]
 
 
 def _went_wrong(result: Event) -> bool:

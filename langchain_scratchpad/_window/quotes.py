@@ -122,7 +122,7 @@ def quote_line(
 ) -> str:
     """Return an excerpt under its label. No text in it can pass for another label."""
     number = None if event.origin else transcript.number(event.position)
-    label, joint = f"[{number or '-'}] {event.speaker}", ""
+    label, joint = f"[{number or '-'}] {escape(event.speaker)}", ""
     if (
         after_its_call
         and event.kind == "result"
@@ -134,8 +134,8 @@ def quote_line(
         label += f" ({as_text(day)})"
     shown = _as_quoted(excerpt(event.text, stretches))
     if event.kind == "result" and shown in ("", GAP):
-        return f"{joint}{escape(label)} ({'output left out' if shown else 'no output'})"
-    return f"{joint}{escape(label)}: {shown}" if shown else escape(label)
+        return f"{joint}{label} ({'output left out' if shown else 'no output'})"
+    return f"{joint}{label}: {shown}" if shown else label
 
 
 def heading_of(transcript: Transcript, event: Event, now: datetime | None) -> tuple[str, str]:

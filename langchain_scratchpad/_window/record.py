@@ -32,7 +32,15 @@ from langchain_scratchpad._messages.content import Event, is_question
 from langchain_scratchpad._messages.transcript import Transcript, is_host
 from langchain_scratchpad._search.passages import break_before
 from langchain_scratchpad._search.ranking import Hit, Search
-from langchain_scratchpad._text import Redact, both, by_text, digest, escape, estimate_tokens
+from langchain_scratchpad._text import (
+    Redact,
+    both,
+    by_text,
+    digest,
+    digest_of,
+    escape,
+    estimate_tokens,
+)
 from langchain_scratchpad._window.cut import UNCUT, Cut
 from langchain_scratchpad._window.quotes import Quote, by_event, quote_line
 
@@ -166,15 +174,17 @@ class Quoted(BaseModel):
 
     def find_quotes(self, transcript: Transcript) -> list[Quote] | None:
         """Return the quotes, unless a source has been edited, removed, moved or redacted anew."""
-        places = {reference[:2] for references in self.quotes.values() for reference in references}
-        events = {place: transcript.event(*place) for place in places}
+        positions = {position for each in self.quotes.values() for position, *_ in each}
+        events = transcript.events_at(positions) if positions else {}
         quotes = []
         for reason, references in self.quotes.items():
             for position, part, start, end in references:
-                if (event := events[position, part]) is None:
+                # A replay's events may lack the oldest messages.
+                event = events.get((position, part)) or transcript.event(position, part)
+                if event is None:
                     return None
-                if position in self.outdated:
-                    event = event._replace(outdated=True)
+                if event.outdated != (position in self.outdated):  # Show it as it was then.
+                    event = event._replace(outdated=not event.outdated)
                 quotes.append(Quote(event, start, end, reason))
         for reason, from_the_past in self.past.items():
             for turn, part, start, end in from_the_past:
@@ -305,7 +315,7 @@ def _sources(quotes: Sequence[Quote], transcript: Transcript) -> str:
     """Return the digest of all that these quotes' lines are made from."""
     labelled = [
         f"{e.origin.time if e.origin else transcript.number(e.position)} {e.speaker} "
-        f"{digest(e.text)} {sorted(stretches)}"
+        f"{digest_of(e.text)} {sorted(stretches)}"
         for e, stretches in sorted(by_event(quotes).items())
     ]
     return digest("\n".join(labelled)) if quotes else ""
