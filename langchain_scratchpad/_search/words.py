@@ -103,22 +103,10 @@ def stop_words_of(language: str) -> frozenset[str]:
     return frozenset([*short, *_KEEPING_ON.get(language, "").split()]) - _SUBJECTS
 
 
-def _language_of_word(word: str, if_latin: str) -> str:
-    """Return the language that a word's script stands for."""
-    script = unicodedata.name(word[0], "").partition(" ")[0]
-    return _BY_SCRIPT.get(script, if_latin)
-
-
 def _votes_for(words: Iterable[str]) -> Counter[str]:
     """Count the stop words of each language in the Latin script. English wins a tie."""
     distinct = set(words)
     return Counter({each: len(distinct & stop_words_of(each)) for each in (ENGLISH, *_LATIN)})
-
-
-def stem(word: str, language: str) -> str:
-    """Return what a word's forms have in common."""
-    with _STEMMER_LOCK:  # A stemmer has state.
-        return str(_stemmer(language).stemWord(word))
 
 
 @functools.cache
@@ -214,11 +202,14 @@ def _terms_of_word(word: str, if_latin: str) -> tuple[str, ...]:
     if not word.isascii() and _UNSPACED.match(word):
         return tuple(_unspaced_terms(word))
     word = word[:_MAX_WORD_CHARS]
-    language, plain = _language_of_word(word, if_latin), normalise(word)
+    script = "" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+    language, plain = _BY_SCRIPT.get(script, if_latin), normalise(word)
     if not plain or word in stop_words_of(language) or plain in stop_words_of(language):
         return ()
     forms = [plain] if language == ENGLISH else [word, plain]
-    return tuple(dict.fromkeys(sys.intern(normalise(stem(each, language))) for each in forms))
+    with _STEMMER_LOCK:  # A stemmer has state.
+        stems = _stemmer(language).stemWords(forms)
+    return tuple(dict.fromkeys(map(sys.intern, map(normalise, stems))))
 
 
 def _is_a_stop_word(run: str) -> bool:
