@@ -4,10 +4,11 @@ import argparse
 import json
 import re
 import textwrap
+from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 from typing import Any, Literal
 from warnings import warn
@@ -175,9 +176,7 @@ def summary(
     windows = []
     for size in sizes:
         window, trim = figures[f"window={size}"], figures.get(f"trim to {size}")
-        losses = sorted(
-            window.losses.values(), key=lambda loss: list(_KINDS).index(loss["measure"])
-        )
+        losses = sorted(window.losses, key=lambda loss: list(_KINDS).index(loss["measure"]))
         own = {"cuts": window.cuts, "trim": trim and row(trim), "losses": losses}
         windows.append({"window": size, **row(window), **own})
     recommended = _advice(windows)
@@ -349,16 +348,21 @@ def run_explain(args: argparse.Namespace) -> Iterator[str | ScratchpadError]:
             "Give one of those names after it."
         )
     ((name, messages, _, tools),) = conversations
-    calls = len(calls_in(messages))
-    if (number := args.call or calls) > calls:
+    ends = calls_in(messages)
+    if (number := args.call or len(ends)) > (calls := len(ends)):
         raise ScratchpadError(f"There is no call {number}. This conversation has {calls}.")
     added = tools + (args.system_tokens or 0)
-    replayed = replay(messages, ways.window(args.window), system_tokens=added)
-    # A plan carries on from those before it.
-    ((_, call),) = deque(zip(progress(range(number), number), replayed, strict=False), 1)
+    # A plan carries on from those before it. Far enough back, they only move where a cut falls.
+    totals = [0, *accumulate(cost_of(each, estimate_tokens) for each in split(messages)[1])]
+    reach = totals[ends[number - 1]] - REACH
+    skip = 0 if args.exact or reach <= 0 else bisect_left(ends, reach, key=totals.__getitem__)
+    replayed = replay(messages, ways.window(args.window), skip=skip, system_tokens=added)
+    (call,) = deque(progress(islice(replayed, number - skip), number - skip), 1)
     plan = call.request.plan
     assert plan is not None
     yield f"Call {number} of {calls} in {name!r}. Messages count from 1, after any system prompt."
+    if skip:
+        yield f"To save time, the replay began at call {skip + 1}. --exact begins at the first."
     yield f"With the system prompt and tools, it is sent {call.sent:,} tokens.\n"
     yield plan.explain() if args.find is None else _where_is(args.find, plan, *split(messages))
 

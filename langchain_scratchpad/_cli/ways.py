@@ -232,6 +232,7 @@ def replay(
     way: Way,
     *,
     exact: bool = True,
+    skip: int = 0,
     system_tokens: int = 0,
     tariff: Tariff = _FIVE_MINUTES,
 ) -> Iterator[ModelCall]:
@@ -240,6 +241,7 @@ def replay(
     Args:
         exact: Without it, only the latest `REACH` of a history can be quoted, and the user's own
             latest words. A call then takes the same time however long the history is.
+        skip: How many calls to leave out at the start. The first plan then starts afresh.
         system_tokens: Those of a system prompt and tools that the recording lacks.
     """
     prompt, recorded = split(messages)
@@ -250,7 +252,7 @@ def replay(
     cache = _Cache(tariff)
     reply: list[AnyMessage] = []
     now = None
-    for end in calls_in(messages):
+    for end in calls_in(messages)[skip:]:
         start = len(history)
         history = [*history, *reply, *recorded[start + len(reply) : end]]
         events = [*events, *read_events(history, range(start, end), (), me)]
@@ -268,7 +270,7 @@ def replay(
 
 
 def _within_reach(events: list[Event]) -> list[Event]:
-    """Limit the events to `REACH`, dropping a sixth at a time so that caches stay valid."""
+    """Limit the events to `REACH`, a sixth at a time, so that most calls drop nothing."""
     if sum(map(len, map(operator.attrgetter("text"), events))) <= 4 * REACH:
         return events
     kept: list[Event] = []
@@ -290,15 +292,6 @@ def _time_at(recorded: Sequence[AnyMessage], end: int) -> datetime | None:
     return time and time.replace(tzinfo=time.tzinfo or UTC, microsecond=0)
 
 
-class _Loss(NamedTuple):
-    """Something that a call needed, and was shown only a share of."""
-
-    measure: str
-    position: int
-    share: float = 0
-    value: str = ""
-
-
 @dataclass
 class Figures:
     """One way's totals, over any number of conversations."""
@@ -311,8 +304,9 @@ class Figures:
     wanted: Counter[str] = field(default_factory=Counter)
     shown: dict[str, float] = field(default_factory=lambda: dict.fromkeys(MEASURES, 0))
 
-    losses: dict[tuple[Any, ...], dict[str, Any]] = field(default_factory=dict)
-    """A window's losses, as JSON. A message is named once, with the first call that lacked it."""
+    _named: dict[tuple[str, str], dict[Any, dict[str, Any]]] = field(default_factory=dict)
+    _lacked: dict[tuple[str, str], Counter[int]] = field(default_factory=dict)
+    """By conversation and measure: each loss as JSON, and how many calls lacked each message."""
 
     def add(self, call: ModelCall, needs: "Needs") -> None:
         """Count a call."""
@@ -321,30 +315,35 @@ class Figures:
         self.largest = max(self.largest, call.tokens)
         self.largest_sent = max(self.largest_sent, call.sent)
         self.cuts += call.is_a_cut
-        for measure, wanted, losses in needs.of(call):
+        for measure, wanted, lost in needs.messages_of(call):
             self.wanted[measure] += wanted
-            self.shown[measure] += wanted - sum(1 - each.share for each in losses)
-            for loss in losses if call.request.plan else ():
-                self._name(loss, call, needs)
+            self.shown[measure] += wanted - len(lost) + sum(lost.values())
+            if call.request.plan:
+                self._lacked.setdefault((needs.name, measure), Counter()).update(lost.keys())
+                named = self._named.setdefault((needs.name, measure), {})
+                for at in sorted(lost.keys() - named.keys()):
+                    if text := _left_out(call, at):
+                        named[at] = needs.loss(call, measure, at, text)
+
+        wanted, missing = needs.values_of(call)
+        self.wanted["values"] += wanted
+        self.shown["values"] += wanted - len(missing)
+        for value, at in missing.items() if call.request.plan else ():
+            named = self._named.setdefault((needs.name, "values"), {})
+            named[value, len(call.history)] = needs.loss(call, "values", at, value)
+
+    @property
+    def losses(self) -> list[dict[str, Any]]:
+        """A window's losses. A message is named once, with the first call that lacked it."""
+        return [
+            {**loss, "calls": self._lacked[group][key]} if group in self._lacked else loss
+            for group, named in self._named.items()
+            for key, loss in named.items()
+        ]
 
     def in_view(self, measure: str) -> float | None:
         """Return the share that was in view, unless the conversations have none of its kind."""
         return self.shown[measure] / self.wanted[measure] if self.wanted[measure] else None
-
-    def _name(self, loss: _Loss, call: ModelCall, needs: "Needs") -> None:
-        number = needs.numbers[len(call.history)]
-        key = needs.name, loss.measure, loss.position, loss.value and (loss.value, number)
-        if key in self.losses:
-            self.losses[key]["calls"] += 1
-        elif text := loss.value or _left_out(call, loss.position):
-            self.losses[key] = {
-                "conversation": needs.name,
-                "call": number,
-                "calls": 1,
-                "measure": loss.measure,
-                "message": loss.position + 1,
-                "text": text if len(text) <= _NAMED_CHARS else f"{text[:_NAMED_CHARS]}…",
-            }
 
 
 class Needs:
@@ -353,7 +352,7 @@ class Needs:
     def __init__(self, messages: Sequence[AnyMessage], name: str = "") -> None:
         prompt, recorded = split(messages)
         self.name = name
-        self.numbers = {end: number for number, end in enumerate(calls_in(messages), 1)}
+        self._numbers = {end: number for number, end in enumerate(calls_in(messages), 1)}
         self._prompt = "\n".join(map(full_text, prompt))
         self._answers: dict[int, int | None] = {}  # For each of the user's messages.
         self._values: dict[int, dict[str, int]] = {}  # For each reply, with where each last was.
@@ -368,10 +367,10 @@ class Needs:
                 reply = at if text_of(message) else reply
             seen |= dict.fromkeys(_TOKEN.findall(full_text(message)), at)
 
-    def of(self, call: ModelCall) -> Iterator[tuple[str, int, list[_Loss]]]:
-        """Yield each measure, with how many things were wanted and those not wholly shown."""
-        history, is_all = call.history, call.request.whole is None
-        asked, shares = history.question or 0, _shares_in(call)
+    def messages_of(self, call: ModelCall) -> Iterator[tuple[str, int, dict[int, float]]]:
+        """Yield each measure, how many messages it wants, and the share shown of each lost one."""
+        history, shares = call.history, _shares_in(call)
+        asked = history.question or 0
         reply = self._answers.get(asked)
         wanted = {
             "users_words": list(takewhile(lambda at: at < asked, self._answers)),
@@ -379,13 +378,31 @@ class Needs:
             "latest_results": list(takewhile(history.is_result, reversed(range(len(history))))),
         }
         for measure, positions in wanted.items():
-            lost = [] if is_all else [at for at in positions if shares.get(at, 0) < 1]
-            yield measure, len(positions), [_Loss(measure, at, shares.get(at, 0)) for at in lost]
-        values = self._values.get(len(history), {})
-        unseen = {} if is_all else values
-        text = "\n".join([self._prompt, *map(full_text, call.request.messages)]) if unseen else ""
-        missing = [_Loss("values", at, 0, each) for each, at in unseen.items() if each not in text]
-        yield "values", len(values), missing
+            lost = dict.fromkeys(() if call.request.whole is None else positions, 0.0)
+            for at in lost.keys() & shares.keys():
+                lost[at] = shares[at]
+                if shares[at] == 1:
+                    del lost[at]
+            yield measure, len(positions), lost
+
+    def values_of(self, call: ModelCall) -> tuple[int, dict[str, int]]:
+        """Return how many values the reply used, and where each was that the request lacks."""
+        values = self._values.get(len(call.history), {})
+        if not values or call.request.whole is None:
+            return len(values), {}
+        text = "\n".join([self._prompt, *map(full_text, call.request.messages)])
+        return len(values), {value: at for value, at in values.items() if value not in text}
+
+    def loss(self, call: ModelCall, measure: str, position: int, text: str) -> dict[str, Any]:
+        """Return the JSON for a text that a call lacked."""
+        return {
+            "conversation": self.name,
+            "call": self._numbers[len(call.history)],
+            "calls": 1,
+            "measure": measure,
+            "message": position + 1,
+            "text": text if len(text) <= _NAMED_CHARS else f"{text[:_NAMED_CHARS]}…",
+        }
 
 
 def full_text(message: AnyMessage) -> str:
