@@ -1,0 +1,110 @@
+"""What a process has cached from earlier calls never changes a request."""
+
+import uuid
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage, add_notification_metadata
+
+from langchain_scratchpad import ScratchpadStore, Window, _text
+from tests.plans import said, small_talk, step
+from tests.remembering import U1, Assistant
+
+QUESTION = HumanMessage("Which locker, gate and ticket are mine?")
+
+
+def request(history):
+    return [each.text for each in Window(1500).plan([*history, QUESTION]).messages]
+
+
+def as_if_never_read(history):
+    return [each.model_copy(update={"id": uuid.uuid4().hex}, deep=True) for each in history]
+
+
+def thread():
+    return as_if_never_read(
+        [
+            *small_talk(4),
+            *said([{"type": "text", "text": "My locker is 41."}], "Your gate is 12."),
+            HumanMessage("Open a ticket."),
+            *step("open_ticket", "Opened TCK-1.", title={"about": "locker"}),
+            AIMessage("Done."),
+            *small_talk(12),
+        ]
+    )
+
+
+EDITS = {
+    "a block": lambda h: h[8].content[0].update(text="My locker is 14."),
+    "a name": lambda h: setattr(h[8], "name", "porter"),
+    "a source": lambda h: h[8].additional_kwargs.update(
+        add_notification_metadata(HumanMessage(""), source="bot").additional_kwargs
+    ),
+    "a reply": lambda h: setattr(h[9], "content", "Your gate is 21."),
+    "a role": lambda h: h.__setitem__(10, AIMessage(h[10].content, id=h[10].id)),
+    "an argument": lambda h: h[11].tool_calls[0]["args"]["title"].update(about="gate"),
+    "a result": lambda h: setattr(h[12], "content", "Opened TCK-2."),
+    "a status": lambda h: setattr(h[12], "status", "error"),
+    "a call's id": lambda h: setattr(h[12], "tool_call_id", "other"),
+    "a pad's mark": lambda h: h[12].response_metadata.update({"scratchpad:scratchpad": {"v": 1}}),
+    "the end": lambda h: h.__delitem__(slice(-8, None)),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_in_place_reaches_the_next_request(edit):
+    history = thread()
+    before = request(history)
+    edit(history)
+    assert before != request(history) == request(as_if_never_read(history))
+
+
+ADDITIONS = [
+    lambda: said("My gate is 7 now."),
+    lambda: step("check_ticket", "Ticket open.", ticket="mine"),
+    lambda: step("check_ticket", "Ticket closed.", ticket="mine"),
+    lambda: list(small_talk(3)),
+]
+
+
+@settings(max_examples=30)
+@given(st.lists(st.sampled_from(ADDITIONS), max_size=6))
+def test_a_history_that_grows_a_message_at_a_time_reads_as_a_whole_one(additions):
+    history = thread()
+    for message in (each for add in additions for each in add()):
+        history.append(message)
+        Window(1500).plan(history)
+    history += small_talk(6)
+    assert request(history) == request(as_if_never_read(history))
+
+
+def test_a_text_stays_cached_only_while_it_is_in_use(monkeypatch):
+    monkeypatch.setattr(_text, "_GENERATION_CHARS", 10_000)
+    analysed = []
+    size_of = _text.by_text(lambda text: analysed.append(text) or len(text))
+    size_of("unused")
+    for number in range(100):
+        assert (size_of("used"), size_of(f"{number:1000}")) == (4, 1000)
+    size_of("unused")
+    assert (analysed.count("used"), analysed.count("unused")) == (1, 2)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 9)), min_size=2, max_size=8))
+def test_a_warm_process_recalls_what_a_new_one_does(changes):
+    warm = Assistant()
+    pads = ScratchpadStore(warm.store)
+    for number, (name, day) in enumerate(changes):
+        told = [
+            HumanMessage(f"Locker {n}{number} is mine.", additional_kwargs={"created_at": at})
+            for n, at in enumerate([f"2026-01-1{day}", f"2026-02-1{9 - day}"])
+        ]
+        pads.remember(U1, name, told) if day else pads.forget(U1, name)
+        shown = []
+        # Turns are cached for each `redact`, so a new one finds none.
+        for each in warm, Assistant(warm.store, redact=lambda text: text):
+            shown.append(each.say(asker := uuid.uuid4().hex, "Which locker is mine?"))
+            pads.forget(U1, asker)
+        assert shown[0] == shown[1]
+        assert ("Locker" in shown[0]) == bool(pads.conversations(U1))
