@@ -1,13 +1,21 @@
 """`make bench`: runs the cost and survival benchmarks and prints Markdown tables."""
 
 import argparse
+import tempfile
 from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
+from langchain.agents import create_agent
 from tqdm import tqdm
 
-from benchmarks import growth, long_threads, overhead, storage, stored, survival
+from benchmarks import growth, overhead, storage, stored, survival
 from benchmarks.tables import print_table
+from benchmarks.talk import Talk
+from langchain_scratchpad import DeltaMessagesState, ScratchpadMiddleware
+from langchain_scratchpad.testing import ScriptedChatModel
 from tests.postgres import find_binaries, running_server
+from tests.savers import open_saver
 
 Costs = dict[tuple[str, int], dict[str, storage.Cost]]
 
@@ -83,6 +91,26 @@ def _overhead() -> None:
     print_table("Repeated prefix", ["characters a note", *placements], shares)
 
 
+def _long_thread() -> None:
+    def megabytes(middleware: list[Any], **options: Any) -> str:
+        talk = Talk(0)
+        model = ScriptedChatModel(script=lambda _: talk.text(230))
+        with tempfile.TemporaryDirectory() as folder:
+            with open_saver(f"{folder}/db") as saver:
+                agent = create_agent(model, middleware=middleware, checkpointer=saver, **options)
+                for _ in range(200):
+                    agent.invoke({"messages": talk.text(30)}, {"configurable": {"thread_id": "1"}})
+            return f"{Path(folder, 'db').stat().st_size / 1e6:.1f} MB"
+
+    window = [ScratchpadMiddleware(window=4000)]
+    rows = [
+        ["No middleware", megabytes([])],
+        ["`window=`", megabytes(window)],
+        ["`window=`, messages as changes", megabytes(window, state_schema=DeltaMessagesState)],
+    ]
+    print_table("A SQLite file after 200 turns of 520 tokens", ["", "Size"], rows)
+
+
 def _survival() -> None:
     rows = [
         [name, *(survival.outcome(scenario, keeper) for scenario in survival.SCENARIOS)]
@@ -104,7 +132,7 @@ def main() -> None:
         "storage": lambda: _storage(args.sizes, args.plot),
         "overhead": _overhead,
         "survival": _survival,
-        "window": long_threads.report,
+        "window": _long_thread,
         "growth": growth.report,
         "store": stored.report,
     }

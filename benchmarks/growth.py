@@ -1,8 +1,6 @@
 """Work that has to stay linear, each at its usual size and at ten times that."""
 
 import json
-import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
@@ -11,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain_core.messages import messages_to_dict
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
 
-from benchmarks.long_threads import Talk
 from benchmarks.tables import print_table
 from langchain_scratchpad import (
     DeltaScratchpadState,
@@ -105,15 +101,7 @@ def _counting(size: int) -> str:
     return _seconds(lambda: render_scratchpad(pad, token_counter=lambda text: len(text.split())))
 
 
-def _trace(size: int) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "chat.json").write_text(json.dumps(messages_to_dict(Talk(0).history(size))))
-        command = [sys.executable, "-m", "langchain_scratchpad", "replay", folder, "--window=8000"]
-        return _seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-
-
 CASES = [
-    ("The `replay` of a chat at one size, by tokens", _trace, 130_000),
     ("`list_threads` on SQLite, peak memory, by notes in the thread", _listing, 100),
     ("Parallel appends to a list of 1,000", _appends, 10),
     ("Parallel notes, for comparison", _notes, 10),

@@ -131,8 +131,6 @@ def main() -> None:
         "chats-minilm": lambda folder: _chats(folder, minilm=True),
         "rules": _rules,
         "conversations": conversations.report_recall,
-        "conversations-cost": conversations.report_cost,
-        "conversations-memory": conversations.report_memory,
         "sessions": _sessions,
         "coding": lambda folder: _runs(folder, "mini-swe", 8000),
         "support": lambda folder: _runs(folder, "tau-airline", 1500),
