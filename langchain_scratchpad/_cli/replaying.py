@@ -401,7 +401,7 @@ def _where_is(
 
 def _places(pattern: re.Pattern[str], plan: Plan) -> Iterator[tuple[int, bool, str]]:
     """Yield each position, whether it is shown there, and its lines."""
-    transcript, scores, seen = plan.transcript, Scores(plan.transcript, None), set()
+    transcript, scores, seen = plan.transcript, Scores(plan.transcript, None, REACH), set()
     for event in transcript.events:
         matches = [Quote(event, *found.span(), "") for found in pattern.finditer(event.text)]
         if matches:

@@ -157,7 +157,8 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
 
     bare, pad = Plan(transcript, setup, clip_rates=rates), _pad_of(transcript, setup)
     cutter = Cutter(transcript, size, setup.search_tool, setup.target)
-    plan, scores = _as_before(bare, pad, last, cutter), Scores(transcript, setup.vectors)
+    scores = Scores(transcript, setup.vectors, cutter.room)
+    plan = _as_before(bare, pad, last, cutter)
     if (plan.cut != UNCUT or transcript.past) and plan.tokens <= cutter.limit:
         plan = _with_news(plan, cutter, scores, is_fresh=plan.since is None or last.at is None)
     # Cut if it is too large, if the cache has expired anyway, or if an old quote would mislead.

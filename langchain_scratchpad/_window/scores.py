@@ -32,7 +32,8 @@ from langchain_scratchpad._search.words import distinct_terms
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 
-_MAX_CANDIDATES = 1000  # Of each kind: more than any window takes.
+# Of each kind of candidate, only the best are scored: a few times as many as the room could hold.
+_MIN_CANDIDATES, _MAX_CANDIDATES, _TOKENS_PER_CANDIDATE = 200, 1000, 16
 _TURN_FLOOR = 0.15  # The share of the best turn's score that another needs.
 _OTHERS_WEIGHT = 0.5  # Of a match in a reply or a result, against one in the user's message.
 _STRONG = 0.7  # Outside the best turn, the match that a reply needs to be quoted beside the user's.
@@ -65,8 +66,9 @@ class Scores:
     Passages that are still in the request count toward the ranking.
     """
 
-    def __init__(self, transcript: Transcript, vectors: Vectors | None) -> None:
+    def __init__(self, transcript: Transcript, vectors: Vectors | None, room: int) -> None:
         self._transcript, self._size, self._vectors = transcript, len(transcript), vectors
+        self._limit = min(max(room // _TOKENS_PER_CANDIDATE, _MIN_CANDIDATES), _MAX_CANDIDATES)
 
     @cached_property
     def _events(self) -> list[Event]:
@@ -114,7 +116,7 @@ class Scores:
 
     def matches(self, floor: float = 0) -> list[Quote]:
         """Return the passages that match, best first. With a `floor`, only the strong ones."""
-        hits = (self._ranking.best if floor else self._ranking.hits)(floor, _MAX_CANDIDATES)
+        hits = (self._ranking.best if floor else self._ranking.hits)(floor, self._limit)
         return sorted(self._matches(hits), key=lambda quote: -quote.score)
 
     def of_the_words(self) -> list[Quote]:
@@ -123,7 +125,7 @@ class Scores:
         for at, rule in rules_in([self._events[at].text for at in self._said]):
             event = self._events[self._said[at]]
             quotes.append(self._quote(event, *rule[:2], "rule", POLICY.rule_cue * rule.weight))
-        for at in [*self._said[:1], *self._said[-_MAX_CANDIDATES:]]:
+        for at in [*self._said[:1], *self._said[-self._limit :]]:
             event, is_the_task = self._events[at], at == self._said[0]
             stretches = passages_in(event.text) or [(0, 0)]
             # A short message costs little, and in any language may be all that a rule took.
