@@ -1,6 +1,7 @@
 """The measurements of `speed.py`. Each runs in a new process, and also under earlier releases."""
 
 import asyncio
+import gc
 import logging
 import resource
 import statistics
@@ -68,6 +69,8 @@ class _Clock:
         self._ms: list[float] = []
 
     def time(self, work: Callable[..., Any], *args: Any) -> Any:
+        if not self._ms:
+            gc.collect()  # Or the first turn would pay for what importing and setting up left.
         start = time.process_time()
         result = work(*args)
         self._ms.append((time.process_time() - start) * 1000)
