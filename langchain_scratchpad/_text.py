@@ -19,6 +19,7 @@ from langchain_scratchpad._errors import ScratchpadError, quote
 LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 _BRACKETS = "<\uff1c\ufe64"  # The full-width and small forms read as "<" too.
+_OPENINGS = f"{_BRACKETS}[\uff3b"
 _INSIDE = f"[^{_BRACKETS}>]"
 # A bracket that might open a tag. Only these are worth the slower look at what follows them.
 _SUSPECT = re.compile(
@@ -101,7 +102,7 @@ def copy_json(value: Any) -> Any:
 
 def escape(text: str) -> str:
     """Return a pad's text with an entity for each bracket that might open a tag or a token."""
-    if text.isascii() and "<" not in text and "[" not in text:
+    if not any(map(text.__contains__, _OPENINGS)):
         return text
 
     def replace(bracket: re.Match[str]) -> str:

@@ -116,7 +116,7 @@ class PadNow:
 
         def relevant() -> list[Entry]:
             redact = self.display.redact
-            return relevant_entries(self.entries, self.query, redact) if self.query else []
+            return relevant_entries(self.entries, self.query, redact)[0] if self.query else []
 
         return frame(fit(self.entries, with_read_only(self.display, own), frame, relevant))
 

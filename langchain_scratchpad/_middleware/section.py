@@ -32,7 +32,7 @@ from langchain_scratchpad._pad.showing import (
     reminder_name,
     texts_to_rank,
 )
-from langchain_scratchpad._text import digest, redacted
+from langchain_scratchpad._text import digest, digest_of, redacted
 from langchain_scratchpad._tools.base import Receipt, read_receipt
 from langchain_scratchpad._window.quotes import AFTER_A_RESULT, BEFORE_A_QUESTION, PadLines, framed
 from langchain_scratchpad._window.record import Chain
@@ -293,7 +293,7 @@ class Section:
         for note in reversed(self._entries.notes):  # Of a long pad, the newest were shown.
             if not missing:
                 break
-            missing.discard(digest(note.value))
+            missing.discard(digest_of(note.value))
         current = seen.lines.keys() - stale
         return bool(missing) or any(
             label not in self._keys or not parts <= parts_of(self._keys[label].value)
@@ -371,7 +371,8 @@ class Section:
         # An old note that only fills the budget is not worth a reminder, unless it is asked about.
         wanted = set(seen.lines)
         if is_new_question and changed:
-            wanted.update(entry.label for entry in self._ranked(lenient=False))
+            relevant, matches_well = self._ranked
+            wanted.update(entry.label for entry in relevant if matches_well)
         return [
             shown
             for shown in changed
@@ -380,13 +381,14 @@ class Section:
             or shown.entry.label in wanted
         ]
 
-    def _ranked(self, *, lenient: bool = True) -> list[Entry]:
+    @cached_property
+    def _ranked(self) -> tuple[list[Entry], bool]:
         query, redact = self._transcript.query, self._display.redact
-        return relevant_entries(self._entries, query, redact, self._pad.vectors, lenient=lenient)
+        return relevant_entries(self._entries, query, redact, self._pad.vectors)
 
     @cached_property
     def _whole(self) -> Selection:
-        return self._select(self._ranked)
+        return self._select(lambda: self._ranked[0])
 
     def _select(self, relevant: Callable[[], Sequence[Entry]]) -> Selection:
         """Return as much of the pad as fits in a reminder, preferring the `relevant` entries."""

@@ -82,23 +82,12 @@ def texts_to_rank(entries: Entries, redact: Redact | None) -> list[str]:
 
 
 def relevant_entries(
-    entries: Entries,
-    query: str,
-    redact: Redact | None,
-    vectors: Vectors | None = None,
-    *,
-    lenient: bool = True,
-) -> list[Entry]:
-    """Return the entries that bear on a query, best first.
-
-    Args:
-        lenient: Rank the entries even if all match weakly. That suits a budget which will be
-            filled anyway.
-    """
+    entries: Entries, query: str, redact: Redact | None, vectors: Vectors | None = None
+) -> tuple[list[Entry], bool]:
+    """Return the entries that match a query, best first, and whether any matches it well."""
     everything, ranking = entries.all, rank(query, texts_to_rank(entries, redact), vectors)
-    ranking.bears |= lenient
-    hits = ranking.best(_FLOOR)
-    return [everything[position] for position in dict.fromkeys(hit.source for hit in hits)]
+    positions = dict.fromkeys(hit.source for hit in ranking.hits(_FLOOR))
+    return [everything[position] for position in positions], ranking.bears
 
 
 @dataclass(frozen=True)

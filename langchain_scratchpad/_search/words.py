@@ -177,7 +177,7 @@ def _terms_in(language: str) -> _ByWord[Sequence[str]]:
 
 @functools.lru_cache(maxsize=4)
 def _codes_in(language: str) -> _ByWord[bytes]:
-    return _ByWord(lambda word: encoded(_terms_of_word(word, language)))
+    return _ByWord(lambda word: encoded(_terms_in(language)[word]))
 
 
 def language_of(query: str, texts: Sequence[str]) -> str:
