@@ -7,10 +7,10 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported.
     from langchain_scratchpad._checkpoint.saver import ScratchpadSaver as ScratchpadSaver
     from langchain_scratchpad._errors import ScratchpadError as ScratchpadError
     from langchain_scratchpad._files import ScratchpadChange as ScratchpadChange
+    from langchain_scratchpad._graph.channels import ScratchpadState as ScratchpadState
     from langchain_scratchpad._graph.delta import DeltaMessagesState as DeltaMessagesState
     from langchain_scratchpad._graph.delta import DeltaScratchpadState as DeltaScratchpadState
     from langchain_scratchpad._graph.delta import delta_scratchpad as delta_scratchpad
-    from langchain_scratchpad._graph.homes import ScratchpadState as ScratchpadState
     from langchain_scratchpad._middleware.middleware import (
         ScratchpadMiddleware as ScratchpadMiddleware,
     )
@@ -42,7 +42,7 @@ _MODULES = {
     "ScratchpadHistory": "_pad.history",
     "ScratchpadMiddleware": "_middleware.middleware",
     "ScratchpadSaver": "_checkpoint.saver",
-    "ScratchpadState": "_graph.homes",
+    "ScratchpadState": "_graph.channels",
     "ScratchpadStore": "_store",
     "ScratchpadToolkit": "_tools.toolkit",
     "ScratchpadValue": "_reducer",

@@ -31,7 +31,7 @@ from langchain_scratchpad._crdt.operations import (
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files import ScratchpadChange
-from langchain_scratchpad._graph.homes import plain_scratchpad
+from langchain_scratchpad._graph.channels import plain_scratchpad
 from langchain_scratchpad._pad.history import ScratchpadHistory
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._steps import Steps, ask

@@ -17,7 +17,8 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._errors import require_count
-from langchain_scratchpad._graph.homes import SNAPSHOT_EVERY, PadChannel
+from langchain_scratchpad._graph.channels import PadChannel
+from langchain_scratchpad._graph.homes import SNAPSHOT_EVERY
 from langchain_scratchpad._reducer import ScratchpadValue, merge_all
 
 _ROLES = ("user", "human", "assistant", "ai", "system", "developer")

@@ -11,18 +11,14 @@ import hashlib
 import json
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Annotated, Any, ClassVar, NamedTuple, NotRequired
+from typing import Any, ClassVar, NamedTuple
 
 from cachetools import TTLCache
-from langchain_core.tools import ToolException
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate
-from langgraph.types import Overwrite
-from typing_extensions import TypedDict
 
 from langchain_scratchpad._backends import (
     Incognito,
@@ -53,14 +49,7 @@ from langchain_scratchpad._crdt.operations import (
 )
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._pad.scratchpad import Scratchpad
-from langchain_scratchpad._reducer import (
-    DEFAULT_KEY,
-    ScratchpadValue,
-    as_merged,
-    as_update,
-    check_whole,
-    merge_scratchpad,
-)
+from langchain_scratchpad._reducer import DEFAULT_KEY, as_update
 from langchain_scratchpad._steps import Steps, ask, at_once
 
 SNAPSHOT_EVERY = 1000
@@ -73,53 +62,6 @@ _MAX_ITEMS = 16
 _MAX_ROUNDS = 3
 _turns_lock = threading.Lock()
 _turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60)
-
-
-class PadChannel(BaseChannel[Any, Any, Any]):
-    """Keeps a channel's value merged, even after an `Overwrite` has skipped the reducer."""
-
-    __slots__ = ()
-
-    def get(self) -> OpSet:
-        return as_merged(super().get())  # type: ignore[safe-super]
-
-    def update(self, values: Sequence[Any]) -> bool:
-        for value in values:
-            if isinstance(value, Overwrite):
-                check_whole(value.value)
-            elif isinstance(value, dict) and "__overwrite__" in value:
-                check_whole(value["__overwrite__"])
-        changed = super().update(values)  # type: ignore[safe-super]
-        if changed:
-            self.value = check_op_set(self.get())  # type: ignore[misc]
-        return changed
-
-    def __eq__(self, other: object) -> bool:
-        # A node's annotation may name either form of the pad. The graph's own state decides.
-        return isinstance(other, PadChannel) or getattr(other, "operator", None) is merge_scratchpad
-
-
-class _Channel(PadChannel, BinaryOperatorAggregate[Any]):
-    __slots__ = ()
-
-
-def plain_scratchpad() -> BaseChannel[Any, Any, Any]:
-    """Return the channel that stores the whole pad in each checkpoint."""
-    return _Channel(ScratchpadValue, merge_scratchpad)
-
-
-class ScratchpadState(TypedDict):
-    """A mixin that adds the `scratchpad` key to a graph's state.
-
-    Example:
-        >>> class State(MessagesState, ScratchpadState): ...
-        >>> builder = StateGraph(State).add_edge(START, "note")
-        >>> _ = builder.add_node("note", lambda _: Scratchpad().add_note("Gate 12.").to_update())
-        >>> Scratchpad.from_state(builder.compile().invoke({"messages": []})).notes
-        ['Gate 12.']
-    """
-
-    scratchpad: NotRequired[Annotated[ScratchpadValue, plain_scratchpad()]]
 
 
 class Author(NamedTuple):
@@ -242,6 +184,8 @@ class InStore:
         def commit() -> Steps[None]:
             author = _author.get() or Author(str((info and info.thread_id) or ""))
             if (yield from author.was_forgotten()):
+                from langchain_core.tools import ToolException  # It is slow to load.
+
                 raise ToolException(_FORGOTTEN)
             update = pad.to_update()[DEFAULT_KEY]
             if turn:

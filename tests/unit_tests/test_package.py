@@ -72,3 +72,8 @@ print(*(name.split(".")[1] for name in sys.modules if name.startswith("langchain
 
 def test_a_users_program_passes_strict_mypy():
     assert "Success" in python("-m", "mypy", "--strict", "tests/typed_usage.py")
+
+
+def test_the_store_loads_no_graph_and_no_tool():
+    code = "import sys; from langchain_scratchpad import ScratchpadStore; print(*sys.modules)"
+    assert not {"langgraph.channels", "langchain_core.tools"} & set(python("-c", code).split())
