@@ -87,7 +87,7 @@ class Turn:
         event = self.history.event(self.start, 0)
         return digest(event.text.strip() if event and event.kind == "user" else "")[:8]
 
-    @property
+    @cached_property
     def words(self) -> str:
         """The digests of the user's text and of the last reply, joined by a hyphen."""
         replies = (event.text for event in reversed(self.events) if event.kind == "assistant")
