@@ -19,15 +19,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
-from langchain_scratchpad._crdt.checks import (
+from langchain_scratchpad._crdt.operations import (
+    ACTIONS,
     MAX_DEPTH,
     RESERVED_KEY,
+    VALUELESS_ACTIONS,
+    VERSION,
+    Change,
     check_version,
     clean_change,
     clean_text,
     is_number,
 )
-from langchain_scratchpad._crdt.operations import ACTIONS, VALUELESS_ACTIONS, VERSION, Change
 from langchain_scratchpad._errors import (
     FileError,
     FormatError,

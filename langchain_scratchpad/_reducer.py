@@ -15,9 +15,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast, get_type_hints
 
-from langchain_scratchpad._crdt.checks import check_op_set, is_blank, looks_like_pad, not_a_pad
 from langchain_scratchpad._crdt.merge import union
-from langchain_scratchpad._crdt.operations import OpSet, make_op_set
+from langchain_scratchpad._crdt.operations import (
+    OpSet,
+    check_op_set,
+    is_blank,
+    looks_like_pad,
+    make_op_set,
+    not_a_pad,
+)
 from langchain_scratchpad._errors import ScratchpadError, quote
 
 DEFAULT_KEY = "scratchpad"

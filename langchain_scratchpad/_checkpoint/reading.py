@@ -15,7 +15,6 @@ from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from langgraph.types import Send
 
-from langchain_scratchpad._crdt.checks import looks_like_pad
 from langchain_scratchpad._crdt.fold import Key, View, fold
 from langchain_scratchpad._crdt.operations import (
     Change,
@@ -24,6 +23,7 @@ from langchain_scratchpad._crdt.operations import (
     WireOp,
     id_of,
     kind_of,
+    looks_like_pad,
     make_op_set,
     read_ops,
     target_of,

@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from itertools import chain, count
 from typing import Any, cast
 
-from langchain_scratchpad._crdt.checks import in_range, is_number
 from langchain_scratchpad._crdt.operations import (
     ALL_BEFORE,
     LIST_KINDS,
     Op,
     WireOp,
     id_of,
+    in_range,
+    is_number,
     payload_of,
     read_ops,
 )

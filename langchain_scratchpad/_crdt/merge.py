@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_scratchpad._crdt.checks import check_op, has_op_outline, not_a_pad
 from langchain_scratchpad._crdt.operations import (
     OpSet,
     WireOp,
+    check_op,
     contains,
+    has_op_outline,
     holds,
     id_of,
     is_id,
     leaves_room,
     make_op_set,
+    not_a_pad,
 )
 
 

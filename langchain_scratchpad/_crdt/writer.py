@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from langchain_scratchpad._crdt.checks import check_op_set, in_range, not_a_pad
 from langchain_scratchpad._crdt.fold import View, fold
 from langchain_scratchpad._crdt.operations import (
     ALL_BEFORE,
@@ -11,13 +10,16 @@ from langchain_scratchpad._crdt.operations import (
     Change,
     Op,
     OpSet,
+    check_op_set,
     clock_of,
     head_start,
     id_between,
     id_of,
+    in_range,
     make_id,
     make_op_set,
     newest_id,
+    not_a_pad,
     read_ops,
     twin_of,
     wall_clock,

@@ -7,8 +7,7 @@ from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.types import Overwrite
 from typing_extensions import TypedDict
 
-from langchain_scratchpad._crdt.checks import check_op_set
-from langchain_scratchpad._crdt.operations import OpSet
+from langchain_scratchpad._crdt.operations import OpSet, check_op_set
 from langchain_scratchpad._reducer import ScratchpadValue, as_merged, check_whole, merge_scratchpad
 
 

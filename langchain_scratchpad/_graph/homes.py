@@ -32,13 +32,14 @@ from langchain_scratchpad._backends import (
     search_once,
     stored_namespace,
 )
-from langchain_scratchpad._crdt.checks import check_op_set, check_version
 from langchain_scratchpad._crdt.fold import forget_folds
 from langchain_scratchpad._crdt.merge import difference, union
 from langchain_scratchpad._crdt.operations import (
     VERSION,
     OpSet,
     at_call_position,
+    check_op_set,
+    check_version,
     clock_of,
     contains,
     has_seen,

@@ -24,8 +24,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
-from langchain_scratchpad._crdt.checks import is_blank, looks_like_pad
-from langchain_scratchpad._crdt.operations import OpSet
+from langchain_scratchpad._crdt.operations import OpSet, is_blank, looks_like_pad
 from langchain_scratchpad._middleware.state import fields_of
 from langchain_scratchpad._reducer import merge_scratchpad
 from langchain_scratchpad._tools.base import ToolTurn, latest_reply

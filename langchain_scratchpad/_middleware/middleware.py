@@ -19,8 +19,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from langchain_scratchpad._backends import NamespaceOption, arun_on, check_option, run_on
-from langchain_scratchpad._crdt.checks import check_op_set
-from langchain_scratchpad._crdt.operations import OpSet
+from langchain_scratchpad._crdt.operations import OpSet, check_op_set
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._graph.homes import (
     SNAPSHOT_EVERY,

@@ -25,8 +25,7 @@ from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
 from langchain_scratchpad._backends import arun_on, run_on
-from langchain_scratchpad._crdt.checks import check_op_set
-from langchain_scratchpad._crdt.operations import OpSet
+from langchain_scratchpad._crdt.operations import OpSet, check_op_set
 from langchain_scratchpad._graph.channels import ScratchpadState, plain_scratchpad
 from langchain_scratchpad._metadata import PAD_FIELD, with_metadata
 from langchain_scratchpad._middleware.section import REFERENCE, without_content

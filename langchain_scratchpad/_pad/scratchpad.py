@@ -10,8 +10,7 @@ from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_scratchpad import _reducer
-from langchain_scratchpad._crdt.checks import clean_change, is_number
-from langchain_scratchpad._crdt.operations import Change, OpSet
+from langchain_scratchpad._crdt.operations import Change, OpSet, clean_change, is_number
 from langchain_scratchpad._crdt.writer import Writer
 from langchain_scratchpad._errors import MissingFileError, ScratchpadError, quote
 from langchain_scratchpad._pad.entries import Entries, entries_of, pydantic_schema, tell_fastapi

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.tools import ToolException
 
-from langchain_scratchpad._crdt.checks import clean, is_number
+from langchain_scratchpad._crdt.operations import clean, is_number
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._pad.entries import Entry, key_label
 from langchain_scratchpad._pad.scratchpad import Scratchpad
