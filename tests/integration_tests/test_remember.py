@@ -9,6 +9,7 @@ from itertools import combinations, permutations
 import pytest
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import HumanMessage
+from langgraph.store.base import GetOp
 from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad import (
@@ -438,6 +439,21 @@ def test_a_warm_model_call_reads_no_turn_again(store):
     store.batch = lambda ops: asked.append(type(ops[0]).__name__) or batch(ops)
     assert "4100" in assistant.say("newer", WHICH_HOTEL, lambda: asked.append("model") or "ok")
     assert asked[: asked.index("model")] == ["GetOp", "PutOp", "SearchOp", "SearchOp"]
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_going_back_and_forth_between_threads_reads_no_turn_again(store):
+    assistant, gets = Assistant(store), []
+    assistant.say("old", *HOTEL)
+    assistant.say("new", WHICH_HOTEL)
+    assistant.say("old", "Thanks.")
+    batch = store.batch
+    store.batch = lambda ops: (
+        gets.extend(op for op in ops if isinstance(op, GetOp) and op.namespace[-1] == "turns")
+        or batch(ops)
+    )
+    assistant.say("newer", WHICH_HOTEL)
+    assert ("Alcazar" in assistant.shown, len(gets)) == (True, 1)  # Only "Thanks." is new.
 
 
 def test_past_its_limit_a_namespace_recalls_the_latest(monkeypatch):

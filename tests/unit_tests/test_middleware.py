@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import json
 
 import pytest
@@ -251,3 +253,21 @@ def test_a_system_prompt_that_quotes_another_pad_does_not_displace_this_one():
     model = scripted(write("new"), "ok")
     create_agent(model, system_prompt=quoted, middleware=[ScratchpadMiddleware()]).invoke(ASK)
     assert model.prompts[1][0].text.endswith("1. new\n</scratchpad>")
+
+
+async def test_a_run_that_is_cancelled_in_a_tool_leaves_nothing_behind():
+    started = asyncio.Event()
+
+    @tool
+    async def wait() -> str:
+        """Never answer."""
+        started.set()
+        return await asyncio.Future()
+
+    run = asyncio.create_task(agent(scripted(call("wait")), [wait]).ainvoke({"messages": "Go."}))
+    await started.wait()
+    run.cancel()
+    await asyncio.wait([run])
+    assert run.cancelled()
+    del run
+    gc.collect()  # A block that was left open would now fail to end, and pytest would report it.

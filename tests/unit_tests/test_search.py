@@ -111,3 +111,9 @@ def test_word_forms_common_words_and_symbols_are_found(query, note):
 )
 def test_short_words_and_symbols_find_their_note_and_no_other(query, note):
     assert search(query, pad_with("a contract, with a witty city", note))[1:] == [f"2. {note}"]
+
+
+def test_among_very_many_words_only_those_of_the_query_match():
+    pad = Scratchpad().add_note(" ".join(f"a{number}" for number in range(50_000)))
+    absent = " ".join(f"b{number}" for number in range(60))
+    assert search(absent, pad) == ["Nothing on your scratchpad matches. Try other words."]

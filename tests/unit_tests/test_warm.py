@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, add_notification_metadata
 
 from langchain_scratchpad import ScratchpadStore, Window, _text
+from langchain_scratchpad.testing import ScriptedChatModel
 from tests.plans import said, small_talk, step
 from tests.remembering import U1, Assistant
 
@@ -58,6 +59,23 @@ def test_an_edit_in_place_reaches_the_next_request(edit):
     before = request(history)
     edit(history)
     assert before != request(history) == request(as_if_never_read(history))
+
+
+def test_a_history_that_was_rolled_back_quotes_nothing_of_its_old_end():
+    kept = [*thread(), QUESTION]
+    request([*kept, *said("My locker is 99 now."), *small_talk(2)])
+    shown = "\n".join(each.text for each in Window(1500).plan(kept).messages)
+    assert ("locker is 41" in shown, "locker is 99" in shown) == (True, False)
+
+
+def test_a_recap_is_repeated_after_a_call_that_it_quotes_has_run_again():
+    model = ScriptedChatModel(script=lambda _: "ok")
+    wrapped = Window(3000).wrap(model)
+    history = [*thread(), *small_talk(4), QUESTION]
+    history += [wrapped.invoke(history), HumanMessage("Again.")]
+    wrapped.invoke([*history, *step("open_ticket", "Opened TCK-2.", title={"about": "locker"})])
+    first, second = ([each.text for each in prompt] for prompt in model.prompts)
+    assert ("TCK-1" in "".join(first), second[: len(first)]) == (True, first)
 
 
 ADDITIONS = [
