@@ -182,16 +182,20 @@ def _codes_in(language: str) -> _ByWord[bytes]:
 
 def language_of(query: str, texts: Sequence[str]) -> str:
     """Return the language of a query's Latin words. If it is too short, the latest texts tell."""
-    votes = _votes_for(words_of(_NAME.sub("", query[:_SAMPLED_CHARS])))
+    votes = _votes_for(words_of(_NAME.sub("", _start_of(query))))
     (best, most), (_, second) = votes.most_common(2)
     if most - second < _SURE_LEAD:
-        sample = " ".join(text[:_SAMPLED_CHARS] for text in texts[-_SAMPLED_TEXTS:])
-        context = _votes_for(words_of(sample))
+        context = _votes_for(words_of(" ".join(map(_start_of, texts[-_SAMPLED_TEXTS:]))))
         if most - votes[ENGLISH] >= _SURE_LEAD:  # It is one of some related languages.
             return max((each for each in votes if votes[each] == most), key=context.__getitem__)
         votes.update(context)
         ((best, most),) = votes.most_common(1)
     return best if most - votes[ENGLISH] >= _SURE_LEAD else ENGLISH
+
+
+def _start_of(text: str) -> str:
+    """Return a text's first whole words. Part of a word could pass for a stop word."""
+    return text if len(text) <= _SAMPLED_CHARS else text[:_SAMPLED_CHARS].rpartition(" ")[0]
 
 
 def _terms_of_word(word: str, if_latin: str) -> tuple[str, ...]:

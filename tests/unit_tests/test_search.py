@@ -117,3 +117,10 @@ def test_among_very_many_words_only_those_of_the_query_match():
     pad = Scratchpad().add_note(" ".join(f"a{number}" for number in range(50_000)))
     absent = " ".join(f"b{number}" for number in range(60))
     assert search(absent, pad) == ["Nothing on your scratchpad matches. Try other words."]
+
+
+def test_the_first_letters_of_long_notes_words_are_not_taken_for_a_language():
+    pad = Scratchpad().add_note("Room booked.")
+    for start in ("le", "la", "les", "des", "du", "un", "une", "et"):
+        pad.add_note(f"{'x' * (299 - len(start))} {start}xxxx")
+    assert search("booking", pad)[1:] == ["1. Room booked."]
