@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from langchain_scratchpad._store import ScratchpadStore
 
 
-class Thread(NamedTuple):
+class _Thread(NamedTuple):
     """A thread's id and scope, and the one id under which the saver keeps both."""
 
     id: str
@@ -54,7 +54,7 @@ def is_database(source: str | Path) -> bool:
 @contextmanager
 def open_threads(
     source: str, scope: dict[str, str], wanted: str | None
-) -> Iterator[tuple[Any, list[Thread]]]:
+) -> Iterator[tuple[Any, list[_Thread]]]:
     """Give a read-only saver with the wanted thread or, if none is named, all within a scope."""
     from langchain_scratchpad._checkpoint.scope import split_id
 
@@ -65,11 +65,11 @@ def open_threads(
             "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
         ):
             owner, name = split_id(stored_id)
-            threads.append(Thread(name, owner, stored_id))
+            threads.append(_Thread(name, owner, stored_id))
         yield _saver_on(connection), _chosen(threads, scope, wanted)
 
 
-def _chosen(threads: list[Thread], scope: dict[str, str], wanted: str | None) -> list[Thread]:
+def _chosen(threads: list[_Thread], scope: dict[str, str], wanted: str | None) -> list[_Thread]:
     if wanted is None:
         return [each for each in threads if scope.items() <= each.scope.items()]
     named = [each for each in threads if each.id == wanted]

@@ -25,8 +25,8 @@ from langchain_scratchpad._errors import ScratchpadError, quote
 VERSION = 1
 LIST_KINDS = ("append", "prepend", "extend")
 KEY_ACTIONS = ("set", "append", "prepend", "extend", "remove", "increment", "delete")
-NOTE_ACTIONS = ("add_note", "edit_note", "delete_note")
-ACTIONS = (*KEY_ACTIONS, "clear", *NOTE_ACTIONS)
+_NOTE_ACTIONS = ("add_note", "edit_note", "delete_note")
+ACTIONS = (*KEY_ACTIONS, "clear", *_NOTE_ACTIONS)
 VALUELESS_ACTIONS = ("delete", "clear", "delete_note")
 ALL_BEFORE = -1
 """In a `remove`, in place of an item's index: all of the key's operations before the named one."""
@@ -216,14 +216,14 @@ def clean_change(
         stored: The change was read from a file, so a list in it may be past the size limit.
     """
     key = _clean_key(key) if action in KEY_ACTIONS else ""
-    if action not in NOTE_ACTIONS or (action == "add_note" and number is None):
+    if action not in _NOTE_ACTIONS or (action == "add_note" and number is None):
         number = None
     elif not isinstance(number, int) or isinstance(number, bool):
         raise ScratchpadError(f'A note\'s "number" is a whole number from 1, not {quote(number)}.')
 
     if action in VALUELESS_ACTIONS:
         return Change(action, key, None, number)
-    if action in NOTE_ACTIONS:
+    if action in _NOTE_ACTIONS:
         return Change(action, key, clean_text(value, "A note"), number)
     if action in ("append", "prepend"):
         return Change(action, key, clean(value, depth=1))

@@ -177,7 +177,7 @@ class InStore:
         identity = [step, info and info.task_id, position, runtime.tool_call_id, name, arguments]
         call = hashlib.blake2b(json.dumps(identity).encode(), digest_size=8).hexdigest()
 
-        turn = turn_base(labels, step, stored.op_set) if has_siblings else None
+        turn = _turn_base(labels, step, stored.op_set) if has_siblings else None
         base = turn.without_siblings(stored.op_set) if turn else stored.op_set
         with at_call_position(position):
             pad = Scratchpad.from_state({DEFAULT_KEY: base})
@@ -198,7 +198,7 @@ class InStore:
 
 
 @dataclass(frozen=True)
-class StoredPad:
+class _StoredPad:
     """What one read of a namespace found."""
 
     op_set: OpSet
@@ -213,7 +213,7 @@ class StoredPad:
     """Whether an item still holds an operation that another has retired."""
 
 
-def merge_items(items: Mapping[str, Any]) -> StoredPad:
+def _merge_items(items: Mapping[str, Any]) -> _StoredPad:
     """Return the pad that items, by their keys, add up to."""
     bodies = [body_of(key, value) for key, value in items.items()]
     parts = [check_op_set(make_op_set(body["ops"], body["retired"])) for body in bodies]
@@ -225,7 +225,7 @@ def merge_items(items: Mapping[str, Any]) -> StoredPad:
     for body in bodies:
         for author, ids in body.get("authors", {}).items():
             authors.setdefault(author, []).extend(ids)
-    return StoredPad(
+    return _StoredPad(
         op_set=op_set,
         keys=list(items),
         calls=" ".join(body["calls"] for body in bodies),
@@ -249,13 +249,13 @@ def body_of(key: str, value: Any) -> dict[str, Any]:
     )
 
 
-def read_stored(labels: Labels) -> Steps[StoredPad]:
+def read_stored(labels: Labels) -> Steps[_StoredPad]:
     """Return the pad under a namespace. This usually takes one call of the store."""
-    return merge_items((yield from _all_items(labels)))
+    return _merge_items((yield from _all_items(labels)))
 
 
 def commit_stored(
-    labels: Labels, update: OpSet, seen: StoredPad, call: str = "", author: str = ""
+    labels: Labels, update: OpSet, seen: _StoredPad, call: str = "", author: str = ""
 ) -> Steps[None]:
     """Store an update, and then compact if there are many items or something was deleted.
 
@@ -295,7 +295,7 @@ def _all_items(labels: Labels) -> Steps[dict[str, Any]]:
                 f"The store did not list all of the pad under {namespace}. Try again, and keep "
                 "other items out of that namespace."
             )
-        yield from _replace(labels, merge_items(items), get_items(namespace, items))
+        yield from _replace(labels, _merge_items(items), get_items(namespace, items))
 
 
 def _compact(labels: Labels) -> Steps[None]:
@@ -306,11 +306,11 @@ def _compact(labels: Labels) -> Steps[None]:
     for _ in range(_MAX_ROUNDS):
         left = yield from _replace(labels, pad, _all_items(labels))
         # Someone may have deleted text between our read and our put, which brought it back.
-        if len(left) < 2 or not (pad := merge_items(left)).has_dead_text:
+        if len(left) < 2 or not (pad := _merge_items(left)).has_dead_text:
             return
 
 
-def _replace(labels: Labels, pad: StoredPad, read: Steps[dict[str, Any]]) -> Steps[dict[str, Any]]:
+def _replace(labels: Labels, pad: _StoredPad, read: Steps[dict[str, Any]]) -> Steps[dict[str, Any]]:
     """Put one item that holds all of `pad`, and delete the items that `pad` was read from.
 
     Args:
@@ -326,7 +326,7 @@ def _replace(labels: Labels, pad: StoredPad, read: Steps[dict[str, Any]]) -> Ste
 
     items = yield from read
     others = {name: value for name, value in items.items() if name != key}
-    if not others.keys() >= set(pad.keys) and _was_erased(pad, merge_items(others)):
+    if not others.keys() >= set(pad.keys) and _was_erased(pad, _merge_items(others)):
         yield ask("delete", namespace, key)
         return {}
     for name in pad.keys:
@@ -355,7 +355,7 @@ def _outranked(op_set: OpSet) -> list[str]:
     return [op_id for target, op_id in sets if op_id != latest[target]]
 
 
-def _was_erased(read: StoredPad, now: StoredPad) -> bool:
+def _was_erased(read: _StoredPad, now: _StoredPad) -> bool:
     """Tell whether the pad was erased between two reads. Nothing else makes an id vanish."""
     ids = chain(map(id_of, read.op_set["ops"]), read.op_set["retired"])
     return not all(has_seen(now.op_set, op_id) for op_id in ids)
@@ -389,7 +389,7 @@ class _TurnBase:
         return union(base, [others])
 
 
-def turn_base(labels: Labels, step: str, now: OpSet) -> _TurnBase:
+def _turn_base(labels: Labels, step: str, now: OpSet) -> _TurnBase:
     """Return what the tool calls in one graph step share. `now` is the pad as just read."""
     with _turns_lock:
         return _turns.setdefault((labels, step), _TurnBase(now))

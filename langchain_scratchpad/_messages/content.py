@@ -65,7 +65,7 @@ _PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
 _MAX_UNPACKED_BYTES = 8_000_000
 _BYTES_PER_PAGE = 50_000  # A guess, for a file whose objects are encrypted.
 
-TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
+_TOKENS_PER_FILE = 800  # Providers count an image by its size, and never by its bytes.
 _TOKENS_PER_PAGE = 2300  # Claude reads both the text and a picture of it. Others take less.
 _TOKENS_PER_MESSAGE = 8  # For its role, and the marks around it.
 _FILES = (
@@ -296,7 +296,7 @@ def is_screenshot(message: BaseMessage) -> bool:
 def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
     """Return the tokens that a message takes in a request."""
     if is_screenshot(message):
-        return TOKENS_PER_FILE
+        return _TOKENS_PER_FILE
     texts, files = [message.name or ""], 0
     for block in [message.content] if isinstance(message.content, str) else message.content:
         if isinstance(block, str):
@@ -319,7 +319,7 @@ def cost_of(message: BaseMessage, count: Callable[[str], int]) -> int:
 
 def cost_of_file(block: dict[str, Any]) -> int:
     """Return the tokens that an image or another file takes."""
-    return _pages_in(block) * _TOKENS_PER_PAGE or TOKENS_PER_FILE
+    return _pages_in(block) * _TOKENS_PER_PAGE or _TOKENS_PER_FILE
 
 
 def files_in(message: BaseMessage) -> list[dict[str, Any]]:

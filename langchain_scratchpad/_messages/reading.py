@@ -38,7 +38,7 @@ _USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 REPLIES, RESULTS = ("ai", "AIMessageChunk"), ("tool", "ToolMessageChunk")
 _LASTING_SOURCES = ("summarization", "pinned_skill")
 REVIEWER = "hitl_interrupt_decision"
-COMPACTION = "compaction"
+_COMPACTION = "compaction"
 UNPARSED = "arguments"  # The one argument of a call of which only the text is known.
 # `HumanInTheLoopMiddleware` keeps no trace of an edit but these words, at the start of the result.
 _EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
@@ -210,7 +210,7 @@ def read_events(
             waiting, asked_at = dict(enumerate(calls, 1)) if calls else {}, position
             name = "" if message.name in (None, me) else str(message.name)
             if summary := not isinstance(message.content, str) and _compaction_in(message):
-                yield Event(position, len(calls) + 1, "notice", summary, COMPACTION, lasts=True)
+                yield Event(position, len(calls) + 1, "notice", summary, _COMPACTION, lasts=True)
             if text := text_of(message):
                 yield Event(position, 0, "assistant", text, name)
         elif is_question(message):
@@ -234,8 +234,8 @@ def mark_outdated(events: list[Event]) -> None:
         event = events[at]
         if event.kind == "call" and event.outcome != "answered" and not events[at + 1].by_user:
             subject, marked = (event.tool, event.text), at + 1
-        elif event.lasts and event.name == COMPACTION:
-            subject, marked = ("", COMPACTION), at
+        elif event.lasts and event.name == _COMPACTION:
+            subject, marked = ("", _COMPACTION), at
         else:
             continue
         if subject in seen and not events[marked].outdated:

@@ -43,7 +43,7 @@ class _VersionNumber(int):
 
 
 @dataclasses.dataclass(frozen=True)
-class Version:
+class _Version:
     """One form of a model call's request, ready to send.
 
     Attributes:
@@ -58,7 +58,7 @@ class Version:
     request: ModelRequest[Any]
     draft: Draft
     pads: Sequence[Placed] = ()
-    before_the_window: "Version | None" = None
+    before_the_window: "_Version | None" = None
 
     def plan_of(self, source: Source) -> Plan | None:
         """Return the plan that `source`'s window made for this request, if it has a window."""
@@ -72,7 +72,7 @@ class _Versions(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
-        self.versions: list[Version] = []
+        self.versions: list[_Version] = []
         self.by_reply: dict[str | None, int] = {}
         self.by_run: dict[UUID, int] = {}
 
@@ -103,7 +103,7 @@ class _Versions(BaseCallbackHandler):
         finally:
             _listener.reset(token)
 
-    def version_for(self, response: ModelResponse[Any]) -> Version:
+    def version_for(self, response: ModelResponse[Any]) -> _Version:
         """Return the version that a response answers, or failing that the last one sent."""
         numbers = [self.by_reply.get(reply.id) for reply in response.result]
         numbers += reversed(self.by_run.values())
@@ -138,9 +138,9 @@ class _Versions(BaseCallbackHandler):
 class KeptRequest(ModelRequest[Any]):
     """A request that puts its pads back after `override`, `dataclasses.replace` or assignment."""
 
-    scratchpad_version: Version = dataclasses.field(kw_only=True)
+    scratchpad_version: _Version = dataclasses.field(kw_only=True)
 
-    def __init__(self, *, scratchpad_version: Version, **fields: Any) -> None:
+    def __init__(self, *, scratchpad_version: _Version, **fields: Any) -> None:
         version, before = scratchpad_version, _fields(scratchpad_version.request)
         changed = {name: value for name, value in fields.items() if value is not before.get(name)}
         self._become(_changed(version, changed) if changed else version)
@@ -159,7 +159,7 @@ class KeptRequest(ModelRequest[Any]):
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         return KeptRequest(scratchpad_version=_changed(self.scratchpad_version, overrides))
 
-    def _become(self, version: Version) -> None:
+    def _become(self, version: _Version) -> None:
         vars(self).update(_fields(version.request), scratchpad_version=version)
 
 
@@ -168,7 +168,7 @@ def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
     if isinstance(request, KeptRequest):
         version = request.scratchpad_version
     else:
-        version = Version(_Versions(), request, Draft(Provider(), []))
+        version = _Version(_Versions(), request, Draft(Provider(), []))
     if version.before_the_window is None:
         return KeptRequest(scratchpad_version=_with_source(version, source))
     # A window has to count every pad's reminders, so it goes last, whatever the order given.
@@ -176,7 +176,7 @@ def with_pad(request: ModelRequest[Any], source: Source) -> KeptRequest:
     return KeptRequest(scratchpad_version=_with_source(without_window, version.pads[-1].source))
 
 
-def _with_source(version: Version, source: Source) -> Version:
+def _with_source(version: _Version, source: Source) -> _Version:
     """Return a version with one more pad."""
     draft, others = _draft_of(version.request), list(version.pads)
     new = Placed.add_to(draft, source, others)
@@ -193,7 +193,7 @@ def _with_source(version: Version, source: Source) -> Version:
     return dataclasses.replace(ready, before_the_window=version)
 
 
-def _changed(version: Version, overrides: dict[str, Any]) -> Version:
+def _changed(version: _Version, overrides: dict[str, Any]) -> _Version:
     """Return the version that later middleware asks for, with its pads put back."""
     request = version.request.override(**overrides)
     draft = _draft_of(request)
@@ -238,7 +238,7 @@ def _plain(message: AnyMessage) -> AnyMessage:
 
 def _ready(
     call: _Versions, request: ModelRequest[Any], draft: Draft, pads: Sequence[Placed]
-) -> Version:
+) -> _Version:
     """Adapt a draft to its provider, and add it to the call as its newest version."""
     for pad in pads:
         pad.warn_if_unfit(draft)
@@ -252,7 +252,7 @@ def _ready(
         messages[0] = with_metadata(messages[0], {_VERSION: _VersionNumber(len(call.versions))})
     fields = _fields(request)
     fields.update(system_message=draft.system, messages=messages, model_settings=draft.settings)
-    call.versions.append(Version(call, ModelRequest(**fields), draft, pads))
+    call.versions.append(_Version(call, ModelRequest(**fields), draft, pads))
     return call.versions[-1]
 
 

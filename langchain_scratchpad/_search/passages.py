@@ -31,7 +31,7 @@ _MARGIN_CHARS = 150
 _MAX_LINES = 100  # With one mark.
 _FIGURES = re.compile(r"\d+")
 
-SURE = 3
+_SURE = 3
 _LEAST = 2  # The weight that a rule needs.
 _RESTATED = 0.5  # The share of its terms that a later form of a rule has.
 _BRIEF_CHARS = 60
@@ -212,7 +212,7 @@ def _sentences_with_weights(text: str) -> Sequence[_Standing]:
             weight += bool(_FOR_ALL.search(sentence)) + 1.5 * bool(_EXACT.search(sentence))
         if not sentence.endswith(_ASKS):
             found.append(_Standing(start, end, weight, frozenset(terms_of(sentence))))
-        elif weight >= SURE:
+        elif weight >= _SURE:
             found.append(_Standing(start, end, weight - 0.5, frozenset()))
     return found
 
@@ -253,6 +253,6 @@ def _with_more(
                     weight = max(weight, rule.weight)
             if weight >= _LEAST:
                 rules.append((index, sentence._replace(weight=weight)))
-            for term in terms if sentence.weight >= SURE else ():
+            for term in terms if sentence.weight >= _SURE else ():
                 sure[term] = [*sure.get(term, [])[-3:], rules[-1][1]]
     return rules, sure

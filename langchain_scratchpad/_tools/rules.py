@@ -84,7 +84,7 @@ def explain(fallback: str, error: ValidationError) -> str:
     return escape(replies[0]) if replies else fallback
 
 
-class SearchableMessages(Protocol):
+class _SearchableMessages(Protocol):
     """Messages that the model no longer sees. `_window/record.py` implements this."""
 
     def texts(self, asked: Search) -> list[str]:
@@ -97,8 +97,8 @@ class SearchableMessages(Protocol):
         """Return one part of a message, or raise `ToolException`."""
 
 
-OpenArchive = Callable[
-    [Sequence[AnyMessage], Collection[str], Redact | None], SearchableMessages | None
+_OpenArchive = Callable[
+    [Sequence[AnyMessage], Collection[str], Redact | None], _SearchableMessages | None
 ]
 """Takes a history, the names of the pad's tools and the search tool's `redact`."""
 
@@ -113,7 +113,7 @@ class Rules:
     schemas: tuple[type[BaseModel], ...] = ()
     redact: Redact | None = None
 
-    open_archive: OpenArchive | None = None
+    open_archive: _OpenArchive | None = None
     """Gives the search tool the messages that a window has cut."""
 
     vectors: Vectors | None = None

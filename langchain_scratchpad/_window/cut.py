@@ -20,7 +20,7 @@ from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Stretch, joined
 
 
-def clip(transcript: Transcript, position: int, cap: int, search_tool: str | None) -> AnyMessage:
+def _clip(transcript: Transcript, position: int, cap: int, search_tool: str | None) -> AnyMessage:
     """Return a result's ends, its errors and what bears on the task, within `cap` tokens."""
     result = transcript.escaped(position)
     text, files = content.text_of(result), content.files_in(result)
@@ -140,7 +140,7 @@ class Cutter:
     def clips(self, cut: Cut) -> dict[int, AnyMessage]:
         """Return the results that a cut shows in part, by position."""
         capped = [at for at in cut.positions(self._transcript) if at < cut.end]
-        clips = {at: clipped for at in capped if (clipped := self._clip(at, cut.cap))}
+        clips = {at: clipped for at in capped if (clipped := self._clip_at(at, cut.cap))}
         skills = {at for at in clips if at in cut.pinned and self._lasts(at)}
         return {at: clipped for at, clipped in clips.items() if at not in skills}
 
@@ -148,7 +148,7 @@ class Cutter:
         """Return what messages cost, with results clipped to `cap` unless that is 0."""
         total = 0
         for at in positions:
-            clipped = self._clip(at, cap)
+            clipped = self._clip_at(at, cap)
             total += (
                 cost_of(clipped, self._transcript.count) if clipped else self._transcript.cost(at)
             )
@@ -258,7 +258,7 @@ class Cutter:
             left -= costs.pop()
         return max(left // max(len(costs), 1), POLICY.min_cap)
 
-    def _clip(self, at: int, cap: int) -> AnyMessage | None:
+    def _clip_at(self, at: int, cap: int) -> AnyMessage | None:
         message = self._transcript.messages[at]
         is_over = 0 < cap < self._transcript.cost(at)
         if not is_over or not isinstance(message, ToolMessage) or is_screenshot(message):
@@ -267,7 +267,7 @@ class Cutter:
         if event and event.by_user and self._transcript.cost(at) <= self.room // 2:
             return None
         if (at, cap) not in self._clips:
-            self._clips[at, cap] = clip(self._transcript, at, cap, self._search_tool)
+            self._clips[at, cap] = _clip(self._transcript, at, cap, self._search_tool)
         return self._clips[at, cap]
 
     def _last_step(self, earliest: int) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Policy:
+class _Policy:
     """Shares are of the *room*: what the user's latest message leaves of the window."""
 
     # The size
@@ -41,4 +41,4 @@ class Policy:
     needed: float = 0.26  # A passage with a lower score gets only spare room.
 
 
-POLICY = Policy()
+POLICY = _Policy()

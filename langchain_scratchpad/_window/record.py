@@ -60,9 +60,9 @@ _VERSION = 3
 _RUNS = TypeAdapter(list[int])
 _OF_THE_THREAD = ("agent", "at", "sent", "ceilings", "searchable")
 LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
-Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
+_Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
 """An event's position and part, and the start and the end of a stretch of its text."""
-PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
+_PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
 """The same, with a stored turn in place of a position."""
 
 _MAX_QUOTES = 5
@@ -138,10 +138,10 @@ class Quoted(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    quotes: dict[str, list[Reference]] = {}
+    quotes: dict[str, list[_Reference]] = {}
     """By their reason."""
 
-    past: dict[str, list[PastReference]] = {}
+    past: dict[str, list[_PastReference]] = {}
     """Those from other conversations."""
 
     outdated: list[NonNegativeInt] = []
@@ -252,7 +252,7 @@ class Record(Quoted):
         return {"v": _VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
 
 
-class Link(NamedTuple):
+class _Link(NamedTuple):
     """A reminder's record, with the positions of its host and of the reply that keeps it."""
 
     host: int
@@ -264,7 +264,7 @@ class Link(NamedTuple):
 class Chain(NamedTuple):
     """The reminders since the last fresh start."""
 
-    links: list[Link]
+    links: list[_Link]
 
     since: int
     """The position of the first reply that was shown these reminders and no others."""
@@ -302,11 +302,11 @@ def read_chain(transcript: Transcript, positions: Iterable[int], field: str) -> 
                     mid_task=record.mid_task,
                     **dict(record.recap),
                 )
-                chain.links.append(Link(record.recap_at, at, recap, is_recap=True))
+                chain.links.append(_Link(record.recap_at, at, recap, is_recap=True))
             elif record.recap:
                 is_broken = True
             if record.has_reminder and host is not None:
-                chain.links.append(Link(host, at, record))
+                chain.links.append(_Link(host, at, record))
             is_broken |= record.has_reminder and host is None
     return None if is_broken else chain
 
@@ -333,7 +333,7 @@ def _from_earlier(old: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Archive:
+class _Archive:
     """The messages that were cut or clipped in the request that led to a tool call."""
 
     transcript: Transcript
@@ -389,7 +389,7 @@ def open_archive(
     messages: Sequence[AnyMessage],
     pad_tools: Collection[str],
     redact: Redact | None,
-) -> Archive | None:
+) -> _Archive | None:
     """Return what the latest reply's record says was hidden, or `None` if nothing was.
 
     The middleware binds the first three arguments, and the search tool passes the rest.
@@ -409,7 +409,7 @@ def open_archive(
         me=replies[0].name or "",
         user_tools=user_tools,
     )
-    return Archive(transcript, record)
+    return _Archive(transcript, record)
 
 
 def _parts_of(text: str, part_bytes: int) -> list[str]:
