@@ -29,7 +29,7 @@ NamespaceOption = tuple[Any, ...] | Callable[[Any], tuple[Any, ...]]
 
 Incognito = bool | Callable[[Any], bool]
 
-ROOT = "scratchpad"
+PADS_ROOT = "scratchpad"
 _EXAMPLE = 'such as `("users", user_id)`'
 
 _PAGE = 100  # Every store can list this many items in one search.
@@ -93,7 +93,7 @@ def stored_namespace(labels: Labels) -> tuple[str, str]:
     Stores match namespaces by prefix or by pattern, and refuse some characters and lengths. A
     digest has one length and no such characters, so no namespace can reach another's items.
     """
-    return ROOT, hashlib.sha256(json.dumps(labels).encode()).hexdigest()
+    return PADS_ROOT, hashlib.sha256(json.dumps(labels).encode()).hexdigest()
 
 
 def search_once(namespace: tuple[str, ...]) -> Steps[tuple[dict[str, Any], bool]]:
@@ -156,7 +156,7 @@ def delete_all(namespace: tuple[str, ...]) -> Steps[None]:
         yield from delete_items(namespace, keys)
 
 
-def lifetime_of(store: BaseStore | None) -> tuple[float | None, float]:
+def ttl_of(store: BaseStore | None) -> tuple[float | None, float]:
     """Return a store's `default_ttl`, and the same in seconds. Only MongoDB's is not in minutes."""
     config = store.ttl_config if store and store.supports_ttl else None
     ttl = (config or {}).get("default_ttl") or None
@@ -268,7 +268,7 @@ class _MongoDB(BaseStore):
         found = (item for result in results if isinstance(result, list) for item in result)
         items = (each for each in found if isinstance(each, Item))
         dated += [item.namespace for item in items if item.updated_at.year < _NEVER.year]
-        for pad in {each for each in dated if each[0] == ROOT}:
+        for pad in {each for each in dated if each[0] == PADS_ROOT}:
             where = {"namespace_str": self._store.sep.join(pad)}
             self._store.collection.update_many(where, {"$set": {"updated_at": _NEVER}})
         return results

@@ -88,10 +88,10 @@ def _flags_for(scope: dict[str, str]) -> list[str]:
 
 def list_namespaces(source: str) -> list[list[str]]:
     """Return the namespace of each pad in a database's store."""
-    from langchain_scratchpad._backends import ROOT
+    from langchain_scratchpad._backends import PADS_ROOT
     from langchain_scratchpad._graph.homes import body_of
 
-    one_item_each = {where: (key, value) for where, key, value in _items(source, f"{ROOT}.*")}
+    one_item_each = {where: (key, value) for where, key, value in _items(source, f"{PADS_ROOT}.*")}
     return sorted(body_of(*item)["namespace"] for item in one_item_each.values())
 
 

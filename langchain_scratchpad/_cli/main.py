@@ -27,7 +27,7 @@ from langchain_scratchpad._cli.databases import (
 )
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files import as_path, decode, is_log, read_file
-from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells, fields_of
+from langchain_scratchpad._pad.history import COLUMNS, ScratchpadHistory, cells, exported_fields
 from langchain_scratchpad._pad.scratchpad import Scratchpad
 from langchain_scratchpad._reducer import DEFAULT_KEY
 from langchain_scratchpad._text import indent
@@ -248,7 +248,7 @@ def run_history(args: argparse.Namespace) -> Iterator[str]:
         return
     changes = _read(args, history=True)
     if args.json:
-        yield json.dumps([fields_of(change) for change in changes], indent=2)
+        yield json.dumps([exported_fields(change) for change in changes], indent=2)
     else:
         yield _table([COLUMNS, *map(cells, changes)]) if changes else "No changes."
 

@@ -17,8 +17,8 @@ from langchain_core.messages import AnyMessage
 
 from langchain_scratchpad._cli import ways
 from langchain_scratchpad._cli.databases import is_url
-from langchain_scratchpad._cli.traces import Conversation, Reading, files_in, progress, read_source
-from langchain_scratchpad._cli.ways import REACH, Figures, calls_in, replay, split
+from langchain_scratchpad._cli.traces import Conversation, Reading, paths_in, progress, read_source
+from langchain_scratchpad._cli.ways import REACH, Figures, model_calls_in, replay, split
 from langchain_scratchpad._errors import ScratchpadError
 from langchain_scratchpad._files import as_path, write_atomically
 from langchain_scratchpad._messages.content import blocks_of, cost_of, describe_files, text_of
@@ -91,7 +91,7 @@ def run_replay(args: argparse.Namespace) -> Iterator[str | ScratchpadError]:
             compared[f"trim to {size}"] = ways.trim(size)
         compared[f"window={size}"] = ways.window(size)
 
-    calls = sum(len(calls_in(each.messages)) for each in conversations)
+    calls = sum(len(model_calls_in(each.messages)) for each in conversations)
     figures: dict[str, Figures] = defaultdict(Figures)
     page = _Page()
     with progress(None, calls * len(sizes)) as bar:
@@ -118,7 +118,7 @@ def run_replay(args: argparse.Namespace) -> Iterator[str | ScratchpadError]:
             f"To save time, quotes were chosen from at most {REACH:,} tokens of each history. "
             "A real window reaches further back. --exact does too."
         )
-    yield json.dumps(found, indent=2) if args.json else as_text(found)
+    yield json.dumps(found, indent=2) if args.json else format_summary(found)
     if output:
         write_atomically(output, page.to_html(found).encode())
 
@@ -128,7 +128,7 @@ def _page_path(name: str, source: str) -> Path:
     path = as_path(name)
     if path.suffix.lower() not in (".html", ".htm"):
         raise ScratchpadError(f"Name the page NAME.html, not {path.name}.")
-    if path.exists() and not is_url(source) and any(map(path.samefile, files_in(source))):
+    if path.exists() and not is_url(source) and any(map(path.samefile, paths_in(source))):
         raise ScratchpadError(f"{name} is one of the files to read. Give the page another name.")
     return path
 
@@ -136,11 +136,11 @@ def _page_path(name: str, source: str) -> Path:
 def _read(args: argparse.Namespace) -> Reading:
     """Return the source's conversations that have a model call."""
     found = yield from read_source(args.source, args.thread, dict(args.scope))
-    called = [each for each in found if calls_in(each.messages)]
+    called = [each for each in found if model_calls_in(each.messages)]
     cause = "no message is from a user or a tool"
     if not called:
         raise ScratchpadError(f"There is no model call to replay: {cause}.")
-    if idle := [each.name for each in found if not calls_in(each.messages)]:
+    if idle := [each.name for each in found if not model_calls_in(each.messages)]:
         left = f"{len(idle)} conversation(s), such as {idle[0]!r}, are left out: {cause}."
         warn(left, RuntimeWarning, 1)
     return called
@@ -198,7 +198,7 @@ def _rows_of(found: _Json) -> list[tuple[str, ...]]:
     return rows
 
 
-def as_text(found: _Json) -> str:
+def format_summary(found: _Json) -> str:
     """Return a summary for a terminal."""
     rows, advice = _rows_of(found), found["recommended"]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -348,7 +348,7 @@ def run_explain(args: argparse.Namespace) -> Iterator[str | ScratchpadError]:
             "Give one of those names after it."
         )
     ((name, messages, _, tools),) = conversations
-    ends = calls_in(messages)
+    ends = model_calls_in(messages)
     if (number := args.call or len(ends)) > (calls := len(ends)):
         raise ScratchpadError(f"There is no call {number}. This conversation has {calls}.")
     added = tools + (args.system_tokens or 0)

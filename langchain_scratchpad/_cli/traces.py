@@ -49,7 +49,7 @@ def read_source(source: str, wanted: str | None, scope: dict[str, str]) -> Readi
     """Read the wanted conversation, or all, from a database, a file, a folder or a pattern."""
     if is_url(source):
         return _read_threads(source, wanted, scope)
-    paths = files_in(source)
+    paths = paths_in(source)
     if len(paths) == 1 and paths[0].is_file() and is_database(paths[0]):
         return _read_threads(str(paths[0]), wanted, scope)
     if scope:
@@ -128,7 +128,7 @@ def chats_to_remember(
     sources: list[str], owners: list[str], new_id: str | None
 ) -> list[Conversation]:
     """Return the chats of the `--user` owners. Refuse to mix users unasked, or to repeat an id."""
-    paths = {path.resolve(): path for source in sources for path in files_in(source)}
+    paths = {path.resolve(): path for source in sources for path in paths_in(source)}
     found = [chat for path in paths.values() for chat in read_conversations(path)]
     users = sorted({chat.user for chat in found} - {""})
     some = ", ".join(map(repr, users[:5])) or "none"
@@ -155,7 +155,7 @@ def chats_to_remember(
     return chats
 
 
-def files_in(source: str) -> list[Path]:
+def paths_in(source: str) -> list[Path]:
     """Return a file, or the files that a folder or a pattern has, without hidden ones."""
     path = as_path(source)
     if path.is_dir():

@@ -220,7 +220,7 @@ def split(messages: Sequence[AnyMessage]) -> tuple[Sequence[AnyMessage], Sequenc
     return prompt, messages[len(prompt) :]
 
 
-def calls_in(messages: Sequence[AnyMessage]) -> list[int]:
+def model_calls_in(messages: Sequence[AnyMessage]) -> list[int]:
     """Return how many messages came before each call. One is due if the last is not a reply."""
     _, recorded = split(messages)
     is_reply = [*(each.type in REPLIES for each in recorded), True]
@@ -252,7 +252,7 @@ def replay(
     cache = _Cache(tariff)
     reply: list[AnyMessage] = []
     now = None
-    for end in calls_in(messages)[skip:]:
+    for end in model_calls_in(messages)[skip:]:
         start = len(history)
         history = [*history, *reply, *recorded[start + len(reply) : end]]
         events = [*events, *read_events(history, range(start, end), (), me)]
@@ -352,7 +352,7 @@ class Needs:
     def __init__(self, messages: Sequence[AnyMessage], name: str = "") -> None:
         prompt, recorded = split(messages)
         self.name = name
-        self._numbers = {end: number for number, end in enumerate(calls_in(messages), 1)}
+        self._numbers = {end: number for number, end in enumerate(model_calls_in(messages), 1)}
         self._prompt = "\n".join(map(full_text, prompt))
         self._answers: dict[int, int | None] = {}  # For each of the user's messages.
         self._values: dict[int, dict[str, int]] = {}  # For each reply, with where each last was.

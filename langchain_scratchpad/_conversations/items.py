@@ -29,9 +29,9 @@ from langchain_scratchpad._backends import (
     Labels,
     conversation_key,
     get_items,
-    lifetime_of,
     list_items,
     stored_namespace,
+    ttl_of,
 )
 from langchain_scratchpad._errors import ScratchpadError, quote
 from langchain_scratchpad._messages.content import PAST, Event, Kind, Origin, Outcome
@@ -40,7 +40,7 @@ from langchain_scratchpad._metadata import as_time
 from langchain_scratchpad._steps import Steps
 from langchain_scratchpad._text import Redact, by_text, by_text_weighing, redacted
 
-ROOT = "scratchpad_conversations"
+CHATS_ROOT = "scratchpad_conversations"
 DUE = "-due-"
 _TOMBSTONE = "-forgotten"
 _VERSION = 2
@@ -236,7 +236,7 @@ class Shelf(NamedTuple):
     @classmethod
     def of(cls, labels: Labels, store: BaseStore | None = None) -> "Shelf":
         _, owner = stored_namespace(labels)
-        return cls((ROOT, owner, "heads"), (ROOT, owner, "turns"), *lifetime_of(store))
+        return cls((CHATS_ROOT, owner, "heads"), (CHATS_ROOT, owner, "turns"), *ttl_of(store))
 
     def read(self, key: str, turns: Sequence[str] = ()) -> Steps[Stored]:
         """Return one conversation with the due items of some turns, or raise if it is damaged."""

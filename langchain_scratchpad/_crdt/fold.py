@@ -23,7 +23,7 @@ _MIN_OPS = 200  # A smaller pad is folded anew.
 _MAX_PADS = 16
 _MISSING: Any = ...  # Unlike `object()`, this is still itself after a copy.
 
-Origin = tuple[str, int]
+_ItemId = tuple[str, int]
 """The operation that added a list item, and its offset there. By this a `remove` names the item."""
 
 
@@ -31,12 +31,12 @@ class _Items:
     """A list's items. Prepended ones are held in reverse, so both ends grow at a dict's end."""
 
     def __init__(self) -> None:
-        self._front: dict[Origin, Any] = {}
-        self._back: dict[Origin, Any] = {}
-        self._by_value: dict[Hashable, deque[Origin]] | None = None  # Made for the second `find`.
+        self._front: dict[_ItemId, Any] = {}
+        self._back: dict[_ItemId, Any] = {}
+        self._by_value: dict[Hashable, deque[_ItemId]] | None = None  # Made for the second `find`.
         self._was_searched = False
 
-    def origins(self) -> list[Origin]:
+    def origins(self) -> list[_ItemId]:
         return [*reversed(self._front), *self._back]
 
     def values(self) -> list[Any]:
@@ -52,7 +52,7 @@ class _Items:
                 equal = self._by_value.setdefault(_hashable(value), deque())
                 equal.insert(0 if kind == "prepend" else len(equal), (op_id, offset))
 
-    def find(self, value: Any) -> Origin | None:
+    def find(self, value: Any) -> _ItemId | None:
         """Return the origin of the first item equal to `value`."""
         if not self._was_searched:  # One scan costs far less than the index.
             self._was_searched = True
@@ -65,7 +65,7 @@ class _Items:
         equal = self._by_value.get(_hashable(value))
         return equal[0] if equal else None
 
-    def discard(self, origin: Origin) -> bool:
+    def discard(self, origin: _ItemId) -> bool:
         """Take an item out, and tell whether it was there."""
         held = (self._back if origin in self._back else self._front).pop(origin, _MISSING)
         if held is not _MISSING and self._by_value is not None:
@@ -178,7 +178,7 @@ class Key:
         self._result += amount
         return grown
 
-    def drop_item(self, origin: Origin) -> list[str]:
+    def drop_item(self, origin: _ItemId) -> list[str]:
         """Take out an item with the operation that added it, and return the ids to retire.
 
         If that operation is a `set`, or has other items left, change nothing and return `[]`.

@@ -187,13 +187,13 @@ def _text_in_file(block: dict[str, Any]) -> str | None:
             return str(block["text"])
         inner = block["file"] if isinstance(block.get("file"), dict) else block
         data = inner.get("file_data") or inner.get("base64") or inner.get("data")
-        return _as_text(data, str(inner.get("mime_type")))
+        return _text_in_data(data, str(inner.get("mime_type")))
     if kind == "document" and isinstance(source, dict) and source.get("type") == "text":
         return str(source.get("data", ""))
     document = block.get("document")
     if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
         is_text = document.get("format") in _BEDROCK_TEXT
-        return source.get("text") or _as_text(source.get("bytes"), "text/" * is_text)
+        return source.get("text") or _text_in_data(source.get("bytes"), "text/" * is_text)
     return None
 
 
@@ -220,7 +220,7 @@ def _without_opaque(value: Any) -> Any:
     return {key: _without_opaque(each) for key, each in value.items() if key not in opaque}
 
 
-def _as_text(data: object, mime_type: str) -> str | None:
+def _text_in_data(data: object, mime_type: str) -> str | None:
     if isinstance(data, str) and (url := _DATA_URL.match(data)):
         data, mime_type = data[url.end() :], url[1]
     if not _TEXT_TYPE.match(mime_type):

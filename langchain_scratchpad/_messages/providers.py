@@ -274,7 +274,7 @@ def _is_accepted(draft: Draft, automatic: _Control) -> bool:
     return len(are_long) <= _MAX_BREAKPOINTS and are_long == sorted(are_long, reverse=True)
 
 
-def lifetime_of(draft: Draft) -> timedelta | None:
+def cache_lifetime(draft: Draft) -> timedelta | None:
     """Return the time after which the cache has surely expired, if the provider has such a time.
 
     Later middleware may choose the lifetime, so only usage can show that it is the short one.

@@ -246,7 +246,7 @@ def mark_outdated(events: list[Event]) -> None:
 def all_text_of(message: BaseMessage) -> str:
     """Return all that a quote could take from a message."""
     calls = message.tool_calls if isinstance(message, AIMessage) else []
-    return "\n".join([text_of(message), *(_as_text(call["args"]) for call in calls)])
+    return "\n".join([text_of(message), *(_format_arguments(call["args"]) for call in calls)])
 
 
 def _read_step(
@@ -259,7 +259,7 @@ def _read_step(
     if edit and edit[0] == result.name:  # A tool can write those words, but not its own name.
         (tool, args, text), how = edit, "edited"
     if args is not None and outcome != "rejected":
-        yield asked._replace(text=_as_text(args), tool=tool, outcome=how)
+        yield asked._replace(text=_format_arguments(args), tool=tool, outcome=how)
     lasts = outcome == "returned" and _loads_a_skill(tool, args or {})
     by_user = outcome == "answered" or (
         asks_the_user and outcome == "returned" and tool == asked.tool
@@ -294,7 +294,7 @@ def _loads_a_skill(tool: str, args: dict[str, Any]) -> bool:
     return is_read or tool == "load_skill"
 
 
-def _as_text(args: dict[str, Any]) -> str:
+def _format_arguments(args: dict[str, Any]) -> str:
     """Return a call's arguments, with text as it was written and not as JSON escapes it.
 
     The short ones come first, as they say what the call was about. That also makes the text the
@@ -349,6 +349,6 @@ def day_of(time: datetime, now: datetime) -> date:
     return (time.astimezone(now.tzinfo) if time.tzinfo else time).date()
 
 
-def as_text(day: date) -> str:
+def format_day(day: date) -> str:
     """Format a day for a model, whatever the locale."""
     return f"{_WEEKDAYS[day.weekday()]} {day.isoformat()}"

@@ -55,8 +55,8 @@ from langchain_scratchpad._middleware.state import (
     pad_field,
     shown_fields,
     shown_in,
+    stash_lines,
     warn_if_lost,
-    withhold,
 )
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
 from langchain_scratchpad._pad.showing import MAX_TOKENS, Display, pad_label, reminder_name
@@ -407,7 +407,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         stored, field = request.state.get("messages", []), PAD_FIELD + self._key
         in_store = self._in_store(request.runtime)
         if self._remembering and recalled and recalled.run and recalled.run.owner:
-            self._remembering.shown.sending(recalled.run, recalled.turns, request.messages)
+            self._remembering.pending.sending(recalled.run, recalled.turns, request.messages)
         transcript = replace(
             self._history(request.messages, request.tools),
             stored=stored,
@@ -462,7 +462,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The outermost pad finishes last, and records them all.
-            response, shown = withhold(version.call.with_records(response), request.state)
+            response, shown = stash_lines(version.call.with_records(response), request.state)
             update = {**update, **shown}
         result = response.result
         if source.pad.lasts:

@@ -25,12 +25,12 @@ from langchain_scratchpad._backends import (
     conversation_key,
     delete_items,
     get_items,
-    lifetime_of,
+    ttl_of,
     write_items,
 )
 from langchain_scratchpad._checkpoint.scope import split_id
 from langchain_scratchpad._conversations.items import (
-    ROOT,
+    CHATS_ROOT,
     Past,
     Run,
     Shelf,
@@ -66,7 +66,7 @@ _NOT_KNOWN = (
 )
 # A parent graph keeps the message of a run that failed, and none of our state. So a node's input
 # has an item here, with no text and no owner, until it is answered.
-_TAKEN = (ROOT, "taken")
+_TAKEN = (CHATS_ROOT, "taken")
 _RECENT_TURNS = 6  # How many earlier turns a run checks for due items.
 _SCANNED_TURNS = 100  # How many it checks for replies that are marked unsaved.
 
@@ -87,7 +87,7 @@ class Remembering:
         self.home, self._redact = home, redact
         self.field = f"scratchpad_turn:{state_key}"  # A run's record, in a reply's metadata.
         self.key = f"{state_key}_run"  # The latest run's record, in state.
-        self.shown = _PendingCalls(self.field)
+        self.pending = _PendingCalls(self.field)
 
     def state_fields(self) -> dict[str, Any]:
         """Declare the private state key for the latest run's record."""
@@ -142,7 +142,7 @@ class Remembering:
 
     def marked(self, result: list[BaseMessage], run: Run) -> list[BaseMessage]:
         """Return a response's messages, with the run's record on its reply."""
-        self.shown.replied(run)
+        self.pending.replied(run)
         if not result or not isinstance(result[0], AIMessage):
             return result
         return [with_metadata(result[0], {self.field: run.to_json()}), *result[1:]]
@@ -156,7 +156,7 @@ class _HookCall:
     """One call of a middleware hook: whose run it is, and the state update that it builds up."""
 
     def __init__(self, remembering: Remembering, state: Any, runtime: Any) -> None:
-        self._home, self._shown = remembering.home, remembering.shown
+        self._home, self._pending = remembering.home, remembering.pending
         self._field, self._key = remembering.field, remembering.key
         self._runtime = runtime
         self.last = Run.read(state.get(self._key))
@@ -216,7 +216,7 @@ class _HookCall:
         run = Run(v=2, owner=owner, id=name, keys=keys, asked=own[-1].asked, unlisted="")
         if last:  # The default, for an incognito run or a store that fails.
             run.branch, run.number = last.branch, last.number + 1
-        ttl, _ = lifetime_of(self._runtime.store)
+        ttl, _ = ttl_of(self._runtime.store)
         puts = [PutOp(_TAKEN, keys[-1], {}, index=False, ttl=ttl)] if self._is_a_node else []
         try:
             if owner:
@@ -244,7 +244,7 @@ class _HookCall:
         run.stage = "ended"
         self.update[self._key] = run.to_json()
         is_theirs = run.owner and run.owner == self.owner
-        finished = self._shown.finished(run, own, is_over=answered) if is_theirs else None
+        finished = self._pending.finished(run, own, is_over=answered) if is_theirs else None
         if _forked_at() and own[-1].asked != run.asked:  # An edit is new, even of a forgotten turn.
             run.unlisted = ""
         try:
@@ -259,7 +259,7 @@ class _HookCall:
             self.update["messages"] = [self._marked(each, run, "unsaved") for each in replies[-1:]]
             return
         if answered:
-            self._shown.drop(run)
+            self._pending.drop(run)
 
     def _without_input(self, turn: Turn) -> Run | None:
         """Return the record for a run that only carries on a history's last turn, or else `None`.
@@ -312,7 +312,7 @@ class _HookCall:
         due = []
         for run in {tuple(each.keys[:1]): each for each in records}.values():
             if turns := [turn for turn in earlier if turn.key in run.keys]:
-                finished = self._shown.finished(run, turns, is_over=run.stage == "unsaved")
+                finished = self._pending.finished(run, turns, is_over=run.stage == "unsaved")
                 due.append(Finished(run, finished.turns if finished else {}))
         if not due and not ended:
             return stored

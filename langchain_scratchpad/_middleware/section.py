@@ -87,7 +87,7 @@ class _PadRecord(BaseModel):
     lines: list[_ShownLine] = []
 
     versions: list[str] = []
-    """For each line, its entry's `_place_of`, or `""` if it shows only part of the entry."""
+    """For each line, its entry's `_version_of`, or `""` if it shows only part of the entry."""
 
     keys_left_out: NonNegativeInt = 0
     notes_left_out: NonNegativeInt = 0
@@ -231,9 +231,9 @@ class Section:
         if REFERENCE not in fields:  # An earlier release kept the lines on the reply.
             return record if all(map(self._is_credible, record.lines)) else None
         # Private state is not handed to another agent, or to a subgraph's next run.
-        if not all(version in self._by_place for version in record.versions):
+        if not all(version in self._by_version for version in record.versions):
             return None
-        entries = (self._by_place[version] for version in record.versions)
+        entries = (self._by_version[version] for version in record.versions)
         shown = [Shown(entry, self._visible(entry)) for entry in entries]
         return self._with_lines(record, shown, _Seen())
 
@@ -249,8 +249,8 @@ class Section:
         return f"{line.text} ".startswith((f"{label} ", f"{label}\n"))
 
     @cached_property
-    def _by_place(self) -> dict[str, Entry]:
-        return {_place_of(entry): entry for entry in self._entries.all}
+    def _by_version(self) -> dict[str, Entry]:
+        return {_version_of(entry): entry for entry in self._entries.all}
 
     @cached_property
     def _keys(self) -> dict[_Label, Entry]:
@@ -426,7 +426,7 @@ class Section:
             entries=len(self._entries.all),
             whole=whole,
             versions=[
-                "" if shortened or text != self._visible(entry) else _place_of(entry)
+                "" if shortened or text != self._visible(entry) else _version_of(entry)
                 for entry, text, shortened, _ in selection.shown
             ],
             keys_left_out=selection.keys_left_out,
@@ -471,7 +471,7 @@ def _label_of(entry: Entry) -> _Label:
     return entry.label if entry.is_note else digest(entry.id)
 
 
-def _place_of(entry: Entry) -> str:
+def _version_of(entry: Entry) -> str:
     """Return what finds an entry again, as long as it has not changed or moved."""
     return f"{entry.label}.{entry.version}" if entry.is_note else entry.version
 

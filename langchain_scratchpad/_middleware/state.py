@@ -155,7 +155,7 @@ def shown_in(state: Mapping[str, Any], field: str) -> _Shown:
     return {name: each["pad"] for name, each in kept.items() if each["field"] == field}
 
 
-def withhold(
+def stash_lines(
     response: ModelResponse[Any], state: Mapping[str, Any]
 ) -> tuple[ModelResponse[Any], dict[str, Any]]:
     """Move the pads' lines out of a response's records. Return it, and the update to state."""

@@ -41,14 +41,14 @@ class ScratchpadHistory(list[ScratchpadChange]):
             >>> Scratchpad.replay("copy.jsonl").notes
             ['Gate 12.']
         """
-        text = "".join(_files.to_line(fields_of(change)) for change in self)
+        text = "".join(_files.to_line(exported_fields(change)) for change in self)
         _files.write_atomically(as_path(path), text.encode())
 
     def _repr_html_(self) -> str:
         return table(f"{len(self):,} change(s)", COLUMNS, [cells(each) for each in self])
 
 
-def fields_of(dated: ScratchpadChange) -> dict[str, Any]:
+def exported_fields(dated: ScratchpadChange) -> dict[str, Any]:
     """Return the JSON object that an exported log holds for a change."""
     change = Change(dated.op, dated.key, dated.value, dated.number)
     fields = _files.line_fields(dated.time.timestamp(), change)

@@ -14,7 +14,7 @@ from typing import Any
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from langchain_scratchpad._messages.content import is_question
-from langchain_scratchpad._messages.providers import Draft, lifetime_of
+from langchain_scratchpad._messages.providers import Draft, cache_lifetime
 from langchain_scratchpad._messages.reading import compacts
 from langchain_scratchpad._messages.thinking import needs_its_opening
 from langchain_scratchpad._messages.transcript import Transcript, is_host, last_host
@@ -39,7 +39,7 @@ from langchain_scratchpad._window.record import (
     UNCORRECTED,
     Rates,
     Record,
-    fit,
+    fit_rates,
     pieces_in,
     read_chain,
     read_record,
@@ -84,7 +84,7 @@ def sized(
         return replace(setup, size=min(wanted, *rooms))
     if room_under(price_step) >= AUTO_TARGET:  # Or else the prompt leaves no way to stay under it.
         rooms.append(room_under(price_step))
-    return by_price(setup, history, lifetime_of(draft), *rooms)
+    return by_price(setup, history, cache_lifetime(draft), *rooms)
 
 
 def by_price(setup: Setup, history: Transcript, lifetime: timedelta | None, *rooms: int) -> Setup:
@@ -132,7 +132,7 @@ def _rates_in(transcript: Transcript, field: str) -> Rates:
             usages.append((record.agent, record.sent, usage["input_tokens"]))
     # Another agent has another system prompt. One that changes at every call changes little.
     own = [each for each in usages if each[0] == usages[0][0]]
-    return fit([(sent, tokens) for _, sent, tokens in (own if len(own) > 1 else usages)])
+    return fit_rates([(sent, tokens) for _, sent, tokens in (own if len(own) > 1 else usages)])
 
 
 def make_plan(transcript: Transcript, setup: Setup) -> Plan:
@@ -166,7 +166,7 @@ def make_plan(transcript: Transcript, setup: Setup) -> Plan:
     if plan.tokens > cutter.limit or cut_is_free or _would_mislead(plan):
         plan = replace(_cut_anew(bare, pad, cutter, scores), tokens_before=plan.tokens)
     else:
-        plan = _with_a_warning(plan, cutter)
+        plan = _with_cut_notice(plan, cutter)
 
     if plan.tokens <= size:
         return plan
@@ -306,7 +306,7 @@ def _with_news(plan: Plan, cutter: Cutter, scores: Scores, *, is_fresh: bool) ->
     return plan
 
 
-def _with_a_warning(plan: Plan, cutter: Cutter) -> Plan:
+def _with_cut_notice(plan: Plan, cutter: Cutter) -> Plan:
     """Tell the model once, if about two more steps would cause a cut that drops tool output."""
     last = len(plan.transcript) - 1
     if not plan.setup.takes_notes or any(each.warns for each in plan.earlier):
@@ -368,10 +368,10 @@ def _cut_anew(bare: Plan, pad: PadSection | None, cutter: Cutter, scores: Scores
         int(POLICY.target * room) - min(used, int(POLICY.small_share * room) + framing),
     )
     recap.after_a_cut(most, target, min(target, int(POLICY.spare * room) - framing))
-    return replace(_placed(plan, host, lines, recap.pack.taken), passed_over=recap.pack.passed_over)
+    return replace(_hosted(plan, host, lines, recap.pack.taken), passed_over=recap.pack.passed_over)
 
 
-def _placed(plan: Plan, host: int, pad: PadLines, quotes: Sequence[Quote]) -> Plan:
+def _hosted(plan: Plan, host: int, pad: PadLines, quotes: Sequence[Quote]) -> Plan:
     """Put the recap on a user's message before the latest steps, and the pad on the last host."""
     transcript, cut = plan.transcript, plan.cut
     asked = [at for at in plan.positions if is_question(transcript.messages[at])]

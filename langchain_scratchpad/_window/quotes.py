@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import ToolMessage
 
 from langchain_scratchpad._messages.content import Event, as_a_word, is_question
-from langchain_scratchpad._messages.reading import as_text
+from langchain_scratchpad._messages.reading import format_day
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._search.passages import ends_within
 from langchain_scratchpad._text import CLOSING, as_read, by_text, escape, indent, lines, opening
@@ -131,7 +131,7 @@ def quote_line(
     ):
         label, joint = f"[{number}] {event.ending}" if number else event.ending, _THEN
     elif not event.origin and (day := transcript.other_day(event.position, now)):
-        label += f" ({as_text(day)})"
+        label += f" ({format_day(day)})"
     shown = _as_quoted(_excerpt(event.text, stretches))
     if event.kind == "result" and shown in ("", _GAP):
         return f"{joint}{label} ({'output left out' if shown else 'no output'})"
@@ -141,7 +141,7 @@ def quote_line(
 def _heading_of(transcript: Transcript, event: Event, now: datetime | None) -> tuple[str, str]:
     """Return the conversation that an event of another is from, and the line that dates it."""
     day = transcript.other_day(event.position, now)
-    heading = f"In a conversation on {as_text(day)}:" if day else "In an undated conversation:"
+    heading = f"In a conversation on {format_day(day)}:" if day else "In an undated conversation:"
     return event.origin.conversation if event.origin else "", heading
 
 
@@ -361,7 +361,7 @@ def reminder_text(reminder: Reminder, transcript: Transcript, name: str) -> str:
     else:
         footer = _AFTER_QUOTES if any(parts) or reminder.new_day else BEFORE_A_QUESTION
     if reminder.now and reminder.tells_the_day(transcript):
-        footer = f"Today is {as_text(reminder.now.date())}. {footer}"
+        footer = f"Today is {format_day(reminder.now.date())}. {footer}"
     return framed(name, reminder.pad.text, lines(*parts), footer)
 
 

@@ -24,7 +24,7 @@ from langchain_scratchpad._window.quotes import (
     is_within,
     unfetched_ids,
 )
-from langchain_scratchpad._window.scores import Scores, for_a_search
+from langchain_scratchpad._window.scores import Scores, search_past
 
 
 @dataclass
@@ -128,7 +128,7 @@ class Recap:
     def _searched(self) -> Iterator[Group]:
         """Yield a search's hits in other conversations. A tool reply would outlast `forget`."""
         searches, vectors = self._setup.searches, self._setup.vectors
-        return chain(*(for_a_search(self.transcript, each, vectors) for each in searches))
+        return chain(*(search_past(self.transcript, each, vectors) for each in searches))
 
     def _too_large(self, tokens: int) -> Iterator[Group]:
         """Yield the ends of the latest calls and results, if the cut could not keep them."""

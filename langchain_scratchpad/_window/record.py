@@ -97,7 +97,7 @@ class Rates(NamedTuple):
 UNCORRECTED = Rates()
 
 
-def fit(usages: Sequence[tuple[Measured, int]]) -> Rates:
+def fit_rates(usages: Sequence[tuple[Measured, int]]) -> Rates:
     """Return the rates that best explain some requests' input tokens, by least squares."""
     if not usages:
         return UNCORRECTED

@@ -176,7 +176,7 @@ def _queries_of(transcript: Transcript) -> list[str]:
     return [query, f"{reply.text[-_WHOLE_CHARS:]} {query}"] if reply else [query]
 
 
-def for_a_search(transcript: Transcript, asked: Search, vectors: Vectors | None) -> Iterator[Group]:
+def search_past(transcript: Transcript, asked: Search, vectors: Vectors | None) -> Iterator[Group]:
     """Yield the turns that match a search or, with no query, the latest conversations."""
     past = transcript.past
     within = [e for e in past if e.origin and asked.covers(e.origin.time, transcript.now)]

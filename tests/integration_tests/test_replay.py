@@ -555,7 +555,7 @@ def test_the_tip_for_a_model_with_no_cache_weighs_losses(save, cli):
 def report_of(windows):
     figures = {f"window={size}": each for size, each in windows.items()}
     figures[replaying.WHOLE] = Figures(price=100, sent=100)
-    return replaying.as_text(
+    return replaying.format_summary(
         replaying.summary({"conversations": 1, "calls": 1}, figures, list(windows))
     )
 
