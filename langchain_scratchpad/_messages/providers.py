@@ -197,7 +197,7 @@ class _Ours(dict[str, Any]):
     """Whether the content that it marks was a string."""
 
 
-def turn_on(draft: Draft) -> None:
+def add_breakpoints(draft: Draft) -> None:
     """Add cache breakpoints after the history and the system prompt, up to the limit of four."""
     kind, chosen = draft.provider.breakpoint, {**draft.provider.settings, **draft.settings}
     if kind is None or not draft.provider.caches or _is_turned_off(chosen):
@@ -247,7 +247,7 @@ def _mark_the_system(draft: Draft, kind: _Breakpoint, automatic: list[_Control])
         draft.system = _marked(draft.system, kind, lifetime)
 
 
-def drop_a_surplus(draft: Draft) -> None:
+def drop_surplus_breakpoint(draft: Draft) -> None:
     """Take a breakpoint out of the system prompt, if Claude accepts the request only without it.
 
     Anthropic's middleware replaces the breakpoint on the prompt's last block. Once our guidance is
@@ -291,8 +291,8 @@ def cache_lifetime(draft: Draft) -> timedelta | None:
     return timedelta(hours=1)
 
 
-def without_the_default(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return model settings without the one that `turn_on` added, which other clients refuse."""
+def without_our_setting(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return model settings without that of `add_breakpoints`, which other clients refuse."""
     return {name: value for name, value in settings.items() if not isinstance(value, _Ours)}
 
 

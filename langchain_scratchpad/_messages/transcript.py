@@ -135,7 +135,7 @@ def attach(host: AnyMessage, reminder: str, *, keep_json: bool) -> AnyMessage:
     return host.model_copy(update={"content": content})
 
 
-def find(messages: Sequence[AnyMessage], mark: re.Pattern[str]) -> list[str]:
+def find_reminders(messages: Sequence[AnyMessage], mark: re.Pattern[str]) -> list[str]:
     """Return each text with this mark that a user's or a tool's message holds, in order."""
     return [
         found

@@ -50,12 +50,12 @@ from langchain_scratchpad._middleware.state import (
     Hook,
     HookedMiddleware,
     PadStream,
-    about_the_summariser,
     fields_of,
     pad_field,
     shown_fields,
     shown_in,
     stash_lines,
+    summariser_warning,
     warn_if_lost,
 )
 from langchain_scratchpad._pad.scratchpad import Scratchpad, entries_in
@@ -389,7 +389,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         if isinstance(request.model, WrappedModel):
             raise ScratchpadError(_WRAPPED)
         if self._window:
-            self._warn_once(about_the_summariser(request, self._window.size))
+            self._warn_once(summariser_warning(request, self._window.size))
         if isinstance(self._home, InState):
             warn_if_lost(request.state, self._key)
         update: dict[str, Any] = {}

@@ -23,7 +23,7 @@ from langchain_scratchpad._messages.transcript import (
     attach,
     counter_of,
     detach,
-    find,
+    find_reminders,
     last_host,
     map_text,
 )
@@ -341,7 +341,7 @@ class _Reminders:
 
 def _reminders_in(messages: Sequence[AnyMessage], plan: Plan) -> list[str]:
     """Return the reminders of a plan's pad in a request, except any that were cut short."""
-    found = find(messages, reminder_mark(plan.setup.name))
+    found = find_reminders(messages, reminder_mark(plan.setup.name))
     return [text for text in found if text.lower().endswith(CLOSING)]
 
 

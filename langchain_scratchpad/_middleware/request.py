@@ -223,7 +223,7 @@ def _draft_of(request: ModelRequest[Any]) -> Draft:
     """Return a request as a draft, with all that `_ready` did for its provider undone."""
     messages = list(map(_plain, request.messages))
     provider = provider_of(request.model, messages)
-    settings = providers.without_the_default(request.model_settings)
+    settings = providers.without_our_setting(request.model_settings)
     system = request.system_message and providers.unmark(request.system_message)
     return Draft(provider, messages, list(request.tools), system, settings)
 
@@ -244,8 +244,8 @@ def _ready(
         pad.warn_if_unfit(draft)
     thinking.withhold_stale(draft)
     if any(pad.source.window for pad in pads):
-        providers.turn_on(draft)
-    providers.drop_a_surplus(draft)
+        providers.add_breakpoints(draft)
+    providers.drop_surplus_breakpoint(draft)
 
     messages = list(draft.messages)
     if messages and call.versions:

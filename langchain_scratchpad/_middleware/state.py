@@ -233,7 +233,7 @@ def warn_if_lost(state: Mapping[str, Any], key: str) -> None:
         )
 
 
-def about_the_summariser(request: ModelRequest[Any], size: int | str) -> str:
+def summariser_warning(request: ModelRequest[Any], size: int | str) -> str:
     """Return a warning if deepagents has summarised a request before the window could see it."""
     summaries = {
         each.id

@@ -283,7 +283,7 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
             plan = yield from self._planner(draft, ceiling)
             draft.messages = plan.messages_for(draft.provider)
             thinking.withhold_stale(draft)
-            providers.turn_on(draft)
+            providers.add_breakpoints(draft)
             return plan, _Request(plan, draft)
 
         def send(request: _Request) -> Steps[Any]:
@@ -307,7 +307,7 @@ def _draft_of(model: object, given: LanguageModelInput) -> Draft:
 
 def _options(kwargs: dict[str, Any], sent: Draft) -> dict[str, Any]:
     """Return the caller's options for the model, with any that we have added."""
-    added = sent.settings.keys() - providers.without_the_default(sent.settings).keys()
+    added = sent.settings.keys() - providers.without_our_setting(sent.settings).keys()
     return {**kwargs, **{name: sent.settings[name] for name in added}}
 
 
