@@ -56,6 +56,34 @@ _IS_A_LOG = "This is a log, not a snapshot. Open it with Scratchpad.replay() or 
 _IS_PROSE = "For Markdown or plain text, use from_text() or, in a shell, name the file NAME.md."
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ScratchpadChange:
+    """One change to a pad, from a log or from a thread's checkpoints.
+
+    Example:
+        >>> _ = Scratchpad("pad.jsonl").set("gate", 12)
+        >>> change = ScratchpadHistory.load("pad.jsonl")[0]
+        >>> change.step, change.op, change.key, change.value
+        (1, 'set', 'gate', 12)
+    """
+
+    time: datetime
+    op: str
+    """The action: `set`, `append`, `prepend`, `extend`, `remove`, `increment`, `delete`, `clear`,
+    `add_note`, `edit_note` or `delete_note`."""
+    key: str = ""
+    value: Any = None
+    number: int | None = None
+    """The note's number just before the change. For `add_note`, set only if it is not the last."""
+    step: int
+    """The graph's step or, in a pad's own log, the change's position from 1."""
+    checkpoint_id: str | None = None
+    node: str | None = None
+    """The node that made the change, where the checkpoints tell."""
+    tool: str | None = None
+    """The tool that made the change, where the checkpoints tell."""
+
+
 def to_snapshot(values: dict[str, Any], notes: list[str]) -> str:
     """Return a JSON object of the keyed values, with any notes under one reserved key."""
     if notes or _looks_like_line(values):  # Without the key, it would read as a one-line log.
@@ -131,34 +159,6 @@ def _looks_like_line(value: object, *, alone: bool = True) -> bool:
     if not isinstance(value, dict) or RESERVED_KEY in value:
         return False
     return value.keys() >= {"ts", "op", "key"} and (not alone or value["op"] in ACTIONS)
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ScratchpadChange:
-    """One change to a pad, from a log or from a thread's checkpoints.
-
-    Example:
-        >>> _ = Scratchpad("pad.jsonl").set("gate", 12)
-        >>> change = ScratchpadHistory.load("pad.jsonl")[0]
-        >>> change.step, change.op, change.key, change.value
-        (1, 'set', 'gate', 12)
-    """
-
-    time: datetime
-    op: str
-    """The action: `set`, `append`, `prepend`, `extend`, `remove`, `increment`, `delete`, `clear`,
-    `add_note`, `edit_note` or `delete_note`."""
-    key: str = ""
-    value: Any = None
-    number: int | None = None
-    """The note's number just before the change. For `add_note`, set only if it is not the last."""
-    step: int
-    """The graph's step or, in a pad's own log, the change's position from 1."""
-    checkpoint_id: str | None = None
-    node: str | None = None
-    """The node that made the change, where the checkpoints tell."""
-    tool: str | None = None
-    """The tool that made the change, where the checkpoints tell."""
 
 
 _Take = Callable[[ScratchpadChange], None]

@@ -116,15 +116,6 @@ def has_seen(op_set: OpSet, wanted: str) -> bool:
     return not wanted or holds(op_set["ops"], wanted) or contains(op_set["retired"], wanted)
 
 
-class Change(NamedTuple):
-    """One change. The key and the value are already plain JSON."""
-
-    action: str
-    key: str = ""
-    value: Any = None
-    number: int | None = None
-
-
 def make_id(clock: int, tail: bytes | None = None) -> str:
     """Return an id at `clock`. `tail` is 7 bytes to use in place of random ones."""
     raw = clock.to_bytes(7) + (tail or os.urandom(7))
@@ -205,6 +196,15 @@ def is_number(value: object) -> bool:
 def in_range(number: float) -> bool:
     """Tell whether a number is finite and, if whole, fits in 64 signed bits."""
     return -(2**63) <= number < 2**63 if isinstance(number, int) else math.isfinite(number)
+
+
+class Change(NamedTuple):
+    """One change. The key and the value are already plain JSON."""
+
+    action: str
+    key: str = ""
+    value: Any = None
+    number: int | None = None
 
 
 def clean_change(

@@ -65,6 +65,15 @@ _turns_lock = threading.Lock()
 _turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60)
 
 
+@dataclass(frozen=True)
+class InState:
+    """A key of the graph's state."""
+
+    key: str
+
+    is_shared: ClassVar[bool] = False
+
+
 class Author(NamedTuple):
     """The conversation that a stored pad's writes are credited to."""
 
@@ -75,31 +84,6 @@ class Author(NamedTuple):
 
 
 _author: ContextVar[Author | None] = ContextVar("scratchpad_author", default=None)
-
-
-def make_seed(initial: Scratchpad | Mapping[str, Any]) -> OpSet:
-    """Return the update that starts a thread from `initial`.
-
-    Its ids come from its content, so parallel agents and other processes that each seed a thread
-    add the same operations. They are at clock 0, so every other write comes after them.
-    """
-    if isinstance(initial, Mapping):
-        initial = Scratchpad().update(initial)
-    if not isinstance(initial, Scratchpad):
-        raise ScratchpadError(f"initial takes a Scratchpad or a dict, not {quote(initial)}.")
-    contents: list[list[Any]] = [["set", *entry] for entry in sorted(initial.snapshot().items())]
-    contents += [["note", None, text] for text in initial.notes]
-    digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).digest()[:3]
-    ops = []
-    for number, content in enumerate(contents, 1):
-        tail = digest + (number << 4).to_bytes(4)  # An id keeps only the tail's first 52 bits.
-        ops.append([make_id(0, tail), *content])
-    return as_update(make_op_set(ops, [_SEEDED]))
-
-
-def is_seeded(value: OpSet | None) -> bool:
-    """Tell whether a thread has had its starting pad."""
-    return contains(check_op_set(value)["retired"], _SEEDED)
 
 
 @contextmanager
@@ -122,15 +106,6 @@ class Opened(NamedTuple):
 
     was_done: bool
     """Whether this very call has committed before, and is only being run again."""
-
-
-@dataclass(frozen=True)
-class InState:
-    """A key of the graph's state."""
-
-    key: str
-
-    is_shared: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
@@ -197,6 +172,31 @@ class InStore:
         return Opened(pad, commit, was_done=call in stored.calls)
 
 
+def make_seed(initial: Scratchpad | Mapping[str, Any]) -> OpSet:
+    """Return the update that starts a thread from `initial`.
+
+    Its ids come from its content, so parallel agents and other processes that each seed a thread
+    add the same operations. They are at clock 0, so every other write comes after them.
+    """
+    if isinstance(initial, Mapping):
+        initial = Scratchpad().update(initial)
+    if not isinstance(initial, Scratchpad):
+        raise ScratchpadError(f"initial takes a Scratchpad or a dict, not {quote(initial)}.")
+    contents: list[list[Any]] = [["set", *entry] for entry in sorted(initial.snapshot().items())]
+    contents += [["note", None, text] for text in initial.notes]
+    digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).digest()[:3]
+    ops = []
+    for number, content in enumerate(contents, 1):
+        tail = digest + (number << 4).to_bytes(4)  # An id keeps only the tail's first 52 bits.
+        ops.append([make_id(0, tail), *content])
+    return as_update(make_op_set(ops, [_SEEDED]))
+
+
+def is_seeded(value: OpSet | None) -> bool:
+    """Tell whether a thread has had its starting pad."""
+    return contains(check_op_set(value)["retired"], _SEEDED)
+
+
 @dataclass(frozen=True)
 class _StoredPad:
     """What one read of a namespace found."""
@@ -211,6 +211,40 @@ class _StoredPad:
 
     has_dead_text: bool
     """Whether an item still holds an operation that another has retired."""
+
+
+def read_stored(labels: Labels) -> Steps[_StoredPad]:
+    """Return the pad under a namespace. This usually takes one call of the store."""
+    return _merge_items((yield from _all_items(labels)))
+
+
+def commit_stored(
+    labels: Labels, update: OpSet, seen: _StoredPad, call: str = "", author: str = ""
+) -> Steps[None]:
+    """Store an update, and then compact if there are many items or something was deleted.
+
+    Args:
+        seen: The latest read.
+        call: The digest of the tool call that made the update, by which a repeat is known.
+        author: The key of the conversation that the call was made in.
+    """
+    if update["ops"] or update["retired"]:
+        outranked = _outranked(union(seen.op_set, [update]))
+        update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
+        # A revised note still holds the words of those who wrote its earlier versions.
+        revised = [op.id for op in read_ops(update["ops"]) if op.is_note and op.target]
+        earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
+        authors = dict.fromkeys(earlier if revised else (), revised)
+        authors |= {author: list(map(id_of, update["ops"]))} if author else {}
+        yield _put_item(labels, call or uuid.uuid4().hex, update, call, authors)
+    if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
+        yield from _compact(labels)
+
+
+def erase_stored(labels: Labels) -> Steps[None]:
+    """Delete every item, also any that a compaction puts meanwhile."""
+    yield from delete_all(stored_namespace(labels))
+    forget_folds()
 
 
 def _merge_items(items: Mapping[str, Any]) -> _StoredPad:
@@ -247,40 +281,6 @@ def body_of(key: str, value: Any) -> dict[str, Any]:
         f"The store's item {quote(key)} is damaged, or is not part of a scratchpad. Delete that "
         "item, or erase the pad."
     )
-
-
-def read_stored(labels: Labels) -> Steps[_StoredPad]:
-    """Return the pad under a namespace. This usually takes one call of the store."""
-    return _merge_items((yield from _all_items(labels)))
-
-
-def commit_stored(
-    labels: Labels, update: OpSet, seen: _StoredPad, call: str = "", author: str = ""
-) -> Steps[None]:
-    """Store an update, and then compact if there are many items or something was deleted.
-
-    Args:
-        seen: The latest read.
-        call: The digest of the tool call that made the update, by which a repeat is known.
-        author: The key of the conversation that the call was made in.
-    """
-    if update["ops"] or update["retired"]:
-        outranked = _outranked(union(seen.op_set, [update]))
-        update = make_op_set(update["ops"], sorted({*update["retired"], *outranked}))
-        # A revised note still holds the words of those who wrote its earlier versions.
-        revised = [op.id for op in read_ops(update["ops"]) if op.is_note and op.target]
-        earlier = (each for each, ids in seen.authors.items() if set(ids) & set(update["retired"]))
-        authors = dict.fromkeys(earlier if revised else (), revised)
-        authors |= {author: list(map(id_of, update["ops"]))} if author else {}
-        yield _put_item(labels, call or uuid.uuid4().hex, update, call, authors)
-    if update["retired"] or seen.has_dead_text or len(seen.keys) >= _MAX_ITEMS:
-        yield from _compact(labels)
-
-
-def erase_stored(labels: Labels) -> Steps[None]:
-    """Delete every item, also any that a compaction puts meanwhile."""
-    yield from delete_all(stored_namespace(labels))
-    forget_folds()
 
 
 def _all_items(labels: Labels) -> Steps[dict[str, Any]]:

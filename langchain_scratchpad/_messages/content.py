@@ -179,87 +179,6 @@ def as_a_word(name: str) -> str:
     return name and re.sub(r"[^\w.-]", "_", name[:64])
 
 
-def _text_in_file(block: dict[str, Any]) -> str | None:
-    """Return the text of a block that is a text file, in whichever provider's shape."""
-    kind, source = block.get("type"), block.get("source")
-    if kind in ("file", "text-plain", "media", "input_file"):
-        if isinstance(block.get("text"), str):
-            return str(block["text"])
-        inner = block["file"] if isinstance(block.get("file"), dict) else block
-        data = inner.get("file_data") or inner.get("base64") or inner.get("data")
-        return _text_in_data(data, str(inner.get("mime_type")))
-    if kind == "document" and isinstance(source, dict) and source.get("type") == "text":
-        return str(source.get("data", ""))
-    document = block.get("document")
-    if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
-        is_text = document.get("format") in _BEDROCK_TEXT
-        return source.get("text") or _text_in_data(source.get("bytes"), "text/" * is_text)
-    return None
-
-
-def _pages_in(value: Any) -> int:
-    """Return the pages of the PDF that a block holds, in whichever provider's shape, or 0."""
-    if isinstance(value, dict):
-        return max(map(_pages_in, value.values()), default=0)
-    if isinstance(value, bytes):
-        return _count_pages(value) if value.startswith(b"%PDF") else 0
-    return _pages_in_base64(value) if isinstance(value, str) and _PDF_IN_BASE64.match(value) else 0
-
-
-def _without_opaque(value: Any) -> Any:
-    """Return a block without its signatures, encrypted parts and base64."""
-    if isinstance(value, list):
-        return list(map(_without_opaque, value))
-    if not isinstance(value, dict):
-        return value
-    kind = value.get("type")
-    if kind in CALLS:  # An argument may have any name.
-        return {key: each for key, each in value.items() if key != "extras"}
-    opaque = _OPAQUE | ({"data"} if kind in _HOLD_DATA else set())
-    opaque |= {"result"} if kind == "image_generation_call" else set()
-    return {key: _without_opaque(each) for key, each in value.items() if key not in opaque}
-
-
-def _text_in_data(data: object, mime_type: str) -> str | None:
-    if isinstance(data, str) and (url := _DATA_URL.match(data)):
-        data, mime_type = data[url.end() :], url[1]
-    if not _TEXT_TYPE.match(mime_type):
-        return None
-    if isinstance(data, bytes):
-        return data.decode(errors="replace")
-    return _decoded(data) if isinstance(data, str) else None
-
-
-@by_text
-def _pages_in_base64(data: str) -> int:
-    try:
-        return _count_pages(base64.b64decode(data.rpartition(",")[2]))
-    except ValueError:
-        return 0
-
-
-def _count_pages(pdf: bytes) -> int:
-    """Count the page objects, which may be in compressed streams of objects."""
-    pages, room = len(_PAGE.findall(pdf)), _MAX_UNPACKED_BYTES
-    for stream in _PACKED_OBJECTS.finditer(pdf):
-        packed = pdf[stream.end() : pdf.find(b"endstream", stream.end())]
-        with suppress(zlib.error):
-            objects = zlib.decompressobj().decompress(packed, room)
-            pages += len(_PAGE.findall(objects))
-            room -= len(objects)
-        if (room := room - len(packed)) <= 0:
-            break
-    return pages or 1 + len(pdf) // _BYTES_PER_PAGE
-
-
-@by_text
-def _decoded(data: str) -> str:
-    try:
-        return base64.b64decode(data).decode(errors="replace")
-    except ValueError:  # The provider will say what is wrong with it.
-        return data
-
-
 def text_of(message: BaseMessage) -> str:
     """Return the text that a message holds for a reader: no thinking, and no reminders."""
     content = message.content
@@ -385,3 +304,84 @@ def _texts_in(blocks: Sequence[Any]) -> Iterator[str]:
             yield str(block.get("output", ""))
         elif block.get("type", "text") in ("text", "input_text"):
             yield str(block.get("text", ""))
+
+
+def _text_in_file(block: dict[str, Any]) -> str | None:
+    """Return the text of a block that is a text file, in whichever provider's shape."""
+    kind, source = block.get("type"), block.get("source")
+    if kind in ("file", "text-plain", "media", "input_file"):
+        if isinstance(block.get("text"), str):
+            return str(block["text"])
+        inner = block["file"] if isinstance(block.get("file"), dict) else block
+        data = inner.get("file_data") or inner.get("base64") or inner.get("data")
+        return _text_in_data(data, str(inner.get("mime_type")))
+    if kind == "document" and isinstance(source, dict) and source.get("type") == "text":
+        return str(source.get("data", ""))
+    document = block.get("document")
+    if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
+        is_text = document.get("format") in _BEDROCK_TEXT
+        return source.get("text") or _text_in_data(source.get("bytes"), "text/" * is_text)
+    return None
+
+
+def _text_in_data(data: object, mime_type: str) -> str | None:
+    if isinstance(data, str) and (url := _DATA_URL.match(data)):
+        data, mime_type = data[url.end() :], url[1]
+    if not _TEXT_TYPE.match(mime_type):
+        return None
+    if isinstance(data, bytes):
+        return data.decode(errors="replace")
+    return _decoded(data) if isinstance(data, str) else None
+
+
+@by_text
+def _decoded(data: str) -> str:
+    try:
+        return base64.b64decode(data).decode(errors="replace")
+    except ValueError:  # The provider will say what is wrong with it.
+        return data
+
+
+def _pages_in(value: Any) -> int:
+    """Return the pages of the PDF that a block holds, in whichever provider's shape, or 0."""
+    if isinstance(value, dict):
+        return max(map(_pages_in, value.values()), default=0)
+    if isinstance(value, bytes):
+        return _count_pages(value) if value.startswith(b"%PDF") else 0
+    return _pages_in_base64(value) if isinstance(value, str) and _PDF_IN_BASE64.match(value) else 0
+
+
+@by_text
+def _pages_in_base64(data: str) -> int:
+    try:
+        return _count_pages(base64.b64decode(data.rpartition(",")[2]))
+    except ValueError:
+        return 0
+
+
+def _count_pages(pdf: bytes) -> int:
+    """Count the page objects, which may be in compressed streams of objects."""
+    pages, room = len(_PAGE.findall(pdf)), _MAX_UNPACKED_BYTES
+    for stream in _PACKED_OBJECTS.finditer(pdf):
+        packed = pdf[stream.end() : pdf.find(b"endstream", stream.end())]
+        with suppress(zlib.error):
+            objects = zlib.decompressobj().decompress(packed, room)
+            pages += len(_PAGE.findall(objects))
+            room -= len(objects)
+        if (room := room - len(packed)) <= 0:
+            break
+    return pages or 1 + len(pdf) // _BYTES_PER_PAGE
+
+
+def _without_opaque(value: Any) -> Any:
+    """Return a block without its signatures, encrypted parts and base64."""
+    if isinstance(value, list):
+        return list(map(_without_opaque, value))
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("type")
+    if kind in CALLS:  # An argument may have any name.
+        return {key: each for key, each in value.items() if key != "extras"}
+    opaque = _OPAQUE | ({"data"} if kind in _HOLD_DATA else set())
+    opaque |= {"result"} if kind == "image_generation_call" else set()
+    return {key: _without_opaque(each) for key, each in value.items() if key not in opaque}

@@ -97,42 +97,6 @@ class Rates(NamedTuple):
 UNCORRECTED = Rates()
 
 
-def fit_rates(usages: Sequence[tuple[Measured, int]]) -> Rates:
-    """Return the rates that best explain some requests' input tokens, by least squares."""
-    if not usages:
-        return UNCORRECTED
-    changes = []
-    for (old, old_tokens), (new, new_tokens) in pairwise(usages):
-        quarters, pieces = new.quarters - old.quarters, new.pieces - old.pieces
-        tokens = new_tokens - old_tokens - (new.fixed - old.fixed)
-        low, high = sorted((abs(quarters), abs(pieces)))
-        if _PLAUSIBLE[0] * low <= abs(tokens) <= _PLAUSIBLE[1] * high:
-            scale = min(_MAX_CHANGE / max(high, 1), 1)
-            changes.append((scale * quarters, scale * pieces, scale * tokens))
-    qq = _TRUST_IN_PIECES + sum(q * q for q, _, _ in changes)
-    pp = _TRUST_IN_PIECES + sum(p * p for _, p, _ in changes)
-    qp = sum(q * p for q, p, _ in changes)
-    qt = sum(q * t for q, _, t in changes)
-    pt = _TRUST_IN_PIECES + sum(p * t for _, p, t in changes)
-    quarter, piece = (
-        (qt * pp - pt * qp) / (qq * pp - qp**2),
-        (pt * qq - qt * qp) / (qq * pp - qp**2),
-    )
-    if quarter < 0 or piece < 0:
-        quarter, piece = (0, pt / pp) if quarter < 0 else (qt / qq, 0)
-    return Rates(*(round(min(max(each, 0), _PLAUSIBLE[1]), 2) for each in (quarter, piece)))
-
-
-@by_text
-def pieces_in(text: str) -> int:
-    """Return how many words, short runs of digits or marks, and other characters a text has."""
-    rest, pieces = _PIECE.subn("", text)
-    if rest.isascii():
-        return pieces
-    wide = len(_WIDE.findall(rest))
-    return pieces + wide + (len(rest) - rest.count(" ") - wide) // 3
-
-
 class Quoted(BaseModel):
     """A reminder's quotes."""
 
@@ -330,6 +294,42 @@ def _from_earlier(old: dict[str, Any]) -> dict[str, Any]:
         bounds = list(accumulate(_RUNS.validate_python(old.get("searchable", []))))
         kept = {"searchable": list(zip(bounds[::2], bounds[1::2], strict=False))}
     return {**kept, "count": LOST, "part_bytes": old.get("part_bytes", 0)}
+
+
+def fit_rates(usages: Sequence[tuple[Measured, int]]) -> Rates:
+    """Return the rates that best explain some requests' input tokens, by least squares."""
+    if not usages:
+        return UNCORRECTED
+    changes = []
+    for (old, old_tokens), (new, new_tokens) in pairwise(usages):
+        quarters, pieces = new.quarters - old.quarters, new.pieces - old.pieces
+        tokens = new_tokens - old_tokens - (new.fixed - old.fixed)
+        low, high = sorted((abs(quarters), abs(pieces)))
+        if _PLAUSIBLE[0] * low <= abs(tokens) <= _PLAUSIBLE[1] * high:
+            scale = min(_MAX_CHANGE / max(high, 1), 1)
+            changes.append((scale * quarters, scale * pieces, scale * tokens))
+    qq = _TRUST_IN_PIECES + sum(q * q for q, _, _ in changes)
+    pp = _TRUST_IN_PIECES + sum(p * p for _, p, _ in changes)
+    qp = sum(q * p for q, p, _ in changes)
+    qt = sum(q * t for q, _, t in changes)
+    pt = _TRUST_IN_PIECES + sum(p * t for _, p, t in changes)
+    quarter, piece = (
+        (qt * pp - pt * qp) / (qq * pp - qp**2),
+        (pt * qq - qt * qp) / (qq * pp - qp**2),
+    )
+    if quarter < 0 or piece < 0:
+        quarter, piece = (0, pt / pp) if quarter < 0 else (qt / qq, 0)
+    return Rates(*(round(min(max(each, 0), _PLAUSIBLE[1]), 2) for each in (quarter, piece)))
+
+
+@by_text
+def pieces_in(text: str) -> int:
+    """Return how many words, short runs of digits or marks, and other characters a text has."""
+    rest, pieces = _PIECE.subn("", text)
+    if rest.isascii():
+        return pieces
+    wide = len(_WIDE.findall(rest))
+    return pieces + wide + (len(rest) - rest.count(" ") - wide) // 3
 
 
 @dataclass(frozen=True)

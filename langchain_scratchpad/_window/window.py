@@ -185,6 +185,28 @@ class Window:
         return plan
 
 
+def _tool_names(option: str, given: Collection[str]) -> frozenset[str]:
+    is_a_list = isinstance(given, Collection) and not isinstance(given, str)
+    if not is_a_list or not all(isinstance(name, str) for name in given):
+        raise ScratchpadError(
+            f"{option} takes a list of tools' names, not {quote(given)}. "
+            f"Write `{option}=[my_tool.name]`."
+        )
+    return frozenset(given)
+
+
+class WarnOnce:
+    """Logs each warning the first time that it is given."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if message and message not in self._given:
+            self._given.add(message)
+            logging.getLogger("langchain_scratchpad").warning(message)
+
+
 class _Request(NamedTuple):
     """A request that is ready to send, and the plan that it was made from."""
 
@@ -362,16 +384,6 @@ class _StreamedReply:
             yield AIMessageChunk(content="", id=reply.id, response_metadata=metadata)
 
 
-def _tool_names(option: str, given: Collection[str]) -> frozenset[str]:
-    is_a_list = isinstance(given, Collection) and not isinstance(given, str)
-    if not is_a_list or not all(isinstance(name, str) for name in given):
-        raise ScratchpadError(
-            f"{option} takes a list of tools' names, not {quote(given)}. "
-            f"Write `{option}=[my_tool.name]`."
-        )
-    return frozenset(given)
-
-
 def call_model(
     prepare: Callable[[Ceiling | None], Steps[tuple[Plan | None, _Sent]]],
     send: Callable[[_Sent], Steps[_T]],
@@ -401,46 +413,6 @@ def call_model(
             if shorter is None or shorter.tokens >= plan.tokens:
                 raise
             plan, refusals = shorter, refusals + 1
-
-
-def fetch_vectors(transcript: Transcript, setup: Setup) -> Steps[None]:
-    """Embed the texts that a plan may rank, so that planning itself needs no I/O."""
-    if setup.vectors:
-        for query, texts in (yield from in_a_thread(to_embed, transcript, setup)):
-            yield from either(setup.vectors.fetch, setup.vectors.afetch, query, texts)
-
-
-def report_cut(
-    plan: Plan | None, config: RunnableConfig | None = None
-) -> Steps[dict[str, Any] | None]:
-    """If a plan makes a new cut, give its figures to the callbacks, and return them."""
-    if plan is None or plan.tokens_before is None:
-        return None
-    figures = {
-        "window": plan.setup.size,
-        "tokens_before": plan.tokens_before,
-        "tokens_after": plan.tokens,
-        "messages_cut": len(plan.transcript) - len(plan.positions),
-        "messages_clipped": len(plan.clips),
-        "messages_quoted": len({q.event.position for each in plan.reminders for q in each.quotes}),
-    }
-    side_run = (config or RunnableConfig()).copy()
-    side_run.pop("run_id", None)  # The caller's id and name are for the model's run.
-    side_run["run_name"] = CUT
-    yield from either(_REPORT.invoke, _REPORT.ainvoke, figures, side_run)
-    return figures
-
-
-class WarnOnce:
-    """Logs each warning the first time that it is given."""
-
-    def __init__(self) -> None:
-        self._given: set[str] = set()
-
-    def __call__(self, message: str) -> None:
-        if message and message not in self._given:
-            self._given.add(message)
-            logging.getLogger("langchain_scratchpad").warning(message)
 
 
 def _ceiling_after(error: Exception, plan: Plan, *, is_a_retry: bool) -> Ceiling | None:
@@ -473,6 +445,34 @@ def _status_of(error: BaseException | None) -> int | None:
 def _tokens_of_files(plan: Plan) -> int:
     shown = (plan.clips.get(at, plan.transcript.messages[at]) for at in plan.positions)
     return sum(cost_of_file(each) for message in shown for each in files_in(message))
+
+
+def fetch_vectors(transcript: Transcript, setup: Setup) -> Steps[None]:
+    """Embed the texts that a plan may rank, so that planning itself needs no I/O."""
+    if setup.vectors:
+        for query, texts in (yield from in_a_thread(to_embed, transcript, setup)):
+            yield from either(setup.vectors.fetch, setup.vectors.afetch, query, texts)
+
+
+def report_cut(
+    plan: Plan | None, config: RunnableConfig | None = None
+) -> Steps[dict[str, Any] | None]:
+    """If a plan makes a new cut, give its figures to the callbacks, and return them."""
+    if plan is None or plan.tokens_before is None:
+        return None
+    figures = {
+        "window": plan.setup.size,
+        "tokens_before": plan.tokens_before,
+        "tokens_after": plan.tokens,
+        "messages_cut": len(plan.transcript) - len(plan.positions),
+        "messages_clipped": len(plan.clips),
+        "messages_quoted": len({q.event.position for each in plan.reminders for q in each.quotes}),
+    }
+    side_run = (config or RunnableConfig()).copy()
+    side_run.pop("run_id", None)  # The caller's id and name are for the model's run.
+    side_run["run_name"] = CUT
+    yield from either(_REPORT.invoke, _REPORT.ainvoke, figures, side_run)
+    return figures
 
 
 def _dispatch(figures: dict[str, Any], config: RunnableConfig) -> None:
