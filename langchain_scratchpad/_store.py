@@ -1,4 +1,4 @@
-"""`ScratchpadStore`."""
+"""`ScratchpadStore`: reads, changes and deletes stored pads and conversations, with no graph."""
 
 import json
 import re

@@ -444,7 +444,7 @@ class _Tip:
 
 
 class _Overlaps:
-    """Stops a run on a thread that another run has changed, among the runs of one saver."""
+    """Refuses a run's writes if another run of the same saver has since changed its thread."""
 
     def __init__(self) -> None:
         self._tips: FIFOCache[str, _Tip] = FIFOCache(MAX_THREADS)  # By thread id.

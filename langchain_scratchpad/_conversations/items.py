@@ -117,7 +117,7 @@ class Run(BaseModel):
     """Whether earlier middleware changed the run's messages on their way to the model."""
 
     unlisted: str | None = None
-    """Set if the run has no due item: the `generation` it may be stored in, or `""` for any."""
+    """If the run has no due item: the `Stored.generation` it may be saved in, or `""` for any."""
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
@@ -226,12 +226,12 @@ class Stored:
 
 
 class Shelf(NamedTuple):
-    """Where one namespace's conversations are, and how long the store keeps them."""
+    """The store namespaces of one user's heads and turns, and how long the store keeps them."""
 
     heads: tuple[str, ...]
     turns: tuple[str, ...]
-    ttl: float | None = None
-    seconds: float = 0
+    ttl: float | None = None  # In the store's own unit.
+    seconds: float = 0  # The same TTL, in seconds.
 
     @classmethod
     def of(cls, labels: Labels, store: BaseStore | None = None) -> "Shelf":

@@ -59,7 +59,7 @@ def difference(op_set: OpSet, known: OpSet) -> OpSet:
 
 
 def _past_shared_start(mine: list[Any], theirs: list[Any]) -> list[Any]:
-    """Skip what a subgraph was given and merely hands back."""
+    """Return `theirs` less any leading copy of `mine`, as when a subgraph hands a pad back."""
     if len(theirs) >= len(mine) and theirs[: len(mine)] == mine:
         return theirs[len(mine) :]
     return theirs

@@ -65,7 +65,7 @@ class Writer:
         return self._view
 
     def export(self, *, whole: bool, replacing: bool = False) -> OpSet:
-        """Hand out what has changed, or the whole pad.
+        """Return the operation set of this writer's changes or, if `whole`, of the whole pad.
 
         Args:
             replacing: A writer that saw no state cannot retire a key's earlier operations. Give

@@ -1,1 +1,1 @@
-"""A pad in LangGraph: its state channels, its items in a store, and how a tool opens it."""
+"""A pad in LangGraph: its channels in state, and its items in a store."""

@@ -1,4 +1,4 @@
-"""The pad's channel in graph state. LangGraph's channels load slowly, and a store needs none."""
+"""The pad's channel in graph state. It is apart from `homes.py`, as channels load slowly."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, NotRequired

@@ -1,10 +1,10 @@
-"""Where a pad lives, in a channel of state or in a store's namespace, and what it starts with.
+"""A pad's two homes (`InState`, `InStore`), its `initial=` seed, and its items in a store.
 
 In a store, each commit is a new item, and a read merges them all. Compacting puts the merged item
 first, and then deletes only what it read, so every operation is in some item at every moment.
 
-Pages by offset lose items: a store need not keep one order, and others write between two pages.
-So a read is always one search that reaches the end.
+A read is always one search that reaches the end. Paging by offset would lose items, as a store
+need not keep one order, and others write between two pages.
 """
 
 import hashlib
@@ -59,7 +59,7 @@ SNAPSHOT_EVERY = 1000
 _SEEDED = make_id(0, bytes(7))
 _FORGOTTEN = "Not saved: the user has had this conversation forgotten. Do not write it again."
 
-_MAX_ITEMS = 16
+_MAX_ITEMS = 16  # A commit compacts a pad that has this many items.
 _MAX_ROUNDS = 3
 _turns_lock = threading.Lock()
 _turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60)
@@ -67,7 +67,7 @@ _turns: TTLCache[tuple[Labels, str], "_TurnBase"] = TTLCache(maxsize=256, ttl=60
 
 @dataclass(frozen=True)
 class InState:
-    """A key of the graph's state."""
+    """The home of a pad in a key of the graph's state, which the checkpointer stores."""
 
     key: str
 
@@ -110,7 +110,7 @@ class Opened(NamedTuple):
 
 @dataclass(frozen=True)
 class InStore:
-    """A namespace of the graph's store, where other conversations see each commit at once."""
+    """The home of a pad in the graph's store, where other threads see each commit at once."""
 
     namespace: NamespaceOption
     incognito: Incognito = field(default=False, compare=False)

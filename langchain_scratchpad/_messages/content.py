@@ -1,4 +1,4 @@
-"""What a message's content says and costs, in any provider's blocks, and the events it holds."""
+"""`Event`, the unit that a window quotes, and a message's text, files and cost in tokens."""
 
 import base64
 import functools
@@ -199,7 +199,7 @@ def takes_text(message: BaseMessage) -> bool:
 
 
 def is_question(message: BaseMessage) -> bool:
-    """Tell whether a message is one that the user typed."""
+    """Tell whether a message is a *question*: any that the user typed, whatever it says."""
     if message.type not in ("human", "HumanMessageChunk"):
         return False
     if isinstance(message.content, str) and not message.additional_kwargs:

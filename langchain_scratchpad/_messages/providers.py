@@ -1,4 +1,4 @@
-"""What each provider accepts, and where a request's cache breakpoints go.
+"""What each provider accepts (`Provider`), and the cache breakpoints of a request (`Draft`).
 
 Some providers write their cache only at breakpoints, and the automatic one falls on the last block.
 So the system prompt needs its own, or it is paid for again after each cut.

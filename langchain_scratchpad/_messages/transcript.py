@@ -1,4 +1,4 @@
-"""One request's history as the planner sees it, and the messages that can carry a reminder."""
+"""`Transcript`, a request's history; the user's token counter; and attaching a reminder."""
 
 import json
 import math
@@ -151,7 +151,7 @@ class Transcript:
         return filter(self.is_reply, reversed(range(len(self))))
 
     def question_before(self, position: int) -> int | None:
-        """Return the position of the user's message that a later one follows from."""
+        """Return the position of the user's last message before `position`, if there is one."""
         earlier = reversed(range(position))
         return next((at for at in earlier if is_question(self.messages[at])), None)
 
@@ -302,12 +302,12 @@ class _TokenCounter:
 
 
 def counter_of(given: Callable[[Any], int] | None) -> _TokenCounter | None:
-    """Return the counter for an option, if it is set."""
+    """Return the `token_counter=` option as a cached function of text, or `None` if it is unset."""
     return given if given is None or isinstance(given, _TokenCounter) else _TokenCounter(given)
 
 
 def last_host(messages: Sequence[AnyMessage], positions: Sequence[int]) -> int | None:
-    """Return the last of these positions whose message takes text."""
+    """Return the last of these positions whose message can take a reminder."""
     return next((at for at in reversed(positions) if is_host(messages, at)), None)
 
 

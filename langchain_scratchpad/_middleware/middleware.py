@@ -361,7 +361,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         return op_set, (yield from self._remembering.recall(history, state, runtime))
 
     def _step(self, hook: Hook, state: Any, runtime: Any, update: Any) -> Steps[Any]:
-        """Stream the pad at a run's end, and begin or store the turn."""
+        """Begin a remembered run in `before_agent`. Stream the pad and store the run after it."""
         if self._stream and hook == "after_agent":  # A `return_direct` tool may have written.
             try:
                 op_set = yield from self._read(state, runtime)
@@ -385,7 +385,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         )
 
     def _begin(self, request: ModelRequest[Any], op_set: OpSet) -> dict[str, Any]:
-        """Start a model call, and return the state update that goes with its reply."""
+        """Check the set-up, stream the pad, and return the state update to go with the reply."""
         if isinstance(request.model, WrappedModel):
             raise ScratchpadError(_WRAPPED)
         if self._window:
@@ -458,7 +458,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         update: dict[str, Any],
         recalled: Recalled | None,
     ) -> _ModelResult:
-        """Return the response with its records, and with any update to state."""
+        """Put the plan's and the run's records on the reply, and add any update to state."""
         response = with_broken_calls_answerable(response, [tool.name for tool in self.tools])
         version = request.scratchpad_version
         if len(version.pads) == 1:  # The outermost pad finishes last, and records them all.

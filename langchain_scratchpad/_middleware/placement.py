@@ -1,7 +1,7 @@
 """Puts one pad into a request, and puts it back when later middleware removes it.
 
 The guidance always goes in the system prompt (`_SystemText`). The pad goes there too, or inline, in
-reminders (`_Reminders`). `Source` is what there is to show, and `Placed` is what a request holds.
+reminders (`_Reminders`). Start at `Placed.add_to`, which takes a `Source`: all there is to show.
 `render_scratchpad` gives the same system text to a graph that has no middleware.
 """
 
@@ -314,7 +314,7 @@ def _attach_at_the_end(draft: Draft, reminders: Sequence[str]) -> None:
 
 @dataclass(frozen=True)
 class Source:
-    """One pad as it is for one model call, and the options for showing it."""
+    """One middleware's input to one model call: its pad, the history, and the plan's options."""
 
     placement: Placement
     pad: PadNow

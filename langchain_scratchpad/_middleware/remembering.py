@@ -1,8 +1,8 @@
 """`remember=True`: recalls other conversations for a model call, and stores each finished turn.
 
-A run stores its own turn, for its own user. It puts a due item in the store when it begins, and
-deletes that when it is stored. A later run stores an earlier turn only if that is still due.
-Forgetting and erasing delete the items, so no history that is sent again brings their text back.
+`_HookCall.begin` puts a *due item* in the store, which marks the run as not yet saved, and `end`
+saves the turn and deletes the mark. A later run saves an earlier turn only if it is still due.
+Forgetting and erasing delete due items, so a history that is sent again brings no text back.
 """
 
 import logging
@@ -64,8 +64,8 @@ _NOT_KNOWN = (
     "A turn was not stored: other middleware hid part of it from the model, and its request was "
     "made too long ago, or in another process."
 )
-# A parent graph keeps the message of a run that failed, and none of our state. So a node's input
-# has an item here, with no text and no owner, until it is answered.
+# A parent graph keeps a failed run's message, and none of our state. So until a node answers its
+# input, an empty item in this namespace stops the next run from taking that message as its own.
 _TAKEN = (CHATS_ROOT, "taken")
 _RECENT_TURNS = 6  # How many earlier turns a run checks for due items.
 _SCANNED_TURNS = 100  # How many it checks for replies that are marked unsaved.
@@ -343,8 +343,8 @@ class _Calls:
     seen: dict[str, AnyMessage] = field(default_factory=dict)
     """The run's messages as the model first saw them. A summary may remove them from state."""
 
-    altered: bool = False
-    replied: bool = False
+    altered: bool = False  # Whether earlier middleware changed them on their way to the model.
+    replied: bool = False  # Whether the model answered the latest request.
 
 
 class _PendingCalls:

@@ -229,7 +229,7 @@ def _draft_of(request: ModelRequest[Any]) -> Draft:
 
 
 def _plain(message: AnyMessage) -> AnyMessage:
-    """Return a message with its thinking back, and without our breakpoints and version number."""
+    """Undo `_ready` on a message: restore its thinking, drop our breakpoints and version number."""
     if _VERSION in message.response_metadata:
         message = without_metadata(message, _VERSION)
     is_text = isinstance(message.content, str)  # Most of a long history. It has no blocks to undo.

@@ -1,4 +1,4 @@
-"""What the middleware adds to an agent's graph: state keys, hooks and the pad's stream.
+"""The middleware's state keys, optional hooks and pad stream, and its warnings about set-up.
 
 Later requests must repeat each reminder, though the pad drops old values. So a reminder's lines
 go in a private state key, and the reply's record only refers to them.
@@ -158,7 +158,7 @@ def shown_in(state: Mapping[str, Any], field: str) -> _Shown:
 def stash_lines(
     response: ModelResponse[Any], state: Mapping[str, Any]
 ) -> tuple[ModelResponse[Any], dict[str, Any]]:
-    """Move the pads' lines out of a response's records. Return it, and the update to state."""
+    """Move the pads' lines from a reply's records to state. Return the response and the update."""
     result, shown = list(response.result), {}
     for at, message in enumerate(result):
         for field, fields in message.response_metadata.items():

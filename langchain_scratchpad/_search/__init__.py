@@ -1,1 +1,1 @@
-"""Finds text by its words."""
+"""Splits text into passages, and ranks them by their words or their meaning."""

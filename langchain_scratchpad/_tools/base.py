@@ -63,7 +63,7 @@ class ToolTurn:
     position: int = 0
     earlier: Sequence[ToolCall] = ()
     later: Sequence[ToolCall] = ()
-    found: bool = True
+    found: bool = True  # Whether the call is in the latest reply in state.
     messages: Sequence[AnyMessage] = ()
 
     is_cut_off: bool = False
@@ -96,7 +96,7 @@ def is_within_a_tool() -> bool:
 
 
 def _turn_of(runtime: ToolRuntime[Any, Any], is_mine: Callable[[ToolCall], bool]) -> ToolTurn:
-    """Return a tool's turn. It is looked up only if no middleware has done so."""
+    """Return the running call's `ToolTurn`: the middleware's if it made one, or else a new one."""
     known = _running.get()
     if known and known.state is runtime.state and known.call_id == runtime.tool_call_id:
         return known
@@ -313,7 +313,7 @@ class PadTool(BaseTool):
         return Command(update={**update, call.turn.messages_key: [message]})
 
     def _reply(self, call: Call, args: Any) -> Steps[str]:
-        """Return the answer escaped, as it may quote the pad. An error is also redacted."""
+        """Run `_answer` and escape its text, which may quote the pad. Redact an error too."""
         try:
             answer = self._answer(call, args)
             if not isinstance(answer, str):
@@ -391,7 +391,7 @@ class WritingTool(PadTool):
     writes: ClassVar[bool] = True
 
     def _refuse_if_doomed(self, call: Call, outcome: str) -> None:
-        """Refuse a write that a handoff would make LangGraph drop, or that was cut off."""
+        """Refuse a write that is cut off, or that a handoff drops. `outcome` starts the error."""
         has_middleware = _running.get() is call.turn
         if not has_middleware and not call.stored:
             names = {sibling["name"] for sibling in call.turn.siblings}

@@ -85,7 +85,7 @@ def explain(fallback: str, error: ValidationError) -> str:
 
 
 class _SearchableMessages(Protocol):
-    """Messages that the model no longer sees. `_window/record.py` implements this."""
+    """The messages that a window has cut, as `open_archive` in `_window/record.py` gives them."""
 
     def texts(self, asked: Search) -> list[str]:
         """Return the texts to search, of the period asked for."""

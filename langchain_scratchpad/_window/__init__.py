@@ -1,1 +1,1 @@
-"""Plans a request within a window, and renders the plan. It knows nothing of the pad."""
+"""Plans a request within a window, and renders the plan. It sees a pad only as a `PadSection`."""

@@ -1,4 +1,4 @@
-"""What was done: one line for each call, with what it acted on and how it ended."""
+"""Chooses and shortens the tool calls that a recap quotes, each with how it ended."""
 
 import re
 from collections import Counter
@@ -41,7 +41,7 @@ _BRIEF = re.compile(r"\w+=(?:[\w'(),-]+\.? ){5,}[^\n=|]*[.?]")
 
 @dataclass(frozen=True)
 class Step:
-    """A result, with its call if that may be quoted."""
+    """A tool's result, with its call if that may be quoted."""
 
     call: Event | None
     result: Event
@@ -58,7 +58,7 @@ class Step:
 
     @cached_property
     def subject(self) -> str:
-        """What two calls of a tool have in common if the later one supersedes the other."""
+        """The call's path, command or arguments. A later call with the same supersedes this one."""
         if self.kind == "read" and self.paths and not self.command and "read" in self.result.tool:
             return self.paths[0][0]
         return self.command or (self.call or self.result).text
@@ -76,7 +76,7 @@ class Step:
 
     @cached_property
     def has_failed(self) -> bool:
-        """Many edit tools report an error in their first line, and not in their status."""
+        """Whether the call failed. Many edit tools say so only in their result's first line."""
         opening = self.result.text[: POLICY.short_chars].partition("\n")[0]
         return self.result.outcome != "returned" or (
             self.kind == "edit" and bool(troubles_in(opening))

@@ -30,7 +30,7 @@ class Cut(NamedTuple):
     """The length of the history when it was cut."""
 
     pinned: tuple[NonNegativeInt, ...] = ()
-    """Earlier messages that are shown too: the user's latest, what lasts, and a needed step."""
+    """Earlier messages that are shown too: the user's latest, skills, summaries, a needed step."""
 
     cap: NonNegativeInt = 0
     """If set, the most tokens that are shown of each result before `end`."""
@@ -47,12 +47,12 @@ UNCUT = Cut()
 
 
 class Cutter:
-    """Weighs cuts of one history against one window.
+    """Chooses a `Cut` of one history for one window size, and counts the tokens that it keeps.
 
     Attributes:
         fixed: The tokens of the leading system messages and the user's latest message.
         limit: The tokens above which a request is cut.
-        room: What the policy's shares are of. With a `target`, it is less than `limit - fixed`.
+        room: The tokens that `POLICY`'s shares apply to: `limit - fixed`, or less with a `target`.
     """
 
     def __init__(
@@ -259,7 +259,7 @@ def _clip(transcript: Transcript, position: int, cap: int, search_tool: str | No
 
 
 def _notable(transcript: Transcript, position: int, text: str) -> list[Stretch]:
-    """Return errors and passages on the task in turn, the best first.
+    """Return a result's error lines and its matches to the user's message, alternating.
 
     Only earlier messages and words decide, so that every later request has the same clip.
     """

@@ -60,7 +60,7 @@ _SAMPLE = "Order A-1009 left the Leeds depot on 14 May, and is due on Friday. " 
 
 
 class PadSection(Protocol):
-    """The section that stands first in a reminder, under the middleware."""
+    """Writes the pad's lines, which come first in a reminder. See `_middleware/section.py`."""
 
     def whole(self) -> PadLines:
         """Return the whole pad's lines, for a request that repeats no earlier reminder."""
@@ -73,7 +73,7 @@ class PadSection(Protocol):
 
 
 class Ceiling(NamedTuple):
-    """The tokens that a request may have after a refusal."""
+    """The tokens that a request may have, after the provider has refused one as too large."""
 
     tokens: int
 
@@ -86,10 +86,10 @@ class Setup:
     """The options from which a plan is made."""
 
     size: int | None
-    """With none, nothing is cut, and the plan only places the pad."""
+    """The window, in tokens. With `None`, nothing is cut, and the plan only places the pad."""
 
     field: str
-    """Where replies keep their records."""
+    """The key of `response_metadata` under which replies keep their records."""
 
     vectors: Vectors | None = None
     keep_tools: Collection[str] = ()
@@ -108,13 +108,13 @@ class Setup:
     """The size to stay under, as the provider has just refused a larger request."""
 
     ceilings: Mapping[str, int] | None = None
-    """Those of the whole thread, by the digest of the model's name."""
+    """The ceilings from earlier refusals in this thread, by the digest of the model's name."""
 
     keeps_opening: bool = False
     """Whether the provider needs the tool loop's first step."""
 
-    name: str = ""
-    agent: str = ""
+    name: str = ""  # In the reminder's tag, to tell one pad's reminders from another's.
+    agent: str = ""  # The digest of the system prompt and the tools' names.
     search_tool: str | None = None
 
     takes_notes: bool = False
@@ -127,7 +127,7 @@ class Setup:
     """Gives the pad's section, within a number of tokens if there is one."""
 
     other_pads: Sequence["Setup"] = ()
-    """Those that are in the request already. After a cut they need room to start afresh."""
+    """The setups of the pads already in the request. After a cut each needs room to be shown."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -139,13 +139,13 @@ class Plan:
     cut: Cut = UNCUT
     clips: Mapping[int, AnyMessage] = field(default_factory=dict)
     clip_rates: Rates = UNCORRECTED
-    earlier: Sequence[Reminder] = ()
+    earlier: Sequence[Reminder] = ()  # Repeated from earlier requests, to keep the cached prefix.
     earlier_texts: Sequence[str] = ()
     recap: Reminder | None = None
     """After a cut, the quotes that go on a user's message, unless that is the host of `new`."""
 
-    new: Reminder | None = None
-    passed_over: Sequence[Quote] = ()
+    new: Reminder | None = None  # The reminder that this request adds.
+    passed_over: Sequence[Quote] = ()  # The quotes that did not fit, for `explain`.
 
     since: int | None = None
     """The first reply whose request this one carries on from. With none, it is a fresh start."""
@@ -236,7 +236,7 @@ class Plan:
         return shown
 
     def record(self) -> Record:
-        """Return what the reply to this request is to keep."""
+        """Return the record for the reply's metadata, from which later requests repeat this one."""
         transcript, quotes = self.transcript, self.new.quotes if self.new else ()
         can_be_searched = self.cut != UNCUT and transcript.stored is not None
         return Record(
@@ -268,16 +268,16 @@ class Plan:
 
 
 def resent(message: AnyMessage) -> AnyMessage:
-    """Stop a client from continuing the server's copy of the conversation at this message.
+    """Return a message without its OpenAI response id, so that the whole history is sent.
 
-    That copy has other reminders than this request. OpenAI's client finds it by a reply's id.
+    With the id, the client would continue the server's copy, whose reminders differ from ours.
     """
     is_kept = str(message.response_metadata.get("id")).startswith("resp_")
     return without_metadata(message, "id") if is_kept else message
 
 
 def _searchable(plan: Plan) -> list[tuple[int, int]]:
-    """Return the stored messages that we have hidden, and that nobody else had changed."""
+    """Return the ranges in state of cut or clipped messages that no other middleware changed."""
     transcript, whole = plan.transcript, set(plan.positions).difference(plan.clips)
     if transcript.is_the_state:
         edges = [-1, *sorted(at for at in whole if at < plan.cut.end), plan.cut.end]

@@ -61,7 +61,7 @@ _CANNOT_FIT = (
 
 
 def make_plan(transcript: Transcript, setup: Setup) -> Plan:
-    """Carry on from the last request while that fits, and otherwise make a new cut."""
+    """Return a request's plan: the last request plus what is new if that fits, or a new cut."""
     if setup.size is None:
         bare, pad = Plan(transcript, setup), _pad_of(transcript, setup)
         return _carry_on(bare, pad) or _afresh(bare, pad)
@@ -109,7 +109,7 @@ def start_afresh(transcript: Transcript, setup: Setup) -> Plan:
 def sized(
     setup: Setup, wanted: int | str, draft: Draft, history: Transcript, warn: Callable[[str], None]
 ) -> Setup:
-    """Return a setup for a request's model, with the `wanted` size if the model has the room."""
+    """Return `setup` with the provider, and the `wanted` window, lowered to the model's limit."""
     setup = replace(setup, provider=draft.provider, keeps_opening=needs_its_opening(draft))
     limit, price_step = draft.provider.max_input, draft.provider.price_step
     if isinstance(wanted, int) and (not limit or wanted <= limit // 2):
@@ -134,7 +134,7 @@ def sized(
 
 
 def by_price(setup: Setup, history: Transcript, lifetime: timedelta | None, *rooms: int) -> Setup:
-    """Return the setup for `"auto"`, within some sizes. `lifetime` is the cache's, if known."""
+    """Return `setup` sized for `"auto"`, within each of `rooms`. `lifetime` is the cache's."""
     cut, lead = _last_record(history, setup.field).cut, history.lead
     shown = [at for at in cut.pinned if at < len(history)]
     shown += range(max(cut.start, lead), len(history))
@@ -148,7 +148,7 @@ def by_price(setup: Setup, history: Transcript, lifetime: timedelta | None, *roo
 
 
 def to_embed(transcript: Transcript, setup: Setup) -> list[tuple[str, list[str]]]:
-    """Return each new query, with what it may bring back. Later steps use the same vectors."""
+    """Return each new query, with the passages that must be embedded to rank them against it."""
     if not setup.vectors:
         return []
     texts = [event.text for event in transcript.past]
@@ -182,7 +182,7 @@ def _last_record(transcript: Transcript, field: str) -> Record:
 
 
 def _rates_in(transcript: Transcript, field: str) -> Rates:
-    """Return the rates that this history's latest replies show, if they report their usage."""
+    """Return the token estimate's correction, fitted to the usage on the latest replies."""
     replies = transcript.latest_replies()
     usages = []
     for at in islice(replies, POLICY.usages):
@@ -205,7 +205,7 @@ def _pad_of(transcript: Transcript, setup: Setup) -> PadSection | None:
 
 
 def _as_before(bare: Plan, pad: PadSection | None, last: Record, cutter: Cutter) -> Plan:
-    """Return the last request with what is new or, if that no longer holds, the whole history."""
+    """Return `bare` with the last request's cut and reminders or, if they are invalid, uncut."""
     plan = None
     usual = min(cutter.size, AUTO_SIZE) if bare.setup.target else cutter.size
     if last.cut == UNCUT:
@@ -220,7 +220,7 @@ def _as_before(bare: Plan, pad: PadSection | None, last: Record, cutter: Cutter)
 
 
 def _carry_on(bare: Plan, pad: PadSection | None) -> Plan | None:
-    """Repeat the earlier reminders and add the pad's news, unless they must be withdrawn."""
+    """Return `bare` with the earlier reminders and the pad's changes, or `None` to start afresh."""
     chain = read_chain(bare.transcript, bare.positions, bare.setup.field)
     if chain is None:
         return None

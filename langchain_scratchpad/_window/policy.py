@@ -10,16 +10,16 @@ class _Policy:
     # The size
     miscount: float = 0.1  # What is left free of a model's limit, as tokens are estimated.
     usages: int = 12  # The latest replies whose usage corrects the estimate.
-    retries: int = 2
-    after_a_refusal: float = 0.6  # Of the request that was too long.
-    least_after_a_refusal: float = 0.1
+    retries: int = 2  # Of a request that the provider refuses as too large.
+    after_a_refusal: float = 0.6  # A retry's size, as a share of the refused request's.
+    least_after_a_refusal: float = 0.1  # The floor, if the error's own figures call for less.
 
     # The cut
     target: float = 0.8  # What a new cut fills at most, unless the user's own words need more.
     spare: float = 0.5  # What it fills with quotes that only may matter.
     large_share: float = 0.4  # The most for one long thing: a result, a skill, a paste, a reply.
     small_share: float = 0.12  # The latest steps, and each lesser part of the recap.
-    pad: float = 0.25
+    pad: float = 0.25  # The most for the pad's lines.
     clipped_middle: float = 0.6  # Of a clipped result, the most for errors and passages.
     min_room: int = 200  # With less, the model could be shown no step at all.
     min_cap: int = 70  # The tokens that a clipped result keeps.

@@ -1,4 +1,4 @@
-"""Quotes, which are stretches of events: how they read, packing them, and their reminder."""
+"""Quotes (stretches of events): their lines, their budget (`Pack`), and a reminder's text."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -222,7 +222,7 @@ def _form(value: str) -> str:
 
 @dataclass
 class Pack:
-    """The quotes that have been taken so far, and what they cost."""
+    """Takes groups of quotes while they fit a token budget. `used` is the tokens of `taken`."""
 
     transcript: Transcript
 
@@ -237,7 +237,7 @@ class Pack:
     _headings: set[tuple[str, str]] = field(default_factory=set)
 
     def take(self, groups: Iterable[Group], limit: float, share: float | None = None) -> None:
-        """Take each group that keeps the whole within `limit` tokens, and these within `share`."""
+        """Take each group that fits: `limit` tokens for the pack, and `share` for these groups."""
         limit, misses = limit if share is None else min(limit, self.used + share), 0
         for group in groups if self.used < limit else ():
             new = [q for q in group if not is_within(q, self._stretches.get(q.event, ()))]
@@ -291,7 +291,7 @@ class PadLines(NamedTuple):
 
 
 class Reminder(NamedTuple):
-    """What is added to the message at `host`."""
+    """The pad's lines and the quotes that a request adds to the message at position `host`."""
 
     host: int
     pad: PadLines = PadLines()

@@ -29,12 +29,12 @@ from langchain_scratchpad._window.scores import Scores, search_past
 
 @dataclass
 class Recap:
-    """The candidates for one request's quotes."""
+    """Offers candidate quotes to `pack` in order of priority, for one request."""
 
     plan: Plan
     scores: Scores
     room: int
-    """The tokens that the policy's shares are of."""
+    """The tokens that `POLICY`'s shares apply to: see `Cutter.room`."""
 
     def __post_init__(self) -> None:
         self.transcript, self._setup = self.plan.transcript, self.plan.setup
@@ -43,7 +43,7 @@ class Recap:
         self.pack = Pack(self.transcript, unfetched_ids(self.transcript))
 
     def after_a_cut(self, most: int, target: int, spare: int) -> None:
-        """Fill the pack, in order of need.
+        """Fill the pack for a new cut, most needed first. Each limit is on the pack's total.
 
         Args:
             most: The tokens for what the work cannot go on without.
@@ -139,7 +139,7 @@ class Recap:
             yield [q for each in step for q in self.pack.ends_of(each, tokens / len(step), "step")]
 
     def _kept(self, most: int) -> Iterator[Group]:
-        """Yield the latest call of each of `keep_tools`, and what lasts but is not in view."""
+        """Yield the latest call of each of `keep_tools`, and any cut skill or summary."""
         pack = self.pack
         latest = {
             call.tool: (call, result)
@@ -182,7 +182,7 @@ class Recap:
         return [*map(self._with_its_call, quotes)] or [[]]
 
     def _before(self, event: Event) -> str:
-        """Return the question before an answer, which tells it from others like it."""
+        """Return the question that a terse message answers, to tell one "yes" from another."""
         if event.by_user and (step := self._step_at.get(event.position)) and step.call:
             return step.call.text
         return (

@@ -1,4 +1,4 @@
-"""What a reply keeps, so that later requests repeat its reminder and a search finds what was cut.
+"""A reply's `Record`, by which later requests repeat its reminder and a search finds cut text.
 
 A client may have written a record. So it holds references to what it quotes, which are looked up
 and escaped anew, and one that is damaged counts as absent. That costs a fresh start, and no more.
@@ -52,12 +52,12 @@ _WIDE = re.compile("[\u2e80-\U0010ffff]")
 _TRUST_IN_PIECES = 30.0**2  # As much as one change of so many tokens.
 _PLAUSIBLE = 0.4, 4  # Beyond these, usage has counted something else, such as a server's search.
 _MAX_CHANGE = 1000  # A larger one counts as this, or a cut would outweigh the steps since.
-_LEAST = 0.9
+_LEAST = 0.9  # A corrected estimate is at least this share of the lower of the two measures.
 _Weight = Annotated[float, Field(ge=0, le=_PLAUSIBLE[1])]
 _Amount = Annotated[int, Field(ge=0, le=10**9)]
 
 _VERSION = 3
-_RUNS = TypeAdapter(list[int])
+_RUNS = TypeAdapter(list[int])  # Version 1 kept `searchable` as run lengths.
 _OF_THE_THREAD = ("agent", "at", "sent", "ceilings", "searchable")
 LOST = 2**31  # A count that matches no history, so that the next request starts afresh.
 _Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]
@@ -65,11 +65,11 @@ _Reference = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeIn
 _PastReference = tuple[str, NonNegativeInt, NonNegativeInt, NonNegativeInt]
 """The same, with a stored turn in place of a position."""
 
-_MAX_QUOTES = 5
+_MAX_QUOTES = 5  # In one reply of the search tool.
 
 
 class Measured(NamedTuple):
-    """A request's messages, measured each way."""
+    """A request's size in the estimate's two measures: quarters of its bytes, and `pieces_in`."""
 
     quarters: _Amount
     pieces: _Amount
@@ -98,7 +98,7 @@ UNCORRECTED = Rates()
 
 
 class Quoted(BaseModel):
-    """A reminder's quotes."""
+    """References to a reminder's quotes, as a record stores them. They hold no text."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -177,7 +177,7 @@ def _queries_of(transcript: Transcript) -> list[str]:
 
 
 def search_past(transcript: Transcript, asked: Search, vectors: Vectors | None) -> Iterator[Group]:
-    """Yield the turns that match a search or, with no query, the latest conversations."""
+    """Yield quotes of the stored turns that match a search or, with no query, of the latest."""
     past = transcript.past
     within = [e for e in past if e.origin and asked.covers(e.origin.time, transcript.now)]
     if asked.query:
