@@ -42,7 +42,7 @@ from langchain_scratchpad._errors import (
 if sys.platform != "win32":
     import fcntl
 
-for _old_name in ("lines", "log", "snapshot"):  # Pickles name the modules that this one replaced.
+for _old_name in ("disk", "lines", "log"):  # Pickles name the modules that this one replaced.
     sys.modules[f"{__name__}.{_old_name}"] = sys.modules[__name__]
 
 PathLike = str | os.PathLike[str]
@@ -351,10 +351,11 @@ def _from_fields(fields: Any, step: int) -> ScratchpadChange:
     if not isinstance(fields, dict):
         raise ScratchpadError(f"Expected a JSON object on each line, not {quote(fields)}.")
     check_version(fields.get("v"), "This line")
-    op = fields.get("op", "")
+    if (op := fields.get("op")) is None:
+        raise ScratchpadError('It has no "op". If the file is a snapshot, use Scratchpad.load().')
     if op not in ACTIONS:
         raise ScratchpadError(
-            f'Unknown operation {quote(op)} in "op". If a newer release wrote it, upgrade; '
+            f"Unknown operation {quote(op)}. If a newer release wrote it, upgrade; "
             "if the file is a snapshot, use Scratchpad.load()."
         )
     if op not in VALUELESS_ACTIONS and "value" not in fields:

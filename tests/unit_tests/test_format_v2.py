@@ -52,3 +52,9 @@ def test_a_pickled_pad_and_history_open():
     pad, history = pickle.loads(stored)
     assert (pad.get("gate"), pad.append("bags", "blue").get("bags")) == (12, ["red", "blue"])
     assert [change.op for change in history] == ["set", "add_note"]
+
+
+@pytest.mark.parametrize("name", ["FileError", "MissingFileError", "FormatError"])
+def test_a_pickled_file_error_opens(name):
+    error = pickle.loads(f"clangchain_scratchpad._files.disk\n{name}\n(Vwhy\ntR.".encode())
+    assert (type(error).__name__, str(error)) == (name, "why")
