@@ -67,13 +67,17 @@ def _sync_and_async(
 ) -> tuple[
     Callable[Concatenate[Any, _P], _T], Callable[Concatenate[Any, _P], Coroutine[Any, Any, _T]]
 ]:
-    """Return a sync and an async method that run the method `steps` on the inner saver."""
+    """Return a sync and an async method that run the method `steps` on the inner saver.
 
-    @functools.wraps(steps)
+    For `_put`, they have the names, signatures and docstrings of the base class's `put` and `aput`.
+    """
+    name = steps.__name__.removeprefix("_")
+
+    @functools.wraps(getattr(BaseCheckpointSaver, name, steps))  # Older releases lack some.
     def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return run(self.inner, steps(self, *args, **kwargs))
 
-    @functools.wraps(steps)
+    @functools.wraps(getattr(BaseCheckpointSaver, f"a{name}", steps))
     async def amethod(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return await arun(self.inner, steps(self, *args, **kwargs))
 
@@ -234,7 +238,7 @@ class ScratchpadSaver(BaseCheckpointSaver[Any]):
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self.inner.get_next_version(current, channel)
 
-    def _get(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+    def _get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
         yield from self._scope.look_for_old_id(config)
         config = self._scope.scoped(config)
         saved: CheckpointTuple | None = yield ask("get_tuple", config)
@@ -242,7 +246,7 @@ class ScratchpadSaver(BaseCheckpointSaver[Any]):
         self._overlaps.record_load(config, saved)
         return None if saved is None else self._trusted(saved)
 
-    get_tuple, aget_tuple = _sync_and_async(_get)
+    get_tuple, aget_tuple = _sync_and_async(_get_tuple)
 
     def list(
         self,
@@ -341,26 +345,28 @@ class ScratchpadSaver(BaseCheckpointSaver[Any]):
         yield ask("put_writes", config, writes, task_id, *path)
         yield from undo_if_erased(config)
 
-    def _delta_history(
+    def _get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Steps[Mapping[str, Any]]:
         return reading.delta_history(self._scope.scoped(config), channels)
 
-    get_delta_channel_history, aget_delta_channel_history = _sync_and_async(_delta_history)
+    get_delta_channel_history, aget_delta_channel_history = _sync_and_async(
+        _get_delta_channel_history
+    )
 
-    def _transcript(self, *, config: RunnableConfig, ref: Any) -> Steps[Any]:
+    def _get_transcript(self, *, config: RunnableConfig, ref: Any) -> Steps[Any]:
         return (yield ask("get_transcript", config=self._scope.scoped(config), ref=ref))
 
-    get_transcript, aget_transcript = _sync_and_async(_transcript)
+    get_transcript, aget_transcript = _sync_and_async(_get_transcript)
 
-    def _delete(self, thread_id: str) -> Steps[None]:
+    def _delete_thread(self, thread_id: str) -> Steps[None]:
         self._scope.require_stored([thread_id])
         if self._scope.keys:
             yield from erase_thread(thread_id)
         else:
             yield ask("delete_thread", thread_id)
 
-    delete_thread, adelete_thread = _sync_and_async(_delete)
+    delete_thread, adelete_thread = _sync_and_async(_delete_thread)
 
     def _delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
         if self._scope.keys:
@@ -372,13 +378,13 @@ class ScratchpadSaver(BaseCheckpointSaver[Any]):
 
     delete_for_runs, adelete_for_runs = _sync_and_async(_delete_for_runs)
 
-    def _copy(self, source_thread_id: str, target_thread_id: str) -> Steps[None]:
+    def _copy_thread(self, source_thread_id: str, target_thread_id: str) -> Steps[None]:
         self._scope.require_stored([source_thread_id, target_thread_id])
         if self._scope.keys and prefix_of(source_thread_id) != prefix_of(target_thread_id):
             raise ScratchpadError("A thread can be copied only within its own scope.")
         yield ask("copy_thread", source_thread_id, target_thread_id)
 
-    copy_thread, acopy_thread = _sync_and_async(_copy)
+    copy_thread, acopy_thread = _sync_and_async(_copy_thread)
 
     def _prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> Steps[None]:
         self._scope.require_stored(thread_ids)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import inspect
 import threading
 import time
@@ -427,3 +428,11 @@ def test_bad_arguments_name_the_fix():
         saver.get_pad({"configurable": {"thread_id": "t", "checkpoint_id": "x"}})
     with pytest.raises(ScratchpadError, match="needs a scope"):
         saver.erase_threads(THREAD)
+
+
+def test_a_method_is_known_by_its_public_name():
+    saver = ScratchpadSaver(InMemorySaver())
+    agent(scripted("ok"), checkpointer=saver).invoke({"messages": "Hi."}, THREAD)
+    assert (saver.aput.__name__, saver.delete_thread.__name__) == ("aput", "delete_thread")
+    copy.copy(saver.delete_thread)(THREAD["configurable"]["thread_id"])  # A copy goes by name.
+    assert saver.get_tuple(THREAD) is None
