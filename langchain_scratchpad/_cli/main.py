@@ -5,7 +5,6 @@ that does not. LangChain is imported only by the commands that need it.
 """
 
 import argparse
-import atexit
 import gc
 import json
 import os
@@ -39,10 +38,8 @@ _MEMORY_SUFFIXES = ("", ".md", ".markdown", ".mdc", ".txt")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    if argv is None:  # The process is ours, and most of its objects last until it ends.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
-    args, status = _parser().parse_args(argv), 0
+    args, status, thresholds = _parser().parse_args(argv), 0, gc.get_threshold()
+    gc.set_threshold(100_000)  # Most of a command's objects last until it ends.
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RuntimeWarning)
@@ -58,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = 1
     except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        gc.set_threshold(*thresholds)
     return status
 
 

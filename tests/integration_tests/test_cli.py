@@ -1,3 +1,4 @@
+import gc
 import json
 import sqlite3
 import subprocess
@@ -185,3 +186,8 @@ def test_conversations_are_brought_in_listed_forgotten_and_erased(new_location, 
 @databases
 def test_nothing_is_written_to_a_database_with_no_store(database, cli):
     assert "no LangGraph store" in cli("erase", database, "--namespace", "u", status=1)
+
+
+def test_a_command_leaves_the_garbage_collector_as_it_was(tmp_path):
+    before = gc.get_threshold()
+    assert (main(["show", str(tmp_path / "missing")]), gc.get_threshold()) == (1, before)
