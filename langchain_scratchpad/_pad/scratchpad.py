@@ -250,7 +250,10 @@ class Scratchpad:
         """
         from langchain_scratchpad._pad.markdown import notes_in
 
-        return cls()._change(*(clean_change("add_note", value=note) for note in notes_in(text)))
+        pad = cls()
+        for note in notes_in(text):
+            pad.add_note(note)
+        return pad
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of the keyed values and the notes, as plain JSON for a front end.

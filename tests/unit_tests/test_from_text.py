@@ -293,3 +293,11 @@ def test_a_title_that_forbids_stays_with_every_note():
     sections = "".join(f"## Branch {n}\n- push to it {'now ' * 20}\n" for n in range(7))
     notes = Scratchpad.from_text(f"# Never do these\n{sections}").notes
     assert all("Never do these" in note for note in notes)
+
+
+def test_a_subclass_gets_each_note_through_its_add_note():
+    class Masking(Scratchpad):
+        def add_note(self, text):
+            return super().add_note(text.replace("hunter2", "***"))
+
+    assert Masking.from_text("- pw hunter2").notes == ["pw ***"]
