@@ -315,3 +315,10 @@ def test_a_refused_note_takes_no_room_from_the_next_one(refused):
     model = scripted([write(refused), write("Gate 12.")], "ok")
     graph = create_agent(model, [WriteToScratchPad(max_notes=1)], state_schema=ScratchpadAgentState)
     assert pad_of(graph.invoke({"messages": "Note it."})).notes == ["Gate 12."]
+
+
+def test_a_subclass_may_have_a_field_of_its_own_with_a_rules_name():
+    class Reader(ReadFromScratchPad):
+        read_only: bool = True
+
+    assert Reader(pad=Scratchpad().add_note("Gate 12.")).invoke({}).endswith("1. Gate 12.")
