@@ -169,7 +169,8 @@ def opening(name: str) -> str:
 @functools.lru_cache
 def reminder_mark(name: str) -> re.Pattern[str]:
     """Return the pattern of a reminder, or of what is left if its end was cut off."""
-    return re.compile(rf"{loosely(opening(name))}.*?(?:{CLOSING}|\Z)", FLAGS)
+    inside = rf"[^<]*(?:<(?!/{TAG}>)[^<]*)*"  # The same as `.*?`, and many times as fast.
+    return re.compile(rf"{loosely(opening(name))}{inside}(?:{CLOSING}|\Z)", FLAGS)
 
 
 def loosely(text: str) -> str:

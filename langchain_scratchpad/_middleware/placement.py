@@ -9,10 +9,9 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
 
-from langchain_core.messages import AnyMessage, SystemMessage
+from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 
 from langchain_scratchpad._crdt.operations import OpSet
@@ -229,9 +228,8 @@ class _Reminders:
 
     plan: Plan
 
-    messages: Sequence[AnyMessage]
-    """The request's messages, as later middleware last left the reminders in them."""
-
+    texts: list[str]
+    """The reminders, as later middleware last left them. It may edit their messages in place."""
     is_edited: bool = False
     """Whether they differ from the plan's, so that planning again would undo someone's edit."""
 
@@ -242,12 +240,7 @@ class _Reminders:
     def add_to(cls, draft: Draft, plan: Plan) -> "_Reminders":
         """Replace a request's messages with the plan's, which carry the reminders."""
         draft.messages = plan.messages_for(draft.provider)
-        return cls(plan, tuple(draft.messages))
-
-    @cached_property
-    def texts(self) -> list[str]:
-        """The reminders' texts. A request that nobody changes never needs them."""
-        return _reminders_in(self.messages, self.plan)
+        return cls(plan, _reminders_in(draft, plan))
 
     @contextmanager
     def set_aside(self, draft: Draft) -> Iterator[None]:
@@ -272,11 +265,11 @@ class _Reminders:
             draft: The request, as later middleware left it.
             genuine: Every pad's reminders, which are not to be escaped as imitations.
         """
-        plan, found = self.plan, _reminders_in(draft.messages, self.plan)
+        plan, found = self.plan, _reminders_in(draft, self.plan)
         if set(self.texts) <= set(found) and len(self.texts) <= len(found):
             return self
         if len(found) == len(self.texts):
-            return replace(self, messages=tuple(draft.messages), is_edited=True)
+            return replace(self, texts=found, is_edited=True)
 
         mark = reminder_mark(plan.setup.name)
         draft.messages = [resent(detach(message, mark)) for message in draft.messages]
@@ -289,13 +282,13 @@ class _Reminders:
         # recalled, so the old ones move to the end.
         lost = self.texts[: max(len(self.texts) - len(found), 0)]
         _attach_at_the_end(draft, self.texts if only_removed else lost + found)
-        return replace(self, messages=tuple(draft.messages), is_edited=True, has_moved=True)
+        return replace(self, texts=_reminders_in(draft, plan), is_edited=True, has_moved=True)
 
 
-def _reminders_in(messages: Sequence[AnyMessage], plan: Plan) -> list[str]:
+def _reminders_in(draft: Draft, plan: Plan) -> list[str]:
     """Return the reminders of a plan's pad in a request, except any that were cut short."""
-    found = find_reminders(messages, reminder_mark(plan.setup.name))
-    return [text for text in found if text.lower().endswith(CLOSING)]
+    found = find_reminders(draft.messages, reminder_mark(plan.setup.name))
+    return [text for text in found if text[-len(CLOSING) :].lower() == CLOSING]
 
 
 def _attach_at_the_end(draft: Draft, reminders: Sequence[str]) -> None:
@@ -323,7 +316,7 @@ class Source:
     warn: Callable[[str], None]
     window: int | str | None = None
 
-    def under(self, ceiling: Ceiling | None) -> "Source":
+    def under(self, ceiling: Ceiling) -> "Source":
         """Return a copy whose requests stay under `ceiling`, as after one that was too long."""
         return replace(self, setup=replace(self.setup, ceiling=ceiling))
 

@@ -16,7 +16,7 @@ from langchain.agents.middleware import (
 from langchain_core.messages import HumanMessage, merge_message_runs, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
-from langchain_scratchpad import ScratchpadMiddleware
+from langchain_scratchpad import Scratchpad, ScratchpadMiddleware
 from langchain_scratchpad.testing import ScriptedChatModel, call
 from tests.helpers import ASK, agent, edit, pad_of, text_of, write
 from tests.reading import Thread, belief, grows, reminders
@@ -274,3 +274,18 @@ def test_a_fallback_model_knows_the_pad(caches, side):
     assert not re.search("k: v|is kept.*is kept", fallback.prompts[0][0].text, re.DOTALL)
     assert belief(text_of(first.prompts[-1])) == "k: v\n1. a\n2. b"
     assert grows(fallback.prompts[0], first.prompts[-1])
+
+
+def test_what_is_edited_out_in_place_does_not_come_back_after_a_trim():
+    def hide(request):
+        for message in request.messages:
+            message.content = message.content.replace("4111", "[hidden]")
+        return list(request.messages)
+
+    trim = overriding("trim", messages=lambda request: request.messages[-1:])
+    model = ScriptedChatModel(script=lambda _: "ok")
+    graph = agent(model, after=[overriding("hide", messages=hide), trim], window=4000)
+    state = graph.invoke({"messages": "Hello", **Scratchpad().add_note("Card 4111").to_input()})
+    graph.invoke({**state, "messages": [*state["messages"], HumanMessage("Which card?")]})
+    shown = text_of(model.prompts[-1])
+    assert ("Card [hidden]" in shown, "4111" in shown) == (True, False)
