@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import re
+import sys
 import threading
 import unicodedata
 from collections.abc import Callable
@@ -59,8 +60,8 @@ Redact = Callable[[str], str]
 
 _T = TypeVar("_T")
 
-_GENERATION_CHARS = 24_000_000
-_CHARS_AROUND_A_TEXT = 200
+_GENERATION_BYTES = 80_000_000
+_BYTES_OF_A_SLOT = 50  # In a dict.
 
 
 def indent(value: object) -> str:
@@ -216,6 +217,14 @@ def both(first: Redact | None, second: Redact | None) -> Redact | None:
     return _Both(first, second)
 
 
+def memory_of(value: object) -> int:
+    """Return about how many bytes a value takes, with all that its lists and dicts hold."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    inner = sum(map(memory_of, value)) if isinstance(value, (list, tuple)) else 0
+    return sys.getsizeof(value) + inner
+
+
 class _Memo(dict[str, _T]):
     """One analysis's results, by text.
 
@@ -224,7 +233,7 @@ class _Memo(dict[str, _T]):
     """
 
     _all: ClassVar[list["_Memo[Any]"]] = []
-    _chars = 0
+    _bytes = 0
     _lock = threading.Lock()
 
     def __init__(self, analyse: Callable[[str], _T], weight: int) -> None:
@@ -236,10 +245,13 @@ class _Memo(dict[str, _T]):
         result = self.older.pop(text, ...)
         if result is ...:
             result = self._analyse(text)
+        size = self._weight * sys.getsizeof(text) + memory_of(result) + _BYTES_OF_A_SLOT
+        if size > _GENERATION_BYTES // 2:  # Keeping it would push out all else at every use.
+            return result
         with self._lock:
-            _Memo._chars += self._weight * len(text) + _CHARS_AROUND_A_TEXT
-            if _Memo._chars > _GENERATION_CHARS:
-                _Memo._chars = 0
+            _Memo._bytes += size
+            if _Memo._bytes > _GENERATION_BYTES:
+                _Memo._bytes = size
                 for memo in self._all:
                     memo.older = memo.copy()
                     memo.clear()
@@ -254,14 +266,9 @@ def by_text(analyse: Callable[[str], _T], weight: int = 1) -> Callable[[str], _T
     has that text, whichever thread or tenant it came from.
 
     Args:
-        weight: About how many times its text's memory an entry takes.
+        weight: For a result that `memory_of` cannot see into, its size in multiples of the text's.
     """
     return _Memo(analyse, weight).__getitem__
-
-
-def by_text_weighing(weight: int) -> Callable[[Callable[[str], _T]], Callable[[str], _T]]:
-    """Return `by_text` as a decorator for a function whose results are larger than their texts."""
-    return functools.partial(by_text, weight=weight)
 
 
 digest_of = by_text(digest)

@@ -27,7 +27,12 @@ from langchain_scratchpad._messages.content import (
     is_question,
     text_of,
 )
-from langchain_scratchpad._messages.reading import REPLIES, mark_outdated, read_events, time_of
+from langchain_scratchpad._messages.reading import (
+    REPLIES,
+    read_events,
+    time_of,
+    with_events,
+)
 from langchain_scratchpad._messages.transcript import Transcript
 from langchain_scratchpad._metadata import WINDOW_FIELD, with_metadata
 from langchain_scratchpad._reducer import DEFAULT_KEY
@@ -255,10 +260,9 @@ def replay(
     for end in model_calls_in(messages)[skip:]:
         start = len(history)
         history = [*history, *reply, *recorded[start + len(reply) : end]]
-        events = [*events, *read_events(history, range(start, end), (), me)]
+        events = with_events(events, read_events(history, range(start, end), (), me))
         if not exact:
             events = _within_reach(events)
-        mark_outdated(events)
         now = _time_at(recorded, end) or now
         transcript = Transcript(history, stored=history, me=me, now=now, read=events)
         request = way(transcript)

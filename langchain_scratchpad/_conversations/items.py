@@ -38,7 +38,7 @@ from langchain_scratchpad._messages.content import PAST, Event, Kind, Origin, Ou
 from langchain_scratchpad._messages.reading import mark_outdated
 from langchain_scratchpad._metadata import as_time
 from langchain_scratchpad._steps import Steps
-from langchain_scratchpad._text import Redact, by_text, by_text_weighing, redacted
+from langchain_scratchpad._text import Redact, by_text, redacted
 
 CHATS_ROOT = "scratchpad_conversations"
 DUE = "-due-"
@@ -292,14 +292,16 @@ _head_in = by_text(Head.model_validate_json, weight=10)
 _tombstone_in = by_text(Tombstone.model_validate_json)
 
 
-@by_text_weighing(10)
-def _version_1_head_in(text: str) -> Head:
+def _from_version_1(text: str) -> Head:
     """In version 1, a row's sixth and last field told whether it started a branch."""
     fields, branch, turns = json.loads(text), "", []
     for number, (key, *rest, opens) in enumerate(fields["turns"]):
         branch = key if opens or not branch else branch
         turns.append([key, *rest, branch, number])
     return Head.model_validate({**fields, "turns": turns})
+
+
+_version_1_head_in = by_text(_from_version_1, weight=10)
 
 
 def _put(

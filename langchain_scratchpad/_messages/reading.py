@@ -30,7 +30,7 @@ from langchain_scratchpad._messages.content import (
     text_of,
 )
 from langchain_scratchpad._metadata import PAD_FIELD, WINDOW_FIELD, as_time, is_the_pads
-from langchain_scratchpad._text import copy_json
+from langchain_scratchpad._text import copy_json, memory_of
 
 _USES = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 
@@ -52,7 +52,7 @@ _SOURCES = {
     **dict.fromkeys(REPLIES, attrgetter("type", "content", "name", "tool_calls")),
     **dict.fromkeys(RESULTS, attrgetter(*_FIELDS, "response_metadata", "tool_call_id", "status")),
 }
-_MAX_HISTORIES = 32
+_CACHED_BYTES = 64_000_000
 _FEW_MESSAGES = 8  # A history of no more than these is not cached.
 _SHORT_CHARS = 120
 
@@ -67,9 +67,10 @@ class _Read(NamedTuple):
     """A copy of what was read of each message, which shows any later edit, even one in place."""
 
     events: list[Event]
+    size: int = 0
 
 
-_histories: LRUCache[Hashable, _Read] = LRUCache(_MAX_HISTORIES)
+_histories: LRUCache[Hashable, _Read] = LRUCache(_CACHED_BYTES, lambda read: read.size)
 _lock = threading.Lock()
 
 
@@ -80,37 +81,40 @@ def events_of(
     user_tools: Collection[str],
 ) -> list[Event]:
     """Return all of a history's events. If it was read before, only its new messages are read."""
-    size, options = len(messages), (frozenset(pad_tools), me, frozenset(user_tools))
+    options = frozenset(pad_tools), me, frozenset(user_tools)
+    known = _Read([], [])
+    with suppress(Exception):  # A message may hold anything, and a history may be too large.
+        known = _up_to_the_last_reply(messages, options)
+    rest = range(len(known.sources), len(messages))
+    return with_events(known.events, read_events(messages, rest, *options))
+
+
+def _up_to_the_last_reply(messages: Sequence[BaseMessage], options: tuple[Any, ...]) -> _Read:
+    """Bring a history's cache entry up to date. Only at a reply does no call wait for a result."""
+    replies = (at for at in reversed(range(len(messages))) if messages[at].type in REPLIES)
+    if (end := next(replies, 0)) <= _FEW_MESSAGES:
+        return _Read([], [])
     # The key only finds a candidate, which is then compared with every message.
     key = options, *((each.id, len(each.content)) for each in messages[:_FEW_MESSAGES])
     with _lock:
-        known = _histories.get(key)
-    if known is None or not _starts_with(messages, known.sources):
-        known = _Read([], [])
+        known = _histories.get(key) or _Read([], [])
     start = len(known.sources)
-    # Reading can resume only at a reply, as a result needs its call.
-    end = next((at for at in reversed(range(start, size)) if messages[at].type in REPLIES), start)
-    if end > max(start, _FEW_MESSAGES):
-        sources = [tuple(map(copy_json, each)) for each in _sources_of(messages[start:end])]
-        events = _with_more(known.events, read_events(messages, range(start, end), *options))
-        with _lock:
-            _histories[key] = known = _Read(known.sources + sources, events)
-    return _with_more(
-        known.events, read_events(messages, range(len(known.sources), size), *options)
-    )
+    can_resume = start <= end and messages[start].type in REPLIES
+    if not can_resume or not all(map(eq, known.sources, _sources_of(messages))):
+        known, start = _Read([], []), 0
+    sources = [tuple(map(copy_json, each)) for each in _sources_of(messages[start:end])]
+    events = with_events(known.events, read_events(messages, range(start, end), *options))
+    known = _Read(known.sources + sources, events, known.size + memory_of(sources))
+    with _lock:
+        _histories[key] = known
+    return known
 
 
 def _sources_of(messages: Iterable[BaseMessage]) -> Iterator[tuple[Any, ...]]:
     return (_SOURCES.get(each.type, _OF_ANY_MESSAGE)(each) for each in messages)
 
 
-def _starts_with(messages: Sequence[BaseMessage], sources: list[tuple[Any, ...]]) -> bool:
-    with suppress(ValueError):  # A field may hold an array, which cannot be compared.
-        return len(messages) >= len(sources) and all(map(eq, sources, _sources_of(messages)))
-    return False
-
-
-def _with_more(events: list[Event], later: Iterable[Event]) -> list[Event]:
+def with_events(events: list[Event], later: Iterable[Event]) -> list[Event]:
     """Return a new list of both, in which whatever the later events outdate is marked."""
     joined = [*events, *later]
     if any(each.tool or each.lasts for each in joined[len(events) :]):

@@ -4,14 +4,13 @@ A sentence is scored as a rule by its cue words, its form, whether it names some
 whether it restates an earlier rule.
 """
 
-import functools
 import re
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from langchain_scratchpad._search.words import terms_of
-from langchain_scratchpad._text import by_text, by_text_weighing
+from langchain_scratchpad._text import by_text
 
 PASSAGE_CHARS = 400
 # Where to end a passage, from the best place to the worst.
@@ -197,7 +196,7 @@ class _Standing(NamedTuple):
     terms: frozenset[str]
 
 
-@by_text_weighing(15)
+@by_text
 def _sentences_with_weights(text: str) -> Sequence[_Standing]:
     """Return a message's sentences that could be rules, each with the weight of its signs."""
     found = []
@@ -222,8 +221,9 @@ def rules_in(said: Sequence[str]) -> list[tuple[int, _Standing]]:
 
     A later sentence with most of a rule's terms counts as that rule does, cue or no cue.
     """
-    most = tuple(said[: len(said) - len(said) % _UNSETTLED])  # A cache key for many turns.
-    rules, _ = _with_more(*_rules_in(most), said[len(most) :], len(most))
+    settled = len(said) - len(said) % _UNSETTLED  # These make one cache key for many turns.
+    joined = "\0".join([text.replace("\0", " ") for text in said[:settled]])
+    rules, _ = _with_more(*_rules_in(joined), said[settled:], settled)
     return rules
 
 
@@ -231,9 +231,9 @@ _Rules = tuple[list[tuple[int, _Standing]], dict[str, list[_Standing]]]
 """Those found so far and, by term, the latest sure ones."""
 
 
-@functools.lru_cache(maxsize=16)
-def _rules_in(said: tuple[str, ...]) -> _Rules:
-    return _with_more([], {}, said, 0)
+@by_text
+def _rules_in(joined: str) -> _Rules:
+    return _with_more([], {}, joined.split("\0"), 0)
 
 
 def _with_more(

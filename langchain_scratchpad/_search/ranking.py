@@ -31,7 +31,7 @@ from langchain_scratchpad._search.words import (
     stop_words_of,
     terms_of,
 )
-from langchain_scratchpad._text import by_text, by_text_weighing
+from langchain_scratchpad._text import by_text
 
 _Array = NDArray[Any]
 
@@ -178,7 +178,7 @@ passages_in = by_text(passages_of)
 """The same as `passages_of`, cached."""
 
 
-@by_text_weighing(10)
+@by_text
 def word_terms(text: str) -> frozenset[str]:
     """Return a text's terms that are only letters. Messages from one template share them."""
     return frozenset(filter(str.isalpha, terms_of(text)))
@@ -290,7 +290,7 @@ def _analyser(language: str) -> Callable[[str], tuple[bytes, bytes]]:
     return by_text(analyse)
 
 
-@by_text_weighing(2)
+@by_text
 def _plain_passages(text: str) -> list[str]:
     """Return a text's passages without case or accents, each with the start of the next."""
     return [normalise(text[start : end + _OVERLAP_CHARS]) for start, end in passages_of(text)]

@@ -14,7 +14,7 @@ from typing import TypeVar
 import Stemmer  # type: ignore[import-not-found]
 import stop_words  # type: ignore[import-untyped]
 
-from langchain_scratchpad._text import by_text_weighing, normalised
+from langchain_scratchpad._text import by_text, normalised
 
 _T = TypeVar("_T")
 
@@ -151,7 +151,7 @@ def encoded(terms: Iterable[str]) -> bytes:
     return b"".join([zlib.crc32(term.encode()).to_bytes(CODE_BYTES) for term in terms])
 
 
-@by_text_weighing(10)
+@by_text
 def distinct_terms(text: str) -> frozenset[str]:
     """Return a text's terms, each once."""
     return frozenset(terms_of(text))

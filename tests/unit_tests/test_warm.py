@@ -3,11 +3,13 @@
 import uuid
 
 import pytest
+from cachetools import LRUCache
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, add_notification_metadata
 
 from langchain_scratchpad import ScratchpadStore, Window, _text
+from langchain_scratchpad._messages import reading
 from langchain_scratchpad.testing import ScriptedChatModel
 from tests.plans import said, small_talk, step
 from tests.remembering import U1, Assistant
@@ -78,6 +80,39 @@ def test_a_recap_is_repeated_after_a_call_that_it_quotes_has_run_again():
     assert ("TCK-1" in "".join(first), second[: len(first)]) == (True, first)
 
 
+def test_a_result_that_is_put_in_later_finds_its_call():
+    call, result = step("ask_user", "Only the blue locker.", question="Which locker?")
+    start, end = (
+        [*thread(), HumanMessage("Ask me."), call],
+        [AIMessage("Fine."), HumanMessage("Hm.")],
+    )
+    request([*start, *end])
+    history = [*start, result, *end, *small_talk(6)]
+    assert "user (answering ask_user)" in "".join(request(history))
+
+
+class Incomparable:
+    def __eq__(self, other):
+        raise RuntimeError("It has more than one value.")
+
+
+def test_a_message_may_hold_what_cannot_be_copied_or_compared():
+    history, cycle = thread(), {}
+    expected = request(history)
+    cycle["self"] = cycle
+    for odd in (Incomparable(), Incomparable(), cycle):
+        history[8].additional_kwargs["odd"] = odd
+        assert request(history) == expected
+
+
+def test_the_cached_histories_are_bounded_by_their_size(monkeypatch):
+    monkeypatch.setattr(reading, "_histories", LRUCache(3 * 2**20, reading._histories.getsizeof))
+    for _ in range(5):
+        image = {"type": "image", "base64": "x" * 2**20, "mime_type": "image/png"}
+        request(as_if_never_read([*said([image]), *thread()]))
+    assert len(reading._histories) == 2
+
+
 ADDITIONS = [
     lambda: said("My gate is 7 now."),
     lambda: step("check_ticket", "Ticket open.", ticket="mine"),
@@ -98,13 +133,16 @@ def test_a_history_that_grows_a_message_at_a_time_reads_as_a_whole_one(additions
 
 
 def test_a_text_stays_cached_only_while_it_is_in_use(monkeypatch):
-    monkeypatch.setattr(_text, "_GENERATION_CHARS", 10_000)
+    monkeypatch.setattr(_text, "_GENERATION_BYTES", 10_000)
     analysed = []
     size_of = _text.by_text(lambda text: analysed.append(text) or len(text))
     size_of("unused")
     for number in range(100):
         assert (size_of("used"), size_of(f"{number:1000}")) == (4, 1000)
     size_of("unused")
+    for _ in range(3):
+        size_of("A text that is too large to keep pushes nothing out. " * 1000)
+    size_of("used")
     assert (analysed.count("used"), analysed.count("unused")) == (1, 2)
 
 
