@@ -66,13 +66,13 @@ class Vectors:
     def similarities(self, query: str, texts: Sequence[str]) -> tuple[list[int], NDArray[Any]]:
         """Return the positions of the texts that have a vector, and their cosines to the query."""
         (asked,) = self._find(self._queries, [query])
-        found = self._find(self._texts, texts) if asked else []
-        known = [at for at, vector in enumerate(found) if len(vector) == len(asked)]
+        found = self._find(self._texts, texts) if any(asked) else []
+        known = [at for at, each in enumerate(found) if len(each) == len(asked) and any(each)]
         if not known:
             return [], np.zeros(0)
         steps = np.frombuffer(b"".join([asked, *(found[at] for at in known)]), np.int8)
         matrix = steps.reshape(len(known) + 1, -1).astype(np.float32)
-        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)).clip(min=1)
+        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
         return known, (np.einsum("ij,j->i", matrix, matrix[0]) / lengths / lengths[0])[1:]
 
     def _missing(self, texts: Sequence[str]) -> list[str] | None:
@@ -124,8 +124,8 @@ class Vectors:
     def _keep(self, cache: _Cache, texts: list[str], vectors: list[list[float]]) -> None:
         for text, vector in list(zip(texts, vectors, strict=True)):
             largest = np.abs(vector).max(initial=0)
-            if not np.isfinite(largest):
-                raise ValueError("a vector holds NaN or infinity")
+            if not len(vector) or not np.isfinite(largest):
+                raise ValueError("a vector is empty, or holds NaN or infinity")
             steps = np.rint(np.multiply(vector, 127 / (largest or 1))).astype(np.int8)
             with self._lock:
                 cache[_key(text)] = steps.tobytes()
