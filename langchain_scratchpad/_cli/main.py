@@ -102,9 +102,6 @@ def _parser() -> argparse.ArgumentParser:
             metavar="TOKENS",
             help="add these to each call, for a system prompt and tools that the traces lack",
         )
-        each.add_argument(
-            "--exact", action="store_true", help="take no short cut in a long history"
-        )
     replay.add_argument(
         "--window",
         type=_size,
@@ -116,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     replay.add_argument("--json", action="store_true", help="print JSON")
     replay.add_argument("--html", metavar="FILE", help="also write a page that shows each call")
+    replay.add_argument("--exact", action="store_true", help="take no short cut in a long history")
     explain.add_argument(
         "--window", type=_size, default=8000, metavar="TOKENS", help="or auto; default: 8000"
     )

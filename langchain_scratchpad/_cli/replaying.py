@@ -4,11 +4,10 @@ import argparse
 import json
 import re
 import textwrap
-from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
-from itertools import accumulate, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Literal
 from warnings import warn
@@ -348,21 +347,16 @@ def run_explain(args: argparse.Namespace) -> Iterator[str | ScratchpadError]:
             "Give one of those names after it."
         )
     ((name, messages, _, tools),) = conversations
-    ends = model_calls_in(messages)
-    if (number := args.call or len(ends)) > (calls := len(ends)):
+    calls = len(model_calls_in(messages))
+    if (number := args.call or calls) > calls:
         raise ScratchpadError(f"There is no call {number}. This conversation has {calls}.")
     added = tools + (args.system_tokens or 0)
-    # A plan carries on from those before it. Far enough back, they only move where a cut falls.
-    totals = [0, *accumulate(cost_of(each, estimate_tokens) for each in split(messages)[1])]
-    reach = totals[ends[number - 1]] - REACH
-    skip = 0 if args.exact or reach <= 0 else bisect_left(ends, reach, key=totals.__getitem__)
-    replayed = replay(messages, ways.window(args.window), skip=skip, system_tokens=added)
-    (call,) = deque(progress(islice(replayed, number - skip), number - skip), 1)
+    replayed = replay(messages, ways.window(args.window), system_tokens=added)
+    # A plan carries on from those before it.
+    (call,) = deque(progress(islice(replayed, number), number), 1)
     plan = call.request.plan
     assert plan is not None
     yield f"Call {number} of {calls} in {name!r}. Messages count from 1, after any system prompt."
-    if skip:
-        yield f"To save time, the replay began at call {skip + 1}. --exact begins at the first."
     yield f"With the system prompt and tools, it is sent {call.sent:,} tokens.\n"
     yield plan.explain() if args.find is None else _where_is(args.find, plan, *split(messages))
 

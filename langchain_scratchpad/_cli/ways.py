@@ -237,7 +237,6 @@ def replay(
     way: Way,
     *,
     exact: bool = True,
-    skip: int = 0,
     system_tokens: int = 0,
     tariff: Tariff = _FIVE_MINUTES,
 ) -> Iterator[ModelCall]:
@@ -246,7 +245,6 @@ def replay(
     Args:
         exact: Without it, only the latest `REACH` of a history can be quoted, and the user's own
             latest words. A call then takes the same time however long the history is.
-        skip: How many calls to leave out at the start. The first plan then starts afresh.
         system_tokens: Those of a system prompt and tools that the recording lacks.
     """
     prompt, recorded = split(messages)
@@ -257,7 +255,7 @@ def replay(
     cache = _Cache(tariff)
     reply: list[AnyMessage] = []
     now = None
-    for end in model_calls_in(messages)[skip:]:
+    for end in model_calls_in(messages):
         start = len(history)
         history = [*history, *reply, *recorded[start + len(reply) : end]]
         events = with_events(events, read_events(history, range(start, end), (), me))

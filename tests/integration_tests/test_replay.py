@@ -262,15 +262,6 @@ def test_a_very_long_history_takes_a_short_cut_unless_told_not_to(save, figures)
     assert quick["windows"][0]["in_view"]["users_words"] == 1
 
 
-def test_explain_replays_only_the_latest_calls_of_a_very_long_history(save, cli):
-    long = [each for n in range(8) for each in step("read", f"{n} " + "word " * 20_000, page=n)]
-    path = save([*CHAT[:6], *long, HumanMessage("Which locker?")])
-    quick, exact = (cli("explain", path, "--find", "locker is 41", *e) for e in ([], ["--exact"]))
-    assert ("began at call 6" in quick, "began at" in exact) == (True, False)
-    assert all("Call 11 of 11" in each and "is in this request" in each for each in (quick, exact))
-    assert "began at" not in cli("explain", path, "--call", "5")
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_reads_as_the_same_conversation(form, save, figures):
     clean, found = figures(save(CHAT)), figures(save(FORMS[form], "other.jsonl"))
