@@ -333,7 +333,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         """Store the turn after a failure or a handoff, when no `after_agent` hook will run."""
         if self._remembering:
             history = self._history(state.get("messages", []))
-            yield from self._remembering.end(history, state, runtime, answered=False)
+            yield from self._remembering.end(history, state, runtime)
 
     def _in_store(self, runtime: Any) -> InStore | None:
         """Return the pad's home in the store, unless this run keeps its pad in state."""

@@ -147,9 +147,9 @@ class Remembering:
             return result
         return [with_metadata(result[0], {self.field: run.to_json()}), *result[1:]]
 
-    def end(self, history: Transcript, state: Any, runtime: Any, *, answered: bool) -> Steps[None]:
+    def end(self, history: Transcript, state: Any, runtime: Any) -> Steps[None]:
         """Store a run for which no `after_agent` hook will be called."""
-        return _HookCall(self, state, runtime).end(turns_of(history), answered=answered)
+        return _HookCall(self, state, runtime).end(turns_of(history), answered=False)
 
 
 class _HookCall:
