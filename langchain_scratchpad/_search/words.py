@@ -167,7 +167,8 @@ class _ByWord(dict[str, _T]):
         if len(self) >= _MAX_KNOWN_WORDS:
             self.clear()
         result = self._analyse(word)
-        return result if len(word) > _MAX_WORD_CHARS else self.setdefault(word, result)
+        is_rare = len(word) > _MAX_WORD_CHARS or _UNSPACED.match(word)  # Data, or a whole clause.
+        return result if is_rare else self.setdefault(word, result)
 
 
 @functools.lru_cache(maxsize=4)
