@@ -1,4 +1,4 @@
-"""CPU time and memory through each interface, beside LangChain's middleware and a release."""
+"""CPU time and memory of turns and commands, beside LangChain's middleware and a release."""
 
 import argparse
 import compileall
@@ -36,6 +36,7 @@ _TURNS = [
     ("130,000 tokens", ["long_chat", 130_000, 41], ["warm", "mean", "first"]),
     ("130,000 tokens, async", ["long_chat", 130_000, 41, "async"], ["warm"]),
     ("130,000 tokens, SQLite", ["long_chat", 130_000, 21, "SQLite"], ["warm"]),
+    ("130,000 tokens, 30 threads in turn", ["many_chats", 30], ["warm"]),
     ("1,300,000 tokens", ["long_chat", 1_300_000, 21], ["warm", "mean", "first"]),
     ("A tool loop, 500,000 tokens", ["tool_loop", 100], ["warm", "mean"]),
 ]

@@ -118,6 +118,19 @@ def long_chat(way: str, tokens: int, turns: int, how: str = "sync") -> Times:
     return clock.summary()
 
 
+def many_chats(way: str, threads: int) -> Times:
+    """Time five rounds in which so many threads of 130,000 tokens take turns, after a first."""
+    talk, clock = Talk(6), _Clock()
+    histories = [talk.history(130_000) for _ in range(threads)]
+    graph = _graph(way, _model(lambda: "Very well."), store=InMemoryStore())
+    for number in range(6 * threads):
+        at = number % threads
+        turn = {"messages": [*histories[at], talk.text(12)]}, {"configurable": {"thread_id": at}}
+        state = graph.invoke(*turn) if number < threads else clock.time(graph.invoke, *turn)
+        histories[at] = state["messages"]
+    return clock.summary()
+
+
 def tool_loop(way: str, steps: int) -> Times:
     """Time 40 steps after so many results of 5,000 tokens. The user speaks at every tenth."""
     talk, clock, history = Talk(2), _Clock(), []
@@ -149,7 +162,8 @@ def new_conversations(url: str) -> Times:
     with open_store(url) as store:
         graph = _graph("remember", _model(lambda: "Very well."), 8000, store=store)
         for _ in range(31):
-            clock.time(graph.invoke, {"messages": talk.text(12)})
+            # The same words as the stored text, but not its sentences.
+            clock.time(graph.invoke, {"messages": " ".join(talk.text(120).split()[::10])})
     return clock.summary()
 
 
