@@ -193,7 +193,7 @@ class _Standing(NamedTuple):
     start: int
     end: int
     weight: float
-    terms: frozenset[str]
+    terms: frozenset[int]
 
 
 @by_text
@@ -227,7 +227,7 @@ def rules_in(said: Sequence[str]) -> list[tuple[int, _Standing]]:
     return rules
 
 
-_Rules = tuple[list[tuple[int, _Standing]], dict[str, list[_Standing]]]
+_Rules = tuple[list[tuple[int, _Standing]], dict[int, list[_Standing]]]
 """Those found so far and, by term, the latest sure ones."""
 
 
@@ -238,7 +238,7 @@ def _rules_in(joined: str) -> _Rules:
 
 def _with_more(
     rules: list[tuple[int, _Standing]],
-    sure: dict[str, list[_Standing]],
+    sure: dict[int, list[_Standing]],
     said: Sequence[str],
     first: int,
 ) -> _Rules:

@@ -21,15 +21,14 @@ from numpy.typing import NDArray
 from langchain_scratchpad._search.passages import PASSAGE_CHARS, passages_of
 from langchain_scratchpad._search.vectors import Vectors
 from langchain_scratchpad._search.words import (
-    CODE_BYTES,
     ENGLISH,
-    codes_of,
-    encoded,
+    TERM_TYPE,
     fragments_of,
     language_of,
     normalise,
     stop_words_of,
     terms_of,
+    word_terms,
 )
 from langchain_scratchpad._text import by_text
 
@@ -178,12 +177,6 @@ passages_in = by_text(passages_of)
 """The same as `passages_of`, cached."""
 
 
-@by_text
-def word_terms(text: str) -> frozenset[str]:
-    """Return a text's terms that are only letters. Messages from one template share them."""
-    return frozenset(filter(str.isalpha, terms_of(text)))
-
-
 class _Corpus:
     """The passages of some texts, numbered in one run, and their scores against a query."""
 
@@ -191,7 +184,7 @@ class _Corpus:
         self._query, self._texts = query, texts
         self._language = language_of(query, texts)
         analysed = list(map(_analyser(self._language), texts))
-        self._codes = np.frombuffer(b"".join(map(itemgetter(0), analysed)), np.uint32)
+        self._terms = np.frombuffer(b"".join(map(itemgetter(0), analysed)), TERM_TYPE)
         rows = list(map(itemgetter(1), analysed))
         table = np.frombuffer(b"".join(rows), np.int32).reshape(-1, 3)
         self.starts, self.ends, self._lengths = table.T
@@ -206,7 +199,7 @@ class _Corpus:
         return np.log(1 + (len(self) - count + 0.5) / (count + 0.5))
 
     def ranked(
-        self, vectors: Vectors | None, ignored: Collection[str] = (), least: float = 0
+        self, vectors: Vectors | None, ignored: Collection[int] = (), least: float = 0
     ) -> Ranking:
         """Rank by words and meaning together. The options are those of `by_words`."""
         scores, coverage = self.by_words(ignored, least)
@@ -214,7 +207,7 @@ class _Corpus:
         bears = coverage >= _MIN_COVERAGE or lifts.max(initial=0) >= _MIN_LIFT
         return Ranking(self, _fused(scores, lifts), bool(bears))
 
-    def by_words(self, ignored: Collection[str] = (), least: float = 0) -> tuple[_Array, float]:
+    def by_words(self, ignored: Collection[int] = (), least: float = 0) -> tuple[_Array, float]:
         """Return each passage's BM25 score, and the most of the query that a passage covers.
 
         Args:
@@ -222,7 +215,7 @@ class _Corpus:
             least: The least weight of terms that counts as covering the query.
         """
         wanted = sorted(set(terms_of(self._query, self._language)).difference(ignored))
-        term, passage, uses = self._matches(np.frombuffer(encoded(wanted), np.uint32))
+        term, passage, uses = self._matches(np.array(wanted, TERM_TYPE))
         if not term.size:
             return np.zeros(len(self)), 0
         having = np.bincount(term, minlength=len(wanted))
@@ -231,20 +224,20 @@ class _Corpus:
         counted = rarity * (having > 0)
         counted[np.argsort(-counted, kind="stable")[_MAX_TERMS:]] = 0
 
-        relative_length = self._lengths[passage] * (len(self) / len(self._codes))
+        relative_length = self._lengths[passage] * (len(self) / len(self._terms))
         gain = uses * (_K1 + 1) / (uses + _K1 * (1 - _B + _B * relative_length))
         scores = np.bincount(passage, counted[term] * gain, minlength=len(self))
         covered = np.bincount(passage, counted[term]).max()
         return scores, covered / max(np.sort(rarity)[-_RAREST:].sum(), least)
 
     def _matches(self, wanted: _Array) -> tuple[_Array, _Array, _Array]:
-        """Return three columns: a wanted code's index, a passage that has it, and how often."""
-        # A table of the codes' first halves rules out nearly every term in one quick pass.
+        """Return three columns: an index of `wanted`, a passage with that term, and how often."""
+        # A table of the terms' first halves rules out nearly every term in one quick pass.
         may_be_wanted = np.zeros(2**16, bool)
         may_be_wanted[wanted.view(np.uint16)[::2]] = True
-        places = np.flatnonzero(may_be_wanted[self._codes.view(np.uint16)[::2]])
-        found, order = self._codes[places], wanted.argsort()
-        term = order.take(wanted.searchsorted(found, sorter=order), mode="clip")
+        places = np.flatnonzero(may_be_wanted[self._terms.view(np.uint16)[::2]])
+        found = self._terms[places]
+        term = np.minimum(wanted.searchsorted(found), len(wanted) - 1)
         passage = self._lengths.cumsum().searchsorted(places, "right")
         pairs = (term * len(self) + passage)[wanted[term] == found]
         distinct, uses = np.unique(pairs, return_counts=True)
@@ -278,14 +271,14 @@ class _Corpus:
 
 @functools.cache
 def _analyser(language: str) -> Callable[[str], tuple[bytes, bytes]]:
-    """Return the cached function from a text to its terms' codes and its `_PASSAGE` rows."""
+    """Return the cached function from a text to the bytes of its terms and its `_PASSAGE` rows."""
 
     def analyse(text: str) -> tuple[bytes, bytes]:
-        codes, rows = [], []
+        terms, rows = [], []
         for start, end in passages_of(text):
-            codes.append(codes_of(text[start:end], language))
-            rows.append(_PASSAGE.pack(start, end, len(codes[-1]) // CODE_BYTES))
-        return b"".join(codes), b"".join(rows)
+            terms.append(terms_of(text[start:end], language))
+            rows.append(_PASSAGE.pack(start, end, len(terms[-1])))
+        return b"".join(terms), b"".join(rows)
 
     return by_text(analyse)
 

@@ -2,24 +2,20 @@
 
 import functools
 import re
-import sys
 import threading
 import unicodedata
 import zlib
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
 import Stemmer  # type: ignore[import-not-found]
 import stop_words  # type: ignore[import-untyped]
 
 from langchain_scratchpad._text import by_text, normalised
 
-_T = TypeVar("_T")
-
 ENGLISH = "english"
-CODE_BYTES = 4
+TERM_TYPE = "I"  # 32 bits, as `array` and numpy both name them.
 
 # English words that say nothing of a subject, and those with which people only keep a talk going.
 _ENGLISH_STOP_WORDS = frozenset(
@@ -136,49 +132,47 @@ def fragments_of(query: str) -> list[str]:
     return _split("".join(kept))
 
 
-def terms_of(text: str, language: str = ENGLISH) -> list[str]:
-    """Return the stem of each word that says something. `language` is that of Latin words."""
-    return list(chain.from_iterable(map(_terms_in(language).__getitem__, words_of(text))))
+def terms_of(text: str, language: str = ENGLISH) -> "array[int]":
+    """Return a term for each word that says something. `language` is that of Latin words.
 
-
-def codes_of(text: str, language: str) -> bytes:
-    """Return `encoded(terms_of(text, language))`, from a cache of each word's codes."""
-    return b"".join(map(_codes_in(language).__getitem__, words_of(text)))
-
-
-def encoded(terms: Iterable[str]) -> bytes:
-    """Return a checksum of `CODE_BYTES` for each term, by which a ranking compares them."""
-    return b"".join([zlib.crc32(term.encode()).to_bytes(CODE_BYTES) for term in terms])
+    A term is the checksum of a stem, so that a ranking can scan all of them as one array.
+    """
+    return array(TERM_TYPE, b"".join(map(_terms_in(language).__getitem__, words_of(text))))
 
 
 @by_text
-def distinct_terms(text: str) -> frozenset[str]:
+def distinct_terms(text: str) -> frozenset[int]:
     """Return a text's terms, each once."""
     return frozenset(terms_of(text))
 
 
-class _ByWord(dict[str, _T]):
-    """A cache of a function of a word. It is much faster than `lru_cache` over a long text."""
+@by_text
+def word_terms(text: str) -> frozenset[int]:
+    """Return the terms of the words that are only letters. A template's messages share them."""
+    return frozenset(terms_of(" ".join(filter(str.isalpha, words_of(text)))))
 
-    def __init__(self, analyse: Callable[[str], _T]) -> None:
-        self._analyse = analyse
 
-    def __missing__(self, word: str) -> _T:
+class _Terms(dict[str, bytes]):
+    """By word, the bytes of its terms. Over a long text, this is much faster than `lru_cache`."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, word: str) -> bytes:
+        if not word.isascii() and _UNSPACED.match(word):  # A whole clause, which seldom recurs.
+            return b"".join(map(_checksum, _unspaced_terms(word)))
+        if len(word) > _MAX_WORD_CHARS:
+            return self[word[:_MAX_WORD_CHARS]]
         if len(self) >= _MAX_KNOWN_WORDS:
             self.clear()
-        result = self._analyse(word)
-        is_rare = len(word) > _MAX_WORD_CHARS or _UNSPACED.match(word)  # Data, or a whole clause.
-        return result if is_rare else self.setdefault(word, result)
+        return self.setdefault(word, b"".join(map(_checksum, _stems(word, self._language))))
 
 
-@functools.lru_cache(maxsize=4)
-def _terms_in(language: str) -> _ByWord[Sequence[str]]:
-    return _ByWord(lambda word: _terms_of_word(word, language))
+_terms_in = functools.lru_cache(maxsize=4)(_Terms)
 
 
-@functools.lru_cache(maxsize=4)
-def _codes_in(language: str) -> _ByWord[bytes]:
-    return _ByWord(lambda word: encoded(_terms_in(language)[word]))
+def _checksum(term: str) -> bytes:
+    return zlib.crc32(term.encode()).to_bytes(4)
 
 
 def language_of(query: str, texts: Sequence[str]) -> str:
@@ -199,22 +193,17 @@ def _start_of(text: str) -> str:
     return text if len(text) <= _SAMPLED_CHARS else text[:_SAMPLED_CHARS].rpartition(" ")[0]
 
 
-def _terms_of_word(word: str, if_latin: str) -> tuple[str, ...]:
-    """Return a word's stems with and without accents, as people often leave them out.
-
-    A stop word has none, and a run of an unspaced script has many.
-    """
-    if not word.isascii() and _UNSPACED.match(word):
-        return tuple(_unspaced_terms(word))
-    word = word[:_MAX_WORD_CHARS]
-    script = "" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
-    language, plain = _BY_SCRIPT.get(script, if_latin), normalise(word)
-    if not plain or word in stop_words_of(language) or plain in stop_words_of(language):
-        return ()
+def _stems(word: str, if_latin: str) -> set[str]:
+    """Return a word's stems with and without accents, as people often leave them out."""
+    language, plain = if_latin, word
+    if not word.isascii():
+        script = unicodedata.name(word[0], "").partition(" ")[0]
+        language, plain = _BY_SCRIPT.get(script, if_latin), normalise(word)
+    if not plain or not stop_words_of(language).isdisjoint((word, plain)):
+        return set()
     forms = [plain] if language == ENGLISH else [word, plain]
     with _STEMMER_LOCK:  # A stemmer has state.
-        stems = _stemmer(language).stemWords(forms)
-    return tuple(dict.fromkeys(map(sys.intern, map(normalise, stems))))
+        return set(map(normalise, _stemmer(language).stemWords(forms)))
 
 
 def _is_a_stop_word(run: str) -> bool:

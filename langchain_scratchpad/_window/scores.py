@@ -25,10 +25,9 @@ from langchain_scratchpad._search.ranking import (
     passages_in,
     rank_messages,
     search,
-    word_terms,
 )
 from langchain_scratchpad._search.vectors import Vectors
-from langchain_scratchpad._search.words import distinct_terms
+from langchain_scratchpad._search.words import distinct_terms, word_terms
 from langchain_scratchpad._window.policy import POLICY
 from langchain_scratchpad._window.quotes import Group, Quote
 
@@ -215,7 +214,7 @@ def _framed_groups(
 ) -> Iterator[Group]:
     """Yield each turn's frame with its best passages, but only a few of a series of like turns."""
     wanted = distinct_terms(query)
-    taken: dict[frozenset[str], list[frozenset[str]]] = defaultdict(list)
+    taken: dict[frozenset[int], list[frozenset[int]]] = defaultdict(list)
     for rank, (score, start, hits) in enumerate(turns):
         turn, best = _turn_at(past, start), hits[0]
         matched = wanted & distinct_terms(past[best.source].text[best.start : best.end])
