@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 import threading
 import unicodedata
 import zlib
@@ -16,6 +17,7 @@ from langchain_scratchpad._text import by_text, normalised
 
 ENGLISH = "english"
 TERM_TYPE = "I"  # 32 bits, as `array` and numpy both name them.
+_ONLY_LETTERS = 1  # The bit of a term that says that its stem has no digit or mark.
 
 # English words that say nothing of a subject, and those with which people only keep a talk going.
 _ENGLISH_STOP_WORDS = frozenset(
@@ -148,8 +150,8 @@ def distinct_terms(text: str) -> frozenset[int]:
 
 @by_text
 def word_terms(text: str) -> frozenset[int]:
-    """Return the terms of the words that are only letters. A template's messages share them."""
-    return frozenset(terms_of(" ".join(filter(str.isalpha, words_of(text)))))
+    """Return a text's terms that are only letters. Messages from one template share them."""
+    return frozenset(term for term in terms_of(text) if term & _ONLY_LETTERS)
 
 
 class _Terms(dict[str, bytes]):
@@ -172,7 +174,8 @@ _terms_in = functools.lru_cache(maxsize=4)(_Terms)
 
 
 def _checksum(term: str) -> bytes:
-    return zlib.crc32(term.encode()).to_bytes(4)
+    flag = _ONLY_LETTERS if term.isalpha() else 0
+    return (zlib.crc32(term.encode()) & ~_ONLY_LETTERS | flag).to_bytes(4, sys.byteorder)
 
 
 def language_of(query: str, texts: Sequence[str]) -> str:

@@ -494,3 +494,12 @@ def test_a_store_that_lists_only_a_hundred_items_loses_no_conversation(refuses):
     assert len(pads.conversations(U1)) == 250
     pads.erase(U1)
     assert store.search(()) == []
+
+
+def test_different_turns_in_a_script_with_combining_marks_are_not_taken_for_a_series():
+    assistant = Assistant()
+    things = ["รถยนต์สีแดง", "บ้านหลังใหญ่", "หนังสือเล่มใหม่", "โทรศัพท์มือถือ", "กล้วยน้ำว้า"]
+    for number, thing in enumerate(things):
+        assistant.pads.remember(U1, number, [f"ซื้อ{thing}"])
+    shown = assistant.say("new", "ซื้อ?")
+    assert [thing for thing in things if thing in shown] == things
