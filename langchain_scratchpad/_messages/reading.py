@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from operator import attrgetter, eq
+from operator import eq
 from typing import Any, NamedTuple, cast
 
 from cachetools import LRUCache
@@ -45,13 +45,6 @@ _EDIT = re.compile(r"Executed instead: ([\w.-]{1,64}) with arguments (?=\{)")
 _AFTER_AN_EDIT = re.compile(r"\.(?:\n\nTool response:\n|\Z)")
 _REASON = re.compile(r"User rejected the tool call for `[^`]*` with reason: ")
 _MAX_NOTICE_CHARS = 1000
-# The fields that `read_events` reads, by the type of message.
-_FIELDS = ("type", "content", "name", "additional_kwargs")
-_OF_ANY_MESSAGE = attrgetter(*_FIELDS)
-_SOURCES = {
-    **dict.fromkeys(REPLIES, attrgetter("type", "content", "name", "tool_calls")),
-    **dict.fromkeys(RESULTS, attrgetter(*_FIELDS, "response_metadata", "tool_call_id", "status")),
-}
 _CACHED_BYTES = 64_000_000
 _FEW_MESSAGES = 8  # A history of no more than these is not cached.
 _SHORT_CHARS = 120
@@ -83,7 +76,7 @@ def events_of(
     """Return all of a history's events. If it was read before, only its new messages are read."""
     options = frozenset(pad_tools), me, frozenset(user_tools)
     known = _Read([], [])
-    with suppress(Exception):  # A message may hold anything, and a history may be too large.
+    with suppress(Exception):  # Content may hold anything, and a history may be too large.
         known = _up_to_the_last_reply(messages, options)
     rest = range(len(known.sources), len(messages))
     return with_events(known.events, read_events(messages, rest, *options))
@@ -100,9 +93,9 @@ def _up_to_the_last_reply(messages: Sequence[BaseMessage], options: tuple[Any, .
         known = _histories.get(key) or _Read([], [])
     start = len(known.sources)
     can_resume = start <= end and messages[start].type in REPLIES
-    if not can_resume or not all(map(eq, known.sources, _sources_of(messages))):
+    if not can_resume or not all(map(eq, known.sources, map(_source_of, messages))):
         known, start = _Read([], []), 0
-    sources = [tuple(map(copy_json, each)) for each in _sources_of(messages[start:end])]
+    sources = [tuple(map(copy_json, each)) for each in map(_source_of, messages[start:end])]
     events = with_events(known.events, read_events(messages, range(start, end), *options))
     known = _Read(known.sources + sources, events, known.size + memory_of(sources))
     with _lock:
@@ -110,8 +103,13 @@ def _up_to_the_last_reply(messages: Sequence[BaseMessage], options: tuple[Any, .
     return known
 
 
-def _sources_of(messages: Iterable[BaseMessage]) -> Iterator[tuple[Any, ...]]:
-    return (_SOURCES.get(each.type, _OF_ANY_MESSAGE)(each) for each in messages)
+def _source_of(message: BaseMessage) -> tuple[Any, ...]:
+    """Return all that `read_events` reads of a message."""
+    kind, marks, fields = message.type, message.additional_kwargs, vars(message)
+    own = fields.get("tool_calls")
+    if kind in RESULTS:
+        own = [fields["tool_call_id"], fields["status"], *message.response_metadata]
+    return kind, message.content, message.name, marks.get("lc_source"), marks.get("type"), own
 
 
 def with_events(events: list[Event], later: Iterable[Event]) -> list[Event]:

@@ -1,6 +1,8 @@
 """What a process has cached from earlier calls never changes a request."""
 
+import gc
 import uuid
+import weakref
 
 import pytest
 from cachetools import LRUCache
@@ -103,6 +105,15 @@ def test_a_message_may_hold_what_cannot_be_copied_or_compared():
     for odd in (Incomparable(), Incomparable(), cycle):
         history[8].additional_kwargs["odd"] = odd
         assert request(history) == expected
+
+
+def test_the_cache_keeps_no_object_that_a_message_carried():
+    history, carried = thread(), Incomparable()
+    history[8].additional_kwargs["odd"], is_alive = carried, weakref.ref(carried)
+    request(history)
+    del history, carried
+    gc.collect()
+    assert is_alive() is None
 
 
 def test_the_cached_histories_are_bounded_by_their_size(monkeypatch):
