@@ -81,6 +81,8 @@ def _sync_and_async(
     async def amethod(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return await arun(self.inner, steps(self, *args, **kwargs))
 
+    for each in method, amethod:
+        each.__module__, each.__qualname__ = __name__, f"ScratchpadSaver.{each.__name__}"
     return method, amethod
 
 

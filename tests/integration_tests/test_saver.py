@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import inspect
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -434,5 +435,6 @@ def test_a_method_is_known_by_its_public_name():
     saver = ScratchpadSaver(InMemorySaver())
     agent(scripted("ok"), checkpointer=saver).invoke({"messages": "Hi."}, THREAD)
     assert (saver.aput.__name__, saver.delete_thread.__name__) == ("aput", "delete_thread")
+    assert pickle.loads(pickle.dumps(ScratchpadSaver.put)) is ScratchpadSaver.put
     copy.copy(saver.delete_thread)(THREAD["configurable"]["thread_id"])  # A copy goes by name.
     assert saver.get_tuple(THREAD) is None
