@@ -170,7 +170,7 @@ def opening(name: str) -> str:
 @functools.lru_cache
 def reminder_mark(name: str) -> re.Pattern[str]:
     """Return the pattern of a reminder, or of what is left if its end was cut off."""
-    inside = rf"[^<]*(?:<(?!/{TAG}>)[^<]*)*"  # The same as `.*?`, and many times as fast.
+    inside = rf"[^<]*+(?:<(?!/{TAG}>)[^<]*+)*+"  # The same as `.*?`, and many times as fast.
     return re.compile(rf"{loosely(opening(name))}{inside}(?:{CLOSING}|\Z)", FLAGS)
 
 
