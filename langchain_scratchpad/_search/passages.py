@@ -222,8 +222,8 @@ def rules_in(said: Sequence[str]) -> list[tuple[int, _Standing]]:
     A later sentence with most of a rule's terms counts as that rule does, cue or no cue.
     """
     settled = len(said) - len(said) % _UNSETTLED  # These make one cache key for many turns.
-    joined = "\0".join([text.replace("\0", " ") for text in said[:settled]])
-    rules, _ = _with_more(*_rules_in(joined), said[settled:], settled)
+    said = [text.replace("\0", " ") for text in said]
+    rules, _ = _with_more(*_rules_in("\0".join(said[:settled])), said[settled:], settled)
     return rules
 
 
