@@ -223,8 +223,8 @@ def options_of(owner: BaseModel) -> dict[str, Any]:
     A default must not pass for a chosen limit, or it would override a middleware's higher one.
     """
     kinds = type(owner).__mro__  # A user's subclass may add a field of its own with a rule's name.
-    ours: Any = next(each for each in kinds if each.__module__.startswith(f"{__package__}."))
-    options = {name: getattr(owner, name) for name in ours.model_fields}
+    ours: list[Any] = [each for each in kinds if each.__module__.startswith(f"{__package__}.")]
+    options = {name: getattr(owner, name) for each in ours for name in each.model_fields}
     for name, default in _DEFAULT_LIMITS.items():
         if name not in owner.model_fields_set and options.get(name) == default:
             del options[name]
