@@ -20,7 +20,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 
 from langchain_scratchpad._errors import ScratchpadError, quote
-from langchain_scratchpad._steps import Steps, arun, ask, run
+from langchain_scratchpad._steps import Steps, arun, ask, either, run
 
 _T = TypeVar("_T")
 Labels = tuple[str, ...]
@@ -177,6 +177,11 @@ async def arun_on(store: BaseStore | None, steps: Steps[_T]) -> _T:
     if isinstance(store, AsyncBatchedBaseStore):
         return await arun(_Unmerged(store), steps)
     return await arun(_MongoDB(store) if _is_mongodb(store) else store, steps)
+
+
+def on_store(runtime: Any, steps: Steps[_T]) -> Steps[_T]:
+    """Run steps that call the graph's store, as one step of a model call or a tool call."""
+    return either(run_on, arun_on, getattr(runtime, "store", None), steps)
 
 
 def _largest_search(namespace: tuple[str, ...], first_limit: int) -> Steps[tuple[list[Item], bool]]:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from langchain.agents.middleware import (
     ExtendedModelResponse,
@@ -18,7 +18,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from langchain_scratchpad._backends import NamespaceOption, arun_on, check_option, run_on
+from langchain_scratchpad._backends import NamespaceOption, check_option, on_store
 from langchain_scratchpad._crdt.operations import OpSet, check_op_set
 from langchain_scratchpad._errors import ScratchpadError, quote, require_count
 from langchain_scratchpad._graph.homes import (
@@ -98,7 +98,6 @@ _NOTHING_TO_HIDE_FROM = (
     "incognito= keeps a run out of its namespace, and there is none. Pass namespace=, or leave "
     "incognito out."
 )
-_T = TypeVar("_T")
 _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
@@ -292,14 +291,14 @@ class ScratchpadMiddleware(HookedMiddleware):
         with running(state, request.tool_call) as turn, writing_for(author):
             result = carry_pads((yield from either(handler, handler, request)), request, turn)
         if hands_off(result):
-            yield from _on_store(runtime, self._store_unanswered(state, runtime))
+            yield from on_store(runtime, self._store_unanswered(state, runtime))
         return result
 
     def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Steps[_ModelResult]:
         """Make one model call: load, prepare, send and record. `handler` is sync or async."""
         state, runtime = request.state, request.runtime
         release_handoff(state)
-        op_set, recalled = yield from _on_store(runtime, self._load(request))
+        op_set, recalled = yield from on_store(runtime, self._load(request))
         update = self._begin(request, op_set)
         is_slow = self._window or self._vectors or len(op_set["ops"]) > _FEW_OPERATIONS
         compute: Any = in_a_thread if is_slow else lambda work, *args: at_once(work(*args))
@@ -321,7 +320,7 @@ class ScratchpadMiddleware(HookedMiddleware):
         except Exception:
             if recalled:
                 steps = self._store_unanswered({**state, **recalled.update}, runtime)
-                yield from _on_store(runtime, steps)
+                yield from on_store(runtime, steps)
             raise
         sent = kept.scratchpad_version.call.version_for(response)
         figures = yield from report_cut(sent.plan_of(source))
@@ -476,8 +475,3 @@ class ScratchpadMiddleware(HookedMiddleware):
             update = {**update, **recalled.update}
         response = replace(response, result=result)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
-
-
-def _on_store(runtime: Any, steps: Steps[_T]) -> Steps[_T]:
-    """Run steps that call the graph's store, as one step of a model call."""
-    return either(run_on, arun_on, getattr(runtime, "store", None), steps)

@@ -21,7 +21,7 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from langchain_scratchpad._backends import NamespaceOption, arun_on, check_option, run_on
+from langchain_scratchpad._backends import NamespaceOption, check_option, on_store
 from langchain_scratchpad._crdt.merge import difference
 from langchain_scratchpad._crdt.operations import at_call_position
 from langchain_scratchpad._errors import FileError, FormatError, ScratchpadError
@@ -30,7 +30,7 @@ from langchain_scratchpad._metadata import PAD_FIELD, marked_as_the_pads
 from langchain_scratchpad._pad.entries import Entry
 from langchain_scratchpad._pad.scratchpad import Scratchpad, op_set_of
 from langchain_scratchpad._reducer import DEFAULT_KEY, as_update, require_reducer
-from langchain_scratchpad._steps import Steps, arun, either, run
+from langchain_scratchpad._steps import Steps, arun, run
 from langchain_scratchpad._text import digest, escape, redacted
 from langchain_scratchpad._tools.rules import MAX_NOTE_CHARS, Rules
 
@@ -292,8 +292,7 @@ class PadTool(BaseTool):
 
     def _serve(self, runtime: Any, args: BaseModel) -> Steps[str | Command[Any]]:
         """Answer one call. A write is returned as a state update, or lands in the store at once."""
-        store = getattr(runtime, "store", None)
-        call = yield from either(run_on, arun_on, store, self._open(runtime, args))
+        call = yield from on_store(runtime, self._open(runtime, args))
         receipt = self._receipt(call, args) if call.home else None
         if receipt is None:
             return (yield from self._reply(call, args))
@@ -303,7 +302,7 @@ class PadTool(BaseTool):
             update = call.pad.to_update()
         elif not call.stored.was_done:
             reply = yield from self._reply(call, args)
-            yield from either(run_on, arun_on, store, call.stored.commit())
+            yield from on_store(runtime, call.stored.commit())
         message = ToolMessage(
             reply,
             name=self.name,
