@@ -281,12 +281,7 @@ def _only_adds(before: list[WireOp], added: list[Op]) -> bool:
     """Tell whether each new operation just adds a note, an item or an amount to the pad."""
     if all(op.is_note and op.target is None for op in added):  # This needs no fold.
         return True
-    view = fold(before)
-    for op in added:
-        if not view.extends_with(op):
-            return False
-        view.add(op)
-    return True
+    return fold(before).extend(added)
 
 
 def _additions(added: list[Op]) -> Iterator[_Traced]:

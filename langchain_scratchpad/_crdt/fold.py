@@ -288,11 +288,17 @@ class View:
         twin._numbered = self._numbered
         return twin
 
-    def extends_with(self, op: Op) -> bool:
-        """Tell whether `add` gives what a new fold would, for the latest operation."""
-        if op.is_note:
-            return op.target is None
-        return self._keys.get(op.target, _NO_KEY).extends_with(op)
+    def extend(self, later: Iterable[Op]) -> bool:
+        """Add later operations. Stop, and return `False`, at the first that takes a new fold."""
+        for op in later:
+            if op.is_note:
+                is_an_addition = op.target is None
+            else:
+                is_an_addition = self._keys.get(op.target, _NO_KEY).extends_with(op)
+            if not is_an_addition:
+                return False
+            self.add(op)
+        return True
 
     # A writer applies its new operations through these methods, to avoid a new fold. Those that
     # remove something return the ids to retire.
@@ -360,8 +366,4 @@ def _extended(before: list[WireOp], view: View, ops: list[WireOp]) -> View | Non
         return None
     added = ops[len(before) :]
     view = view.copy() if added else view
-    for op in read_ops(added):
-        if not view.extends_with(op):
-            return None
-        view.add(op)
-    return view
+    return view if view.extend(read_ops(added)) else None
