@@ -196,11 +196,11 @@ class ScratchpadSaver(BaseCheckpointSaver[Any]):
             >>> saver.list_threads({"configurable": {"user_id": "u1"}})
             ['trip']
         """
-        return run(self.inner, Threads(self._scope, config, self._kind).listed())
+        return run(self.inner, self._threads(config).listed())
 
     async def alist_threads(self, config: RunnableConfig) -> builtins.list[str]:
         """The async form of `list_threads`."""
-        return await arun(self.inner, Threads(self._scope, config, self._kind).listed())
+        return await arun(self.inner, self._threads(config).listed())
 
     def erase_threads(self, config: RunnableConfig) -> builtins.list[str]:
         """Delete every thread in the scope that `config` gives, and return their ids.
@@ -209,11 +209,14 @@ class ScratchpadSaver(BaseCheckpointSaver[Any]):
             >>> saver.erase_threads({"configurable": {"user_id": "u1"}})
             ['trip']
         """
-        return run(self.inner, Threads(self._scope, config, self._kind).erase())
+        return run(self.inner, self._threads(config).erase())
 
     async def aerase_threads(self, config: RunnableConfig) -> builtins.list[str]:
         """The async form of `erase_threads`."""
-        return await arun(self.inner, Threads(self._scope, config, self._kind).erase())
+        return await arun(self.inner, self._threads(config).erase())
+
+    def _threads(self, config: RunnableConfig) -> Threads:
+        return Threads(self._scope, config, self._kind)
 
     # The checkpointer interface. Each method scopes the thread id and calls the inner saver.
 
