@@ -112,8 +112,7 @@ class ScratchpadStore:
             >>> told = {"role": "user", "content": "I am a vegan.", "created_at": "2026-05-26"}
             >>> pads.remember(("users", "u1"), "chat-7", [told, ("assistant", "Noted.")])
         """
-        shelf, turns = self._shelf(namespace), turns_to_remember(conversation, messages, redact)
-        run_on(self._store, save_whole(shelf, str(conversation), turns))
+        run_on(self._store, _remember(self._shelf(namespace), conversation, messages, redact))
 
     async def aremember(
         self,
@@ -124,8 +123,8 @@ class ScratchpadStore:
         redact: Callable[[str], str] | None = None,
     ) -> None:
         """The async form of `remember`."""
-        shelf, turns = self._shelf(namespace), turns_to_remember(conversation, messages, redact)
-        await arun_on(self._store, save_whole(shelf, str(conversation), turns))
+        steps = _remember(self._shelf(namespace), conversation, messages, redact)
+        await arun_on(self._store, steps)
 
     def conversations(self, namespace: tuple[Any, ...]) -> list[str]:
         """Return the ids of a namespace's conversations, the latest last.
@@ -232,6 +231,10 @@ def _commit(store: BaseStore, labels: Labels, pad: Scratchpad) -> Steps[None]:
         update = op_set_of(pad, replacing=True)
     stored = yield from read_stored(labels)
     yield from commit_stored(labels, difference(update, stored.op_set), stored)
+
+
+def _remember(shelf: Shelf, conversation: str, given: Any, redact: Redact | None) -> Steps[None]:
+    return save_whole(shelf, str(conversation), turns_to_remember(conversation, given, redact))
 
 
 def turns_to_remember(conversation: object, given: Any, redact: Redact | None) -> list[Turn]:
