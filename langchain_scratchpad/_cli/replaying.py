@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import sys
 import textwrap
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -395,7 +396,8 @@ def _where_is(
 
 def _places(pattern: re.Pattern[str], plan: Plan) -> Iterator[tuple[int, bool, str]]:
     """Yield each position, whether it is shown there, and its lines."""
-    transcript, scores, seen = plan.transcript, Scores(plan.transcript, None, REACH), set()
+    transcript, seen = plan.transcript, set()
+    scores = Scores(transcript, None, room=sys.maxsize)  # Rank as many passages as any window does.
     for event in transcript.events:
         matches = [Quote(event, *found.span(), "") for found in pattern.finditer(event.text)]
         if matches:
